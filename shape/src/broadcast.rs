@@ -1,0 +1,103 @@
+//! NumPy's broadcasting rule, and its adjoint.
+
+use crate::{AxisSet, Error, Integers, IntoIntegers, Result, Shape};
+
+impl Shape {
+    /// The shape to which both stretch: axes align at the right, and a size of 1 takes the other
+    /// size, even 0.
+    pub fn broadcast(&self, other: &Self) -> Result<Self> {
+        let rank = self.rank().max(other.rank());
+        let mut joint = self.with_rank_at_least(rank);
+        let pairs = joint.sizes_mut().iter_mut().rev().zip(other.iter().rev());
+        for (from_end, (size, &other_size)) in pairs.enumerate() {
+            if *size == 1 {
+                *size = other_size;
+            } else if other_size != 1 && other_size != *size {
+                let axis = -1 - from_end as isize;
+                return Err(Error::Broadcast { left: self.into(), right: other.into(), axis });
+            }
+        }
+        Self::new(joint)
+    }
+
+    /// The shape to which all of `shapes` stretch. An error names two that conflict.
+    pub fn broadcast_all<'a>(shapes: impl IntoIterator<Item = &'a Self> + Clone) -> Result<Self> {
+        shapes.clone().into_iter().try_fold(Self::SCALAR, |joint, shape| {
+            joint.broadcast(shape).map_err(|error| {
+                let mut earlier = shapes.clone().into_iter();
+                earlier.find_map(|other| other.broadcast(shape).err()).unwrap_or(error)
+            })
+        })
+    }
+}
+
+/// How one shape stretches to another: insert axes of size 1, then repeat along some axes.
+///
+/// The adjoint runs backwards: sum over [`stretched`](Self::stretched), keeping those axes, and
+/// reshape to the first shape.
+///
+/// ```
+/// # use keepdim_shape::{Broadcast, Shape};
+/// let plan = Broadcast::new(&Shape::new([3, 1])?, &Shape::new([2, 3, 4])?)?;
+/// assert_eq!(*plan.aligned(), [1, 3, 1]);
+/// assert!(plan.stretched().iter().eq([0, 2]));
+/// # Ok::<(), keepdim_shape::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Broadcast {
+    aligned: Shape,
+    stretched: AxisSet,
+}
+
+impl Broadcast {
+    /// Aligns the axes of `from` with the last axes of `to`.
+    pub fn new(from: &Shape, to: &Shape) -> Result<Self> {
+        Self::stretch(from, from.with_rank_at_least(to.rank()), to)
+    }
+
+    /// Aligns axis `k` of `from` with axis `axes[k]` of `to`, as XLA's `broadcast_in_dim` does.
+    /// `axes` must rise.
+    pub fn in_dim(from: &Shape, to: &Shape, axes: impl IntoIntegers) -> Result<Self> {
+        let list: Integers = axes.into_integers();
+        if list.as_slice()?.len() != from.rank() {
+            return Err(Error::ListLength { list: (&list).into(), shape: from.into() });
+        }
+        let mut aligned = Shape::SCALAR.with_rank_at_least(to.rank());
+        let mut next = 0;
+        for (&axis, &size) in list.as_slice()?.iter().zip(from.iter()) {
+            let axis = to.axis(axis)?;
+            if axis < next {
+                return Err(Error::Argument("the target axes must rise; permute the input first"));
+            }
+            aligned.sizes_mut()[axis] = size;
+            next = axis + 1;
+        }
+        Self::stretch(from, aligned, to)
+    }
+
+    fn stretch(from: &Shape, aligned: Shape, to: &Shape) -> Result<Self> {
+        let mut stretched = AxisSet::EMPTY;
+        let mut fits = aligned.rank() == to.rank();
+        for (axis, (&size, &target)) in aligned.iter().zip(to.iter()).enumerate() {
+            if size != target {
+                fits &= size == 1;
+                stretched = stretched.union(AxisSet::single(axis));
+            }
+        }
+        if fits {
+            Ok(Self { aligned, stretched })
+        } else {
+            Err(Error::BroadcastTo { from: from.into(), to: to.into() })
+        }
+    }
+
+    /// The first shape, with axes of size 1 inserted up to the rank of the second.
+    pub fn aligned(&self) -> &Shape {
+        &self.aligned
+    }
+
+    /// The axes of the second shape along which elements repeat.
+    pub fn stretched(&self) -> AxisSet {
+        self.stretched
+    }
+}

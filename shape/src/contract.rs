@@ -1,0 +1,139 @@
+//! Plans for products that sum over shared axes.
+
+use crate::{AxisSet, Error, Integers, IntoIntegers, Need, Permutation, Result, Shape};
+
+/// The plan of NumPy's `matmul`: batch axes broadcast, and an operand of rank 1 is a vector.
+///
+/// ```
+/// # use keepdim_shape::{Matmul, Shape};
+/// let plan = Matmul::new(&Shape::new([5, 2, 3])?, &Shape::new([3])?)?;
+/// assert_eq!(*plan.product(), [5, 2, 1]);
+/// assert_eq!(*plan.output(), [5, 2]);
+/// # Ok::<(), keepdim_shape::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Matmul {
+    matrices: [Shape; 2],
+    product: Shape,
+    output: Shape,
+}
+
+impl Matmul {
+    /// Plans `left @ right`.
+    pub fn new(left: &Shape, right: &Shape) -> Result<Self> {
+        left.require_rank(Need::AtLeast(1))?;
+        right.require_rank(Need::AtLeast(1))?;
+        let (left_is_vector, right_is_vector) = (left.rank() == 1, right.rank() == 1);
+        left.require_match(-1, right, if right_is_vector { -1 } else { -2 })?;
+
+        let mut matrices = [left.with_rank_at_least(2), *right];
+        if right_is_vector {
+            matrices[1].push(1);
+        }
+        // With the summed axis as 1, a column of rows broadcasts against a row of columns.
+        let rows = matrices[0].reduced(AxisSet::single(matrices[0].rank() - 1));
+        let columns = matrices[1].reduced(AxisSet::single(matrices[1].rank() - 2));
+        let product = rows.broadcast(&columns).map_err(|error| match error {
+            Error::Broadcast { axis, .. } => Error::Mismatch {
+                left: left.into(),
+                left_axis: axis,
+                right: right.into(),
+                right_axis: axis,
+            },
+            other => other,
+        })?;
+        let last = product.rank() - 1;
+        let dropped = [left_is_vector.then_some(last - 1), right_is_vector.then_some(last)];
+        let output = product.select(!dropped.into_iter().flatten().collect::<AxisSet>());
+        Ok(Self { matrices, product, output })
+    }
+
+    /// The operands as stacks of matrices, before their batch axes stretch: a vector has become a
+    /// row on the left, or a column on the right.
+    pub fn matrices(&self) -> &[Shape; 2] {
+        &self.matrices
+    }
+
+    /// The operands after their batch axes stretch: `[..batch, m, k]` and `[..batch, k, n]`.
+    pub fn stretched(&self) -> Result<[Shape; 2]> {
+        let inner = self.matrices[0].size(-1)?;
+        Ok([self.product.with_size(-1, inner)?, self.product.with_size(-2, inner)?])
+    }
+
+    /// `[..batch, m, n]`.
+    pub fn product(&self) -> &Shape {
+        &self.product
+    }
+
+    /// The product without the axes that stood in for vectors.
+    pub fn output(&self) -> &Shape {
+        &self.output
+    }
+}
+
+/// The plan of NumPy's `tensordot`: permute each operand, reshape it to a matrix, multiply, and
+/// reshape the product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tensordot {
+    orders: [Permutation; 2],
+    matrices: [Shape; 2],
+    output: Shape,
+}
+
+impl Tensordot {
+    /// Plans the sum over `left_axes[k]` of `left` paired with `right_axes[k]` of `right`.
+    pub fn new(
+        left: &Shape,
+        right: &Shape,
+        left_axes: impl IntoIntegers,
+        right_axes: impl IntoIntegers,
+    ) -> Result<Self> {
+        let (left_axes, right_axes) = (left_axes.into_integers(), right_axes.into_integers());
+        Self::plan(left, right, left_axes.as_slice()?, right_axes.as_slice()?)
+    }
+
+    fn plan(
+        left: &Shape,
+        right: &Shape,
+        left_axes: &[isize],
+        right_axes: &[isize],
+    ) -> Result<Self> {
+        if left_axes.len() != right_axes.len() {
+            return Err(Error::Argument("the two lists of axes must have the same length"));
+        }
+        let (mut left_summed, mut right_summed) = (AxisSet::EMPTY, AxisSet::EMPTY);
+        for (&left_axis, &right_axis) in left_axes.iter().zip(right_axes) {
+            left_summed.insert_new(left_axis, left)?;
+            right_summed.insert_new(right_axis, right)?;
+            left.require_match(left_axis, right, right_axis)?;
+        }
+        let free = |summed: AxisSet, rank| (!summed).iter().filter(move |&axis| axis < rank);
+        let left_free = free(left_summed, left.rank()).map(|axis| axis as isize);
+        let right_free = free(right_summed, right.rank()).map(|axis| axis as isize);
+        let left_order: Integers = left_free.chain(left_axes.iter().copied()).collect();
+        let right_order: Integers = right_axes.iter().copied().chain(right_free).collect();
+
+        let (rows, columns) = (left.select(!left_summed), right.select(!right_summed));
+        let inner = left.select(left_summed).count();
+        Ok(Self {
+            orders: [Permutation::new(left_order, left)?, Permutation::new(right_order, right)?],
+            matrices: [Shape::new([rows.count(), inner])?, Shape::new([inner, columns.count()])?],
+            output: rows.splice(rows.rank()..rows.rank(), &columns)?,
+        })
+    }
+
+    /// The order of each operand's axes: summed ones last on the left, and first on the right.
+    pub fn orders(&self) -> &[Permutation; 2] {
+        &self.orders
+    }
+
+    /// `[m, k]` and `[k, n]`.
+    pub fn matrices(&self) -> &[Shape; 2] {
+        &self.matrices
+    }
+
+    /// The free axes of the left operand, then those of the right.
+    pub fn output(&self) -> &Shape {
+        &self.output
+    }
+}

@@ -1,0 +1,264 @@
+//! [`Shape`], and the ways to get one shape from another.
+
+use crate::integers::write_list;
+use crate::{AxisSet, Error, Integer, Integers, IntoIntegers, MAX_RANK, Need, Result};
+use core::{fmt, ops::Deref};
+
+/// The sizes of 0 to [`MAX_RANK`] axes. It dereferences to a slice of them.
+///
+/// The product of the sizes other than 0 is below `isize::MAX`, so no product of some of them,
+/// and no stride, can overflow.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Shape {
+    rank: usize,
+    /// 0 past `rank`, so that the derived comparisons hold.
+    sizes: [usize; MAX_RANK],
+}
+
+impl Shape {
+    /// The shape with no axes, which holds one element.
+    pub const SCALAR: Self = Self { rank: 0, sizes: [0; MAX_RANK] };
+
+    /// Checks `sizes`.
+    ///
+    /// ```
+    /// # use keepdim_shape::Shape;
+    /// assert_eq!(Shape::new([2, 3])?.count(), 6);
+    /// assert!(Shape::new([usize::MAX, 2]).is_err());
+    /// # Ok::<(), keepdim_shape::Error>(())
+    /// ```
+    pub fn new(sizes: impl IntoIntegers) -> Result<Self> {
+        Self::from_integers(&sizes.into_integers())
+    }
+
+    fn from_integers(given: &Integers) -> Result<Self> {
+        let mut shape = Self::SCALAR;
+        let mut product: isize = 1;
+        for &size in given.as_slice()? {
+            product = product.saturating_mul(size.max(1));
+            if size < 0 || product == isize::MAX {
+                return Err(Error::Sizes { sizes: given.into() });
+            }
+            shape.push(size.unsigned_abs());
+        }
+        Ok(shape)
+    }
+
+    /// Appends a size. The caller knows that there is room and that the product still fits.
+    pub(crate) fn push(&mut self, size: usize) {
+        if let Some(slot) = self.sizes.get_mut(self.rank) {
+            *slot = size;
+            self.rank += 1;
+        }
+    }
+
+    /// The sizes, for a caller that knows that their product will still fit.
+    pub(crate) fn sizes_mut(&mut self) -> &mut [usize] {
+        &mut self.sizes[..self.rank.min(MAX_RANK)]
+    }
+
+    /// The size of each axis.
+    #[inline]
+    pub fn sizes(&self) -> &[usize] {
+        &self.sizes[..self.rank.min(MAX_RANK)]
+    }
+
+    /// The number of axes.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.iter().product()
+    }
+
+    /// The position of `axis`, which counts from the end if negative.
+    pub fn axis(&self, axis: impl Integer) -> Result<usize> {
+        self.axis_among(axis.saturate(), self.rank)
+    }
+
+    /// As [`axis`](Self::axis), for an axis that is about to be inserted: −1 is after the last.
+    pub fn new_axis(&self, axis: impl Integer) -> Result<usize> {
+        self.axis_among(axis.saturate(), self.rank + 1)
+    }
+
+    fn axis_among(&self, axis: isize, rank: usize) -> Result<usize> {
+        match from_end(axis, rank) {
+            Some(position) => Ok(position),
+            None => Err(Error::Axis { axis, shape: self.into() }),
+        }
+    }
+
+    /// The size of `axis`.
+    pub fn size(&self, axis: impl Integer) -> Result<usize> {
+        Ok(self[self.axis(axis)?])
+    }
+
+    /// The position of `axis`, if its size meets `need`.
+    pub fn require_size(&self, axis: impl Integer, need: Need) -> Result<usize> {
+        let position = self.axis(axis)?;
+        if need.is_met_by(self[position]) {
+            return Ok(position);
+        }
+        Err(Error::Size { shape: self.into(), axis: axis.saturate(), need })
+    }
+
+    /// Checks that the rank meets `need`.
+    pub fn require_rank(&self, need: Need) -> Result<()> {
+        if need.is_met_by(self.rank) {
+            Ok(())
+        } else {
+            Err(Error::Rank { shape: self.into(), need })
+        }
+    }
+
+    /// Checks that `axis` has the same size as `other_axis` of `other`.
+    pub fn require_match(
+        &self,
+        axis: impl Integer,
+        other: &Self,
+        other_axis: impl Integer,
+    ) -> Result<()> {
+        if self.size(axis)? == other.size(other_axis)? {
+            return Ok(());
+        }
+        let (left_axis, right_axis) = (axis.saturate(), other_axis.saturate());
+        Err(Error::Mismatch { left: self.into(), left_axis, right: other.into(), right_axis })
+    }
+
+    /// This shape with another size on `axis`.
+    pub fn with_size(&self, axis: impl Integer, size: usize) -> Result<Self> {
+        let axis = self.axis(axis)?;
+        self.splice(axis..axis + 1, &[size])
+    }
+
+    /// This shape with `sizes` in place of the axes in `axes`.
+    pub fn splice(&self, axes: core::ops::Range<usize>, sizes: &[usize]) -> Result<Self> {
+        match (self.get(..axes.start), self.get(axes.end..)) {
+            (Some(before), Some(after)) if axes.start <= axes.end => {
+                Self::from_integers(&before.iter().chain(sizes).chain(after).copied().collect())
+            }
+            _ => Err(Error::Axis { axis: axes.start.max(axes.end).saturate(), shape: self.into() }),
+        }
+    }
+
+    /// This shape with a new axis of size 1.
+    pub fn unsqueeze(&self, axis: impl Integer) -> Result<Self> {
+        let axis = self.new_axis(axis)?;
+        self.splice(axis..axis, &[1])
+    }
+
+    /// This shape without `axis`, which must have size 1.
+    pub fn squeeze(&self, axis: impl Integer) -> Result<Self> {
+        let axis = self.require_size(axis, Need::Exactly(1))?;
+        Ok(self.select(!AxisSet::single(axis)))
+    }
+
+    /// This shape with the axes from `first` to `last`, both included, as one. Rank 0 gives `[1]`.
+    pub fn flatten(&self, first: impl Integer, last: impl Integer) -> Result<Self> {
+        let shape = self.with_rank_at_least(1);
+        let (first, last) = (shape.axis(first)?, shape.axis(last)?);
+        match shape.get(first..=last) {
+            Some(sizes @ [_, ..]) => shape.splice(first..last + 1, &[sizes.iter().product()]),
+            _ => Err(Error::Argument("the first axis to flatten comes after the last")),
+        }
+    }
+
+    /// The shape of just these axes.
+    pub fn select(&self, axes: AxisSet) -> Self {
+        let mut selected = Self::SCALAR;
+        for (axis, &size) in self.iter().enumerate() {
+            if axes.contains(axis) {
+                selected.push(size);
+            }
+        }
+        selected
+    }
+
+    /// This shape with leading axes of size 1 up to `rank`, or to [`MAX_RANK`] if that is less.
+    pub fn with_rank_at_least(&self, rank: usize) -> Self {
+        let mut padded = Self::SCALAR;
+        (self.rank..rank.min(MAX_RANK)).for_each(|_| padded.push(1));
+        self.iter().for_each(|&size| padded.push(size));
+        padded
+    }
+
+    /// A shape with as many elements as this one. One of `sizes` may be −1, which is inferred.
+    pub fn reshape(&self, sizes: impl IntoIntegers) -> Result<Self> {
+        self.reshape_to(&sizes.into_integers())
+    }
+
+    fn reshape_to(&self, to: &Integers) -> Result<Self> {
+        let sizes = to.as_slice()?;
+        let unknown = sizes.iter().position(|&size| size == -1);
+        let known = |(axis, &size)| if Some(axis) == unknown { 1 } else { size };
+        if let Ok(mut shape) = Self::from_integers(&sizes.iter().enumerate().map(known).collect()) {
+            let inferred = self.count().checked_div(shape.count());
+            if let (Some(axis), Some(size)) = (unknown, inferred) {
+                shape.sizes[axis] = size;
+            }
+            if shape.count() == self.count() && (unknown.is_none() || inferred.is_some()) {
+                return Ok(shape);
+            }
+        }
+        Err(Error::Reshape { from: self.into(), to: to.into() })
+    }
+
+    /// The shape of this one followed by `other` along `axis`. All other sizes must agree.
+    pub fn concat(&self, other: &Self, axis: impl Integer) -> Result<Self> {
+        let axis = self.axis(axis)?;
+        self.require_match_except(other, axis)?;
+        self.with_size(axis, self[axis] + other[axis])
+    }
+
+    /// Checks that `other` has this rank, and these sizes on every axis but `axis`.
+    pub fn require_match_except(&self, other: &Self, axis: impl Integer) -> Result<()> {
+        let axis = self.axis(axis)?;
+        if other.rank != self.rank {
+            return Err(Error::Ranks { left: self.into(), right: other.into() });
+        }
+        (0..self.rank).filter(|&k| k != axis).try_for_each(|k| self.require_match(k, other, k))
+    }
+}
+
+/// `index` as a position below `len`, counting from the end if it is negative.
+pub(crate) fn from_end(index: isize, len: usize) -> Option<usize> {
+    let position = if index < 0 { len.wrapping_add_signed(index) } else { index.unsigned_abs() };
+    (position < len).then_some(position)
+}
+
+impl Deref for Shape {
+    type Target = [usize];
+
+    #[inline]
+    fn deref(&self) -> &[usize] {
+        self.sizes()
+    }
+}
+
+impl AsRef<[usize]> for Shape {
+    fn as_ref(&self) -> &[usize] {
+        self
+    }
+}
+
+impl<const N: usize> PartialEq<[usize; N]> for Shape {
+    fn eq(&self, sizes: &[usize; N]) -> bool {
+        self.sizes() == sizes
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_list(f, self.iter())
+    }
+}
+
+impl fmt::Debug for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
