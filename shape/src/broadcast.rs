@@ -1,6 +1,6 @@
 //! NumPy's broadcasting rule, and its adjoint.
 
-use crate::{AxisSet, Error, Integers, IntoIntegers, Result, Shape};
+use crate::{AxisSet, Error, Integers, IntoIntegers, MAX_RANK, Permutation, Result, Shape};
 
 impl Shape {
     /// The shape to which both stretch: axes align at the right, and a size of 1 takes the other
@@ -56,23 +56,24 @@ impl Broadcast {
     }
 
     /// Aligns axis `k` of `from` with axis `axes[k]` of `to`, as XLA's `broadcast_in_dim` does.
-    /// `axes` must rise.
-    pub fn in_dim(from: &Shape, to: &Shape, axes: impl IntoIntegers) -> Result<Self> {
-        let list: Integers = axes.into_integers();
+    /// The plan applies after the permutation, which is the identity if `axes` rise.
+    pub fn in_dim(
+        from: &Shape,
+        to: &Shape,
+        axes: impl IntoIntegers,
+    ) -> Result<(Permutation, Self)> {
+        let list = axes.into_integers();
         if list.as_slice()?.len() != from.rank() {
             return Err(Error::ListLength { list: (&list).into(), shape: from.into() });
         }
         let mut aligned = Shape::SCALAR.with_rank_at_least(to.rank());
-        let mut next = 0;
-        for (&axis, &size) in list.as_slice()?.iter().zip(from.iter()) {
-            let axis = to.axis(axis)?;
-            if axis < next {
-                return Err(Error::Argument("the target axes must rise; permute the input first"));
-            }
-            aligned.sizes_mut()[axis] = size;
-            next = axis + 1;
+        let (mut targets, mut sources) = (AxisSet::EMPTY, [0; MAX_RANK]);
+        for (source, &axis) in list.as_slice()?.iter().enumerate() {
+            let target = targets.insert_new(axis, to)?;
+            (aligned.sizes_mut()[target], sources[target]) = (from[source], source);
         }
-        Self::stretch(from, aligned, to)
+        let order: Integers = targets.iter().map(|target| sources[target]).collect();
+        Ok((Permutation::new(order, from)?, Self::stretch(from, aligned, to)?))
     }
 
     fn stretch(from: &Shape, aligned: Shape, to: &Shape) -> Result<Self> {

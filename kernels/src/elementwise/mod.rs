@@ -1,0 +1,272 @@
+//! Elementwise maps. Operands broadcast, and `out` has the shape to which they do.
+
+mod tiles;
+
+use crate::op::{BinaryOp, CompareOp, UnaryOp};
+use crate::simd::dispatch;
+use crate::{Error, Number, ROOMY, Result, View};
+use keepdim_shape::{Layout, Shape};
+use num_traits::AsPrimitive;
+use tiles::{Reader, Tiles};
+pub(crate) use tiles::{Run, stage};
+
+/// The most operands that [`map_tiles`] takes.
+pub const MAX_OPERANDS: usize = 8;
+
+/// An operand of [`unary`] or [`binary`]: a [`View`], or the output itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Operand<'a, T> {
+    data: Option<&'a [T]>,
+    layout: Layout,
+}
+
+impl<T> Operand<'_, T> {
+    /// What the output holds before the call, so that the kernel works in place. `shape` is the
+    /// output's.
+    ///
+    /// ```
+    /// # use keepdim_kernels::{Operand, View, binary, op, shape::Shape};
+    /// let mut x = [1, 2, 3, 4];
+    /// binary(op::Mul, Operand::output(Shape::new([2, 2])?), View::new(&[10, 100], [2])?, &mut x)?;
+    /// assert_eq!(x, [10, 200, 30, 400]);
+    /// # Ok::<(), keepdim_kernels::Error>(())
+    /// ```
+    pub fn output(shape: Shape) -> Self {
+        Self { data: None, layout: Layout::contiguous(shape) }
+    }
+
+    fn check(&self, out: &[T]) -> Result {
+        match self.data {
+            Some(_) => Ok(()),
+            None => Error::check_length(self.layout.shape().count(), out.len()),
+        }
+    }
+}
+
+impl<'a, T> From<View<'a, T>> for Operand<'a, T> {
+    fn from(view: View<'a, T>) -> Self {
+        Self { data: Some(view.data), layout: view.layout }
+    }
+}
+
+impl<'a, T> From<&'a [T]> for Operand<'a, T> {
+    fn from(data: &'a [T]) -> Self {
+        View::from(data).into()
+    }
+}
+
+/// `out = op(x)`.
+pub fn unary<'a, T: Number, O: UnaryOp<T>>(
+    _op: O,
+    x: impl Into<Operand<'a, T>>,
+    out: &mut [T],
+) -> Result {
+    run_unary(&x.into(), out, O::run)
+}
+
+fn run_unary<T: Copy>(x: &Operand<'_, T>, out: &mut [T], run: fn(&[T], &mut [T])) -> Result {
+    let mut layouts = [x.layout];
+    let mut tiles =
+        Tiles::new(&mut layouts, out.len(), x.data.is_none() || !x.layout.is_contiguous())?;
+    let mut reader = Reader::new(x.data.unwrap_or(&[]), &layouts[0], &tiles);
+    while let Some(tile) = tiles.advance() {
+        let out = &mut out[tile];
+        run(if x.data.is_some() { reader.slice(&tiles) } else { reader.snapshot(out) }, out);
+    }
+    Ok(())
+}
+
+/// `out = op(a, b)`.
+pub fn binary<'a, T: Number, O: BinaryOp<T>>(
+    _op: O,
+    a: impl Into<Operand<'a, T>>,
+    b: impl Into<Operand<'a, T>>,
+    out: &mut [T],
+) -> Result {
+    run_binary([&a.into(), &b.into()], out, |a, b, out| {
+        dispatch!(if O::VECTORISES, _isa => zip_runs(a, b, out, O::apply));
+        O::accepts(b)
+    })
+}
+
+/// A loop over one tile, which says whether its operands were acceptable.
+type BinaryLoop<T> = fn(Run<'_, T>, Run<'_, T>, &mut [T]) -> bool;
+
+fn run_binary<T: Copy>([a, b]: [&Operand<'_, T>; 2], out: &mut [T], run: BinaryLoop<T>) -> Result {
+    a.check(out)?;
+    b.check(out)?;
+    let mut layouts = [a.layout, b.layout];
+    let mut tiles = Tiles::new(&mut layouts, out.len(), a.data.is_none() || b.data.is_none())?;
+    let mut left = Reader::new(a.data.unwrap_or(&[]), &layouts[0], &tiles);
+    let mut right = Reader::new(b.data.unwrap_or(&[]), &layouts[1], &tiles);
+    while let Some(tile) = tiles.advance() {
+        let out = &mut out[tile];
+        let a = if a.data.is_some() { left.run(&tiles) } else { Run::Each(left.snapshot(out)) };
+        let b = if b.data.is_some() { right.run(&tiles) } else { Run::Each(right.snapshot(out)) };
+        if !run(a, b, out) {
+            return Err(Error::DivisionByZero);
+        }
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn zip_runs<A: Copy, B: Copy, U>(
+    a: Run<'_, A>,
+    b: Run<'_, B>,
+    out: &mut [U],
+    mut f: impl FnMut(A, B) -> U,
+) {
+    match (a, b) {
+        (Run::Each(a), Run::All(&b)) if ROOMY => {
+            for (out, &a) in out.iter_mut().zip(a) {
+                *out = f(a, b);
+            }
+        }
+        (Run::All(&a), Run::Each(b)) if ROOMY => {
+            for (out, &b) in out.iter_mut().zip(b) {
+                *out = f(a, b);
+            }
+        }
+        (Run::All(&a), Run::All(&b)) if ROOMY => out.fill_with(|| f(a, b)),
+        _ => {
+            for ((out, &a), &b) in out.iter_mut().zip(a.values()).zip(b.values()) {
+                *out = f(a, b);
+            }
+        }
+    }
+}
+
+/// `out = op(a, b)`, as `bool`, or as 0 and 1 in a number type.
+pub fn compare<T: Number, U: From<bool>, O: CompareOp>(
+    _op: O,
+    a: View<'_, T>,
+    b: View<'_, T>,
+    out: &mut [U],
+) -> Result {
+    run_pairs(&a, &b, out, &mut |a, b, out| {
+        dispatch!(if T::IS_FLOAT, _isa => zip_runs(a, b, out, |a, b| O::holds(a, b).into()));
+    })
+}
+
+/// `out = if condition { a } else { b }`, where any `condition` but the default is true.
+pub fn select<C: Copy + Default + PartialEq, T: Copy>(
+    condition: View<'_, C>,
+    a: View<'_, T>,
+    b: View<'_, T>,
+    out: &mut [T],
+) -> Result {
+    map3(condition, a, b, out, |condition, a, b| if condition != C::default() { a } else { b })
+}
+
+/// `out = x as U`: a float rounds toward zero and saturates, and an integer wraps.
+pub fn cast<T: Number + AsPrimitive<U>, U: Number>(x: View<'_, T>, out: &mut [U]) -> Result {
+    run_singles(&x, out, &mut |x, out| {
+        dispatch!(if U::IS_FLOAT, _isa => out.iter_mut().zip(x).for_each(|(out, x)| *out = x.as_()));
+    })
+}
+
+/// `out = f(x)`. The closure is compiled for each [`Level`](crate::Level), so simple ones vectorise.
+pub fn map<A: Copy, U>(x: View<'_, A>, out: &mut [U], mut f: impl FnMut(A) -> U) -> Result {
+    run_singles(&x, out, &mut |x, out| {
+        dispatch!(_isa => for (out, &x) in out.iter_mut().zip(x) { *out = f(x); });
+    })
+}
+
+fn run_singles<A: Copy, U>(
+    x: &View<'_, A>,
+    out: &mut [U],
+    run: &mut dyn FnMut(&[A], &mut [U]),
+) -> Result {
+    let mut layouts = [x.layout];
+    let mut tiles = Tiles::new(&mut layouts, out.len(), !x.layout.is_contiguous())?;
+    let mut x = Reader::new(x.data, &layouts[0], &tiles);
+    while let Some(tile) = tiles.advance() {
+        run(x.slice(&tiles), &mut out[tile]);
+    }
+    Ok(())
+}
+
+/// `out = f(a, b)`.
+///
+/// ```
+/// # use keepdim_kernels::{View, map2};
+/// let (column, row) = (View::new(&[1, 2], [2, 1])?, View::new(&[0.5, 2.0, 4.0], [3])?);
+/// let mut out = [0.0; 6];
+/// map2(column, row, &mut out, |n, x: f64| x.powi(n))?;
+/// assert_eq!(out, [0.5, 2.0, 4.0, 0.25, 4.0, 16.0]);
+/// # Ok::<(), keepdim_kernels::Error>(())
+/// ```
+pub fn map2<A: Copy, B: Copy, U>(
+    a: View<'_, A>,
+    b: View<'_, B>,
+    out: &mut [U],
+    mut f: impl FnMut(A, B) -> U,
+) -> Result {
+    run_pairs(&a, &b, out, &mut |a, b, out| dispatch!(_isa => zip_runs(a, b, out, &mut f)))
+}
+
+type PairLoop<'f, A, B, U> = dyn FnMut(Run<'_, A>, Run<'_, B>, &mut [U]) + 'f;
+
+fn run_pairs<A: Copy, B: Copy, U>(
+    a: &View<'_, A>,
+    b: &View<'_, B>,
+    out: &mut [U],
+    run: &mut PairLoop<'_, A, B, U>,
+) -> Result {
+    let mut layouts = [a.layout, b.layout];
+    let mut tiles = Tiles::new(&mut layouts, out.len(), false)?;
+    let mut a = Reader::new(a.data, &layouts[0], &tiles);
+    let mut b = Reader::new(b.data, &layouts[1], &tiles);
+    while let Some(tile) = tiles.advance() {
+        run(a.run(&tiles), b.run(&tiles), &mut out[tile]);
+    }
+    Ok(())
+}
+
+/// `out = f(a, b, c)`.
+pub fn map3<A: Copy, B: Copy, C: Copy, U>(
+    a: View<'_, A>,
+    b: View<'_, B>,
+    c: View<'_, C>,
+    out: &mut [U],
+    mut f: impl FnMut(A, B, C) -> U,
+) -> Result {
+    let mut layouts = [a.layout, b.layout, c.layout];
+    let mut tiles = Tiles::new(&mut layouts, out.len(), true)?;
+    let mut a = Reader::new(a.data, &layouts[0], &tiles);
+    let mut b = Reader::new(b.data, &layouts[1], &tiles);
+    let mut c = Reader::new(c.data, &layouts[2], &tiles);
+    while let Some(tile) = tiles.advance() {
+        let (a, b, c, out) = (a.slice(&tiles), b.slice(&tiles), c.slice(&tiles), &mut out[tile]);
+        dispatch!(_isa => for (((out, &a), &b), &c) in out.iter_mut().zip(a).zip(b).zip(c) {
+            *out = f(a, b, c);
+        });
+    }
+    Ok(())
+}
+
+/// Calls `f` on successive tiles of up to [`MAX_OPERANDS`] operands. It gets one slice for each,
+/// as long as the part of `out` that it must fill.
+pub fn map_tiles<T: Copy, U>(
+    operands: &[View<'_, T>],
+    out: &mut [U],
+    mut f: impl FnMut(&[&[T]], &mut [U]),
+) -> Result {
+    let mut layouts = [Layout::SCALAR; MAX_OPERANDS];
+    let layouts = layouts.get_mut(..operands.len()).ok_or(Error::argument("too many operands"))?;
+    layouts.iter_mut().zip(operands).for_each(|(layout, operand)| *layout = operand.layout);
+    let mut tiles = Tiles::new(layouts, out.len(), true)?;
+    let mut readers = [const { None }; MAX_OPERANDS];
+    for ((reader, operand), layout) in readers.iter_mut().zip(operands).zip(&*layouts) {
+        *reader = Some(Reader::new(operand.data, layout, &tiles));
+    }
+    while let Some(tile) = tiles.advance() {
+        let mut slices: [&[T]; MAX_OPERANDS] = [&[]; MAX_OPERANDS];
+        for (slice, reader) in slices.iter_mut().zip(readers.iter_mut().flatten()) {
+            *slice = reader.slice(&tiles);
+        }
+        f(&slices[..operands.len()], &mut out[tile]);
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! Why a kernel refused its arguments.
+
+use crate::Level;
+use core::fmt;
+
+/// The result of a kernel.
+pub type Result<T = (), E = Error> = core::result::Result<T, E>;
+
+/// Why a kernel refused its arguments. What its output then holds is unspecified.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// A shape, an axis or an index is wrong.
+    Shape(keepdim_shape::Error),
+    /// A slice does not have one element for each element of its shape.
+    Length {
+        /// The number of elements in the shape.
+        expected: usize,
+        /// The length of the slice.
+        found: usize,
+    },
+    /// An integer was divided by zero.
+    DivisionByZero,
+    /// This processor lacks that instruction set.
+    Unavailable(Level),
+}
+
+impl Error {
+    pub(crate) fn check_length(expected: usize, found: usize) -> Result {
+        if expected == found { Ok(()) } else { Err(Self::Length { expected, found }) }
+    }
+
+    pub(crate) const fn argument(reason: &'static str) -> Self {
+        Self::Shape(keepdim_shape::Error::Argument(reason))
+    }
+}
+
+impl From<keepdim_shape::Error> for Error {
+    fn from(error: keepdim_shape::Error) -> Self {
+        Self::Shape(error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shape(error) => error.fmt(f),
+            Self::Length { expected, found } => {
+                write!(f, "the shape has {expected} elements, but the slice has {found}")
+            }
+            Self::DivisionByZero => f.write_str("integer division by zero"),
+            Self::Unavailable(level) => write!(f, "this processor does not have {level:?}"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}

@@ -1,0 +1,61 @@
+//! Numeric loops over borrowed slices: maps, reductions, matrix products, convolution and indexing.
+//!
+//! An input is a [`View`]: a slice and a strided layout. An output is a plain row-major slice that
+//! the caller owns. Nothing here allocates, spawns a thread, or panics on bad input. AVX-512, AVX2
+//! or NEON is chosen at run time; see [`Level`].
+//!
+//! ```
+//! use keepdim_kernels::{View, binary, op, reduce};
+//!
+//! let x = View::new(&[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3])?;
+//! let mut sums = [0.0; 2];
+//! reduce(op::Sum, x, -1, &mut sums)?;
+//! assert_eq!(sums, [6.0, 15.0]);
+//!
+//! let mut shares = [0.0; 6];
+//! binary(op::Div, x, View::new(&sums, [2, 1])?, &mut shares)?;
+//! assert_eq!(shares[2], 0.5);
+//! # Ok::<(), keepdim_kernels::Error>(())
+//! ```
+
+#![no_std]
+
+mod convolution;
+mod copy;
+mod elementwise;
+mod error;
+mod index;
+mod math;
+mod matmul;
+mod number;
+pub mod op;
+mod pool;
+mod reduce;
+mod simd;
+mod sort;
+mod view;
+
+pub use convolution::{
+    convolution_scratch, convolve, convolve_input_adjoint, convolve_weight_adjoint,
+};
+pub use copy::{copy, copy_into};
+pub use elementwise::{MAX_OPERANDS, Operand, binary, cast, compare, select, unary};
+pub use elementwise::{map, map_tiles, map2, map3};
+pub use error::{Error, Result};
+pub use index::{gather, scatter_add};
+pub use keepdim_shape as shape;
+#[cfg(feature = "alloc")]
+pub use matmul::matmul_allocating;
+pub use matmul::{matmul, matmul_scratch};
+pub use number::{Float, Number};
+pub use pool::window_argmax;
+pub use reduce::{arg_reduce, cumsum, log_softmax, reduce, softmax, standardize, variance};
+pub use simd::Level;
+pub use sort::arg_top_k;
+pub use view::View;
+
+/// Whether to spend code and stack on speed. A microcontroller gets one short loop for each job.
+const ROOMY: bool = cfg!(any(not(target_os = "none"), target_pointer_width = "64"));
+
+/// The number of elements that a loop stages on the stack at a time.
+const TILE: usize = if ROOMY { 1024 } else { 16 };

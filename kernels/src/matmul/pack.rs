@@ -1,0 +1,61 @@
+//! Copies a panel of the right operand into the order in which a tile reads it.
+
+use super::Matrix;
+use crate::number::Arithmetic;
+use crate::simd::{Lanes, MAX_LANES};
+
+/// Writes `panel` to `out` row by row, each padded with zeros to whole vectors.
+#[inline(always)]
+pub(super) fn pack<V: Lanes>(zero: V, panel: Matrix<'_, V::Scalar>, out: &mut [V::Scalar]) {
+    let [rows, columns] = panel.sizes;
+    let width = columns.next_multiple_of(V::LEN);
+    // The rows and the columns that go a vector at a time. The rest go one by one.
+    let mut done = [0, columns - columns % V::LEN];
+    if panel.strides[1] == 1 {
+        done[0] = rows;
+        for (row, out) in out.chunks_exact_mut(width).take(rows).enumerate() {
+            let source = &panel.data[panel.position(row, 0)..][..done[1]];
+            for (source, out) in source.chunks_exact(V::LEN).zip(out.chunks_exact_mut(V::LEN)) {
+                zero.load(source).store(out);
+            }
+        }
+    } else if panel.strides[0] == 1 {
+        done = [rows - rows % V::LEN, width];
+        for column in (0..width).step_by(V::LEN) {
+            for row in (0..done[0]).step_by(V::LEN) {
+                let mut square = [zero; MAX_LANES];
+                for (k, vector) in square.iter_mut().enumerate().take(V::LEN) {
+                    if column + k < columns {
+                        *vector = zero.load(&panel.data[panel.position(row, column + k)..]);
+                    }
+                }
+                for (k, vector) in transpose(square).iter().enumerate().take(V::LEN) {
+                    vector.store(&mut out[(row + k) * width + column..]);
+                }
+            }
+        }
+    }
+    for row in if done[1] == width { done[0] } else { 0 }..rows {
+        let first = if row < done[0] { done[1] } else { 0 };
+        let out = &mut out[row * width..][..width];
+        zero.splat(V::Scalar::NOUGHT).store(&mut out[width - V::LEN..]);
+        for (column, out) in out.iter_mut().enumerate().take(columns).skip(first) {
+            *out = panel.data[panel.position(row, column)];
+        }
+    }
+}
+
+/// Transposes the first `LEN` vectors: each round of interleaving swaps one bit of the row for one
+/// bit of the column.
+#[inline(always)]
+fn transpose<V: Lanes>(mut square: [V; MAX_LANES]) -> [V; MAX_LANES] {
+    for round in [2, 4, 8, 16] {
+        if round <= V::LEN {
+            let before = square;
+            for k in 0..V::LEN / 2 {
+                [square[2 * k], square[2 * k + 1]] = before[k].interleave(before[k + V::LEN / 2]);
+            }
+        }
+    }
+    square
+}

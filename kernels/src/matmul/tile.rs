@@ -1,0 +1,97 @@
+//! The innermost loop of a product, whose sums all stay in registers.
+
+#![allow(unsafe_code)]
+
+use super::Product;
+use crate::number::Number;
+use crate::simd::{Isa, Lanes};
+use crate::view::step;
+
+/// A product of 1, 2, 4 or 6 rows by 1 to 4 dense vectors, of which `columns` lanes are wanted.
+pub(super) struct Tile<'a, T> {
+    pub product: Product<'a, T>,
+    pub columns: usize,
+}
+
+impl<T: Number> Tile<'_, T> {
+    #[inline(always)]
+    pub fn run<I: Isa>(self, isa: I) {
+        match self.product.a.sizes[0] {
+            6 => self.run_rows::<I, 6>(isa),
+            4 => self.run_rows::<I, 4>(isa),
+            2 => self.run_rows::<I, 2>(isa),
+            _ => self.run_rows::<I, 1>(isa),
+        }
+    }
+
+    #[inline(always)]
+    fn run_rows<I: Isa, const ROWS: usize>(self, isa: I) {
+        let zero = T::NOUGHT.spread(isa);
+        match self.product.b.sizes[1] / T::Vector::<I>::LEN {
+            4 if const { I::REGISTERS >= 32 } => self.multiply::<_, ROWS, 4>(zero),
+            3 if const { I::REGISTERS >= 32 } => self.multiply::<_, ROWS, 3>(zero),
+            2 => self.multiply::<_, ROWS, 2>(zero),
+            _ => self.multiply::<_, ROWS, 1>(zero),
+        }
+    }
+
+    #[inline(always)]
+    fn multiply<V: Lanes<Scalar = T>, const ROWS: usize, const VECTORS: usize>(self, zero: V) {
+        let Product { a, b, out, out_stride, accumulates } = self.product;
+        let (depth, width) = (a.sizes[1], VECTORS * V::LEN);
+        assert!(a.sizes[0] == ROWS && b.sizes == [depth, width] && b.strides[1] == 1);
+        assert!(a.is_in_bounds() && b.is_in_bounds());
+
+        let mut sums = [[zero; VECTORS]; ROWS];
+        let (mut from_a, mut from_b) = (a.offset, b.offset);
+        for _ in 0..depth {
+            // SAFETY: this is one whole row of `b`, whose elements are all in bounds.
+            let row = unsafe { b.data.get_unchecked(from_b..from_b + width) };
+            let mut vectors = [zero; VECTORS];
+            for (k, vector) in vectors.iter_mut().enumerate() {
+                *vector = zero.load(&row[k * V::LEN..]);
+            }
+            for (row, sums) in sums.iter_mut().enumerate() {
+                // SAFETY: this is an element of `a`, whose elements are all in bounds.
+                let factor =
+                    zero.splat(unsafe { *a.data.get_unchecked(step(from_a, row, a.strides[0])) });
+                for (sum, vector) in sums.iter_mut().zip(vectors) {
+                    *sum = factor.mul_add(vector, *sum);
+                }
+            }
+            (from_a, from_b) = (step(from_a, 1, a.strides[1]), step(from_b, 1, b.strides[0]));
+        }
+
+        if self.columns == width {
+            for (row, sums) in sums.iter().enumerate() {
+                let out = &mut out[row * out_stride..][..width];
+                for (k, &sum) in sums.iter().enumerate() {
+                    let out = &mut out[k * V::LEN..];
+                    (if accumulates { zero.load(out) + sum } else { sum }).store(out);
+                }
+            }
+            return;
+        }
+        let mut spilled = [[T::NOUGHT; 4 * crate::simd::MAX_LANES]; ROWS];
+        for (spilled, sums) in spilled.iter_mut().zip(&sums) {
+            for (k, sum) in sums.iter().enumerate() {
+                sum.store(&mut spilled[k * V::LEN..]);
+            }
+        }
+        store_ragged(spilled.iter().map(|row| &row[..self.columns]), out, out_stride, accumulates);
+    }
+}
+
+#[inline(always)]
+fn store_ragged<'a, T: Number>(
+    rows: impl Iterator<Item = &'a [T]>,
+    out: &mut [T],
+    stride: usize,
+    accumulates: bool,
+) {
+    for (row, sums) in rows.enumerate() {
+        for (out, &sum) in out[row * stride..].iter_mut().zip(sums) {
+            *out = if accumulates { out.plus(sum) } else { sum };
+        }
+    }
+}

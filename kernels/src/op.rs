@@ -1,0 +1,255 @@
+//! The operations that kernels take as their first argument.
+//!
+//! Each is a type of its own, so a program links only the loops that it names.
+
+use crate::elementwise::Run;
+use crate::math;
+use crate::number::{Arithmetic, Float, Number};
+use crate::simd::{FloatLanes, Lanes, Single, dispatch, map_lanes};
+
+/// An operation for [`unary`](crate::unary).
+pub trait UnaryOp<T>: sealed::Unary<T> {}
+impl<T, O: sealed::Unary<T>> UnaryOp<T> for O {}
+
+/// An operation for [`binary`](crate::binary).
+pub trait BinaryOp<T>: sealed::Binary<T> {}
+impl<T, O: sealed::Binary<T>> BinaryOp<T> for O {}
+
+/// An operation for [`compare`](crate::compare). Swap the operands for `>` and `>=`.
+pub trait CompareOp: sealed::Compare {}
+impl<O: sealed::Compare> CompareOp for O {}
+
+/// An operation for [`reduce`](crate::reduce).
+pub trait ReduceOp: sealed::Reduce {}
+impl<O: sealed::Reduce> ReduceOp for O {}
+
+/// [`Max`] or [`Min`]: which end [`arg_reduce`](crate::arg_reduce) and
+/// [`arg_top_k`](crate::arg_top_k) look for.
+pub trait Extreme: ReduceOp + sealed::Extreme {}
+impl<O: ReduceOp + sealed::Extreme> Extreme for O {}
+
+pub(crate) mod sealed {
+    use super::*;
+
+    pub trait Unary<T> {
+        fn run(x: &[T], out: &mut [T]);
+    }
+
+    pub trait Binary<T> {
+        /// Whether the loop gains from being compiled for each level.
+        const VECTORISES: bool;
+
+        fn apply(a: T, b: T) -> T;
+
+        /// Whether these are allowed as right operands.
+        fn accepts(_: Run<'_, T>) -> bool {
+            true
+        }
+    }
+
+    pub trait Compare {
+        fn holds<T: PartialOrd>(a: T, b: T) -> bool;
+    }
+
+    pub trait Reduce {
+        /// Whether this is a sum, whose rounding errors are worth carrying along.
+        const ADDS: bool = false;
+        const NEEDS_ELEMENTS: bool = false;
+
+        fn identity<T: Number>() -> T;
+        fn combine<V: Lanes>(a: V, b: V) -> V;
+    }
+
+    pub trait Extreme {
+        const LARGEST: bool;
+
+        /// Whether `x` replaces `best`, which came first. NaN beats every number.
+        #[inline(always)]
+        fn beats<T: Number>(x: T, best: T) -> bool {
+            let better = if Self::LARGEST { x > best } else { x < best };
+            better | (x.is_unordered() & !best.is_unordered())
+        }
+    }
+}
+
+macro_rules! declare {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub struct $name;
+    };
+}
+
+/// Operations written on one number, which the compiler vectorises if it can.
+macro_rules! scalar_unary {
+    ($($(#[$doc:meta])* $name:ident: $bound:ident, $wide:expr, |$x:ident| $body:expr;)*) => {$(
+        declare!($(#[$doc])* $name);
+        impl<T: $bound> sealed::Unary<T> for $name {
+            fn run(x: &[T], out: &mut [T]) {
+                dispatch!(if $wide, _isa => for (out, &$x) in out.iter_mut().zip(x) { *out = $body; })
+            }
+        }
+    )*};
+}
+scalar_unary! {
+    /// `-x`.
+    Neg: Number, T::IS_FLOAT, |x| x.negated();
+    /// `|x|`.
+    Abs: Number, T::IS_FLOAT, |x| x.magnitude();
+    /// -1, 0 or 1. NaN stays NaN.
+    Sign: Number, T::IS_FLOAT, |x| {
+        if x > T::NOUGHT { T::UNIT } else if x < T::NOUGHT { T::UNIT.negated() } else { x }
+    };
+    /// `x * x`.
+    Square: Number, T::IS_FLOAT, |x| x.times(x);
+    /// `max(x, 0)`. NaN stays NaN.
+    Relu: Number, T::IS_FLOAT, |x| if x <= T::NOUGHT { T::NOUGHT } else { x };
+    /// The sine.
+    Sin: Float, false, |x| x.sin();
+    /// The cosine.
+    Cos: Float, false, |x| x.cos();
+}
+
+/// Operations written on vectors of floats.
+macro_rules! vector_unary {
+    ($($(#[$doc:meta])* $name:ident: $function:path;)*) => {$(
+        declare!($(#[$doc])* $name);
+        impl<T: Float> sealed::Unary<T> for $name {
+            fn run(x: &[T], out: &mut [T]) {
+                dispatch!(isa => map_lanes(T::UNIT.spread_float(isa), x, out, #[inline(always)] |x| $function(x)))
+            }
+        }
+    )*};
+}
+vector_unary! {
+    /// The square root.
+    Sqrt: FloatLanes::sqrt;
+    /// Rounds down.
+    Floor: FloatLanes::floor;
+    /// Rounds up.
+    Ceil: FloatLanes::ceil;
+    /// Rounds to the nearest whole number, and a half to the even one.
+    Round: FloatLanes::round_ties_even;
+    /// `e^x`, within 4 ulp of `libm`, as are all the functions below.
+    Exp: math::exp;
+    /// `e^x - 1`, accurate near 0.
+    Expm1: math::expm1;
+    /// The natural logarithm.
+    Log: math::log;
+    /// `log(1 + x)`, accurate near 0.
+    Log1p: math::log1p;
+    /// The hyperbolic tangent.
+    Tanh: math::tanh;
+    /// `1 / (1 + e^-x)`.
+    Sigmoid: math::sigmoid;
+    /// The error function.
+    Erf: math::erf;
+}
+
+macro_rules! binary {
+    ($($(#[$doc:meta])* $name:ident: $bound:ident, $wide:expr, |$a:ident, $b:ident| $body:expr;)*) => {$(
+        declare!($(#[$doc])* $name);
+        impl<T: $bound> sealed::Binary<T> for $name {
+            const VECTORISES: bool = $wide;
+
+            #[inline(always)]
+            fn apply($a: T, $b: T) -> T {
+                $body
+            }
+        }
+    )*};
+}
+binary! {
+    /// `a + b`.
+    Add: Number, T::IS_FLOAT, |a, b| a.plus(b);
+    /// `a - b`.
+    Sub: Number, T::IS_FLOAT, |a, b| a.minus(b);
+    /// `a * b`.
+    Mul: Number, T::IS_FLOAT, |a, b| a.times(b);
+    /// The greater of the two. NaN wins.
+    Maximum: Number, T::IS_FLOAT, |a, b| <Max as sealed::Reduce>::combine(Single(a), Single(b)).0;
+    /// The lesser of the two. NaN wins.
+    Minimum: Number, T::IS_FLOAT, |a, b| <Min as sealed::Reduce>::combine(Single(a), Single(b)).0;
+    /// 0 where `b <= 0`, and `a` elsewhere: the gradient `a` on its way back through [`Relu`].
+    Gate: Float, true, |a, b| if b <= T::NOUGHT { T::NOUGHT } else { a };
+    /// `a` to the power `b`.
+    Pow: Float, false, |a, b| a.powf(b);
+    /// The angle of the point `(b, a)`.
+    Atan2: Float, false, |a, b| a.atan2(b);
+}
+
+declare!(
+    /// `a / b`. Integers round toward zero, and a zero divisor is an error for them.
+    Div
+);
+impl<T: Number> sealed::Binary<T> for Div {
+    const VECTORISES: bool = T::IS_FLOAT;
+
+    #[inline(always)]
+    fn apply(a: T, b: T) -> T {
+        a.over(b)
+    }
+
+    fn accepts(divisors: Run<'_, T>) -> bool {
+        T::IS_FLOAT || !divisors.values().contains(&T::NOUGHT)
+    }
+}
+
+macro_rules! compare {
+    ($($(#[$doc:meta])* $name:ident: $operator:tt;)*) => {$(
+        declare!($(#[$doc])* $name);
+        impl sealed::Compare for $name {
+            #[inline(always)]
+            fn holds<T: PartialOrd>(a: T, b: T) -> bool {
+                a $operator b
+            }
+        }
+    )*};
+}
+compare! {
+    /// `a == b`.
+    Equal: ==;
+    /// `a != b`.
+    NotEqual: !=;
+    /// `a < b`.
+    Less: <;
+    /// `a <= b`.
+    LessEqual: <=;
+}
+
+macro_rules! reduce {
+    ($($(#[$doc:meta])* $name:ident: $identity:ident, $($flag:ident,)? |$a:ident, $b:ident| $body:expr;)*) => {$(
+        declare!($(#[$doc])* $name);
+        impl sealed::Reduce for $name {
+            $(const $flag: bool = true;)?
+
+            #[inline(always)]
+            fn identity<T: Number>() -> T {
+                <T as Arithmetic>::$identity
+            }
+
+            #[inline(always)]
+            fn combine<V: Lanes>($a: V, $b: V) -> V {
+                $body
+            }
+        }
+    )*};
+}
+reduce! {
+    /// The sum. Its error does not grow with the number of terms, along any axis.
+    Sum: NOUGHT, ADDS, |a, b| a + b;
+    /// The product.
+    Product: UNIT, |a, b| a * b;
+    /// The greatest element. NaN wins, and an empty axis is an error.
+    Max: LOWEST, NEEDS_ELEMENTS, |a, b| V::select(a.less(b) | b.is_nan(), b, a);
+    /// The least element. NaN wins, and an empty axis is an error.
+    Min: HIGHEST, NEEDS_ELEMENTS, |a, b| V::select(b.less(a) | b.is_nan(), b, a);
+}
+
+impl sealed::Extreme for Max {
+    const LARGEST: bool = true;
+}
+
+impl sealed::Extreme for Min {
+    const LARGEST: bool = false;
+}

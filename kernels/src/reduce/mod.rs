@@ -1,0 +1,101 @@
+//! Reductions along any axes. `out` holds the result in row-major order, which is the same
+//! whether or not the reduced axes are kept.
+
+mod block;
+mod fold;
+mod rows;
+mod scan;
+
+use crate::op::{self, Extreme, ReduceOp};
+use crate::{Error, Float, Number, ROOMY, Result, TILE, View};
+use block::{Block, for_each_block};
+use fold::{Deviation, Plain, Shifted};
+use keepdim_shape::{Axes, AxisSet, Integer, Reduction, Shape};
+pub use rows::{log_softmax, softmax, standardize};
+pub use scan::cumsum;
+
+/// The reduced axes, and the number of inputs behind each output.
+fn check(
+    shape: &Shape,
+    axes: &Axes,
+    out_len: usize,
+    needs_elements: bool,
+) -> Result<(AxisSet, usize)> {
+    let plan = Reduction::new(shape, *axes)?;
+    if needs_elements {
+        plan.require_elements()?;
+    }
+    Error::check_length(plan.kept().count(), out_len)?;
+    Ok((plan.axes(), plan.count()))
+}
+
+/// Combines the elements of `x` along `axes`.
+pub fn reduce<T: Number, R: ReduceOp>(
+    _op: R,
+    x: View<'_, T>,
+    axes: impl Into<Axes>,
+    out: &mut [T],
+) -> Result {
+    let (axes, _) = check(x.shape(), &axes.into(), out.len(), R::NEEDS_ELEMENTS)?;
+    if x.shape().count() == 0 {
+        out.fill(R::identity());
+        return Ok(());
+    }
+    for_each_block(&x, axes, out, &mut |block, out| {
+        block.fold::<R, Plain>([T::NOUGHTS; 2], out);
+    })
+}
+
+/// The position along `axis` of the greatest or least element. The first wins a tie, and NaN
+/// beats every number.
+pub fn arg_reduce<T: Number, E: Extreme>(
+    _op: E,
+    x: View<'_, T>,
+    axis: impl Integer,
+    out: &mut [i64],
+) -> Result {
+    let (axes, _) = check(x.shape(), &axis.into(), out.len(), true)?;
+    if out.is_empty() {
+        return Ok(());
+    }
+    for_each_block(&x, axes, out, &mut |block, out| block.locate::<E>(out))
+}
+
+/// The sum of squared deviations from the mean, over `max(n - correction, 0)`.
+///
+/// Elements are taken relative to the first, so a large mean costs no accuracy and equal elements
+/// give exactly 0. The second pass follows the first block by block, while it is in the cache.
+pub fn variance<T: Float>(
+    x: View<'_, T>,
+    axes: impl Into<Axes>,
+    correction: usize,
+    out: &mut [T],
+) -> Result {
+    let (axes, count) = check(x.shape(), &axes.into(), out.len(), false)?;
+    if x.shape().count() == 0 {
+        out.fill(T::nan());
+        return Ok(());
+    }
+    let counts = [count, count.saturating_sub(correction)].map(T::from_count);
+    for_each_block(&x, axes, out, &mut |block, out| {
+        if ROOMY && out.len() > 1 {
+            block_variance::<T, TILE>(block, counts, out);
+        } else {
+            block_variance::<T, 1>(block, counts, out);
+        }
+    })
+}
+
+fn block_variance<T: Float, const ROOM: usize>(
+    block: &Block<'_, T>,
+    [count, divisor]: [T; 2],
+    out: &mut [T],
+) {
+    let [origins, means] = &mut [[T::NOUGHT; ROOM]; 2];
+    let (origins, means) = (&mut origins[..out.len()], &mut means[..out.len()]);
+    block.first(origins);
+    block.fold::<op::Sum, Shifted>([origins, origins], means);
+    means.iter_mut().for_each(|sum| *sum = *sum / count);
+    block.fold::<op::Sum, Deviation>([origins, means], out);
+    out.iter_mut().for_each(|sum| *sum = *sum / divisor);
+}

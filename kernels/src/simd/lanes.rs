@@ -1,0 +1,201 @@
+//! What a kernel may do with a vector, and the vector of one lane.
+
+use crate::number::{Format, Number};
+use core::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Sub};
+
+/// The most lanes that a vector has.
+pub(crate) const MAX_LANES: usize = 16;
+
+/// A vector of numbers. Methods that make one take `self` only as proof of the instruction set.
+pub trait Lanes: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {
+    type Scalar: Number;
+    type Mask: Copy + BitAnd<Output = Self::Mask> + BitOr<Output = Self::Mask>;
+    const LEN: usize;
+
+    fn splat(self, value: Self::Scalar) -> Self;
+    /// The first `LEN` of `values`.
+    fn load(self, values: &[Self::Scalar]) -> Self;
+    fn store(self, values: &mut [Self::Scalar]);
+    /// `self * factor + term`, rounded once or twice.
+    fn mul_add(self, factor: Self, term: Self) -> Self;
+    fn less(self, other: Self) -> Self::Mask;
+    fn equal(self, other: Self) -> Self::Mask;
+    fn is_nan(self) -> Self::Mask;
+    fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self;
+    /// The lanes of `self` and `other` in turn: their first halves, then their second halves.
+    fn interleave(self, other: Self) -> [Self; 2];
+
+    /// Fewer than `LEN` values, and the lanes of `self` after them.
+    #[inline(always)]
+    fn load_part(self, values: &[Self::Scalar]) -> Self {
+        let mut lanes = [Self::Scalar::default(); MAX_LANES];
+        self.store(&mut lanes);
+        lanes.iter_mut().zip(values).for_each(|(lane, &value)| *lane = value);
+        self.load(&lanes)
+    }
+
+    /// Stores fewer than `LEN` values.
+    #[inline(always)]
+    fn store_part(self, values: &mut [Self::Scalar]) {
+        let mut lanes = [Self::Scalar::default(); MAX_LANES];
+        self.store(&mut lanes);
+        values.iter_mut().zip(lanes).for_each(|(value, lane)| *value = lane);
+    }
+
+    /// Combines all lanes as a balanced tree.
+    #[inline(always)]
+    fn fold_lanes(mut self, combine: impl Fn(Self, Self) -> Self) -> Self::Scalar {
+        for _ in 0..Self::LEN.ilog2() {
+            let [low, high] = self.interleave(self);
+            self = combine(low, high);
+        }
+        self.first()
+    }
+
+    #[inline(always)]
+    fn first(self) -> Self::Scalar {
+        let mut lanes = [Self::Scalar::default(); MAX_LANES];
+        self.store(&mut lanes);
+        lanes[0]
+    }
+}
+
+/// A vector of floats. The `bits` methods treat each lane as an unsigned integer.
+pub trait FloatLanes: Lanes<Scalar: Format> + Div<Output = Self> + Neg<Output = Self> {
+    fn sqrt(self) -> Self;
+    fn floor(self) -> Self;
+    fn ceil(self) -> Self;
+    fn round_ties_even(self) -> Self;
+    fn and_bits(self, other: Self) -> Self;
+    fn or_bits(self, other: Self) -> Self;
+    fn add_bits(self, other: Self) -> Self;
+    fn shift_bits_left(self, by: u32) -> Self;
+    fn shift_bits_right(self, by: u32) -> Self;
+
+    #[inline(always)]
+    fn constant(self, value: f64) -> Self {
+        self.splat(Self::Scalar::nearest(value))
+    }
+
+    #[inline(always)]
+    fn bit_pattern(self, bits: u64) -> Self {
+        self.splat(Self::Scalar::with_bits(bits))
+    }
+
+    /// `self * 2^power`, for a whole `power` up to twice the range of the exponent.
+    #[inline(always)]
+    fn scale(self, power: Self) -> Self {
+        // Adding this leaves the biased exponent in the lowest bits. Two factors, each normal,
+        // round a subnormal result only once.
+        let shifter = (3_u64 << (Self::Scalar::FRACTION - 1)) + u64::from(Self::Scalar::BIAS);
+        let shifter = self.constant(shifter as f64);
+        let first = power.mul_add(self.constant(0.5), shifter);
+        let second = power - (first - shifter) + shifter;
+        let bits = Self::Scalar::FRACTION;
+        self * first.shift_bits_left(bits) * second.shift_bits_left(bits)
+    }
+}
+
+/// `out[k] = f(x[k])`, a vector at a time. `lanes` fills the last one.
+#[inline(always)]
+pub(crate) fn map_lanes<V: Lanes>(
+    lanes: V,
+    x: &[V::Scalar],
+    out: &mut [V::Scalar],
+    f: impl Fn(V) -> V,
+) {
+    let (x, mut out) = (x.chunks_exact(V::LEN), out.chunks_exact_mut(V::LEN));
+    let rest = x.remainder();
+    for (x, out) in x.zip(&mut out) {
+        f(lanes.load(x)).store(out);
+    }
+    if !rest.is_empty() {
+        f(lanes.load_part(rest)).store_part(out.into_remainder());
+    }
+}
+
+/// As [`map_lanes`], in place.
+#[inline(always)]
+pub(crate) fn update_lanes<V: Lanes>(lanes: V, values: &mut [V::Scalar], f: impl Fn(V) -> V) {
+    let mut chunks = values.chunks_exact_mut(V::LEN);
+    for chunk in &mut chunks {
+        f(lanes.load(chunk)).store(chunk);
+    }
+    let rest = chunks.into_remainder();
+    if !rest.is_empty() {
+        f(lanes.load_part(rest)).store_part(rest);
+    }
+}
+
+/// A vector of one lane.
+#[derive(Clone, Copy)]
+pub struct Single<T>(pub T);
+
+macro_rules! operators {
+    ($($operator:ident $method:ident $arithmetic:ident),*) => {$(
+        impl<T: Number> $operator for Single<T> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(self.0.$arithmetic(other.0))
+            }
+        }
+    )*};
+}
+operators!(Add add plus, Sub sub minus, Mul mul times, Div div over);
+
+impl<T: Number> Neg for Single<T> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn neg(self) -> Self {
+        Self(self.0.negated())
+    }
+}
+
+/// Defines methods that are always inlined, one to a line.
+macro_rules! inlined {
+    ($(fn $name:ident $arguments:tt $(-> $output:ty)? $body:block)*) => {
+        $(#[inline(always)] fn $name $arguments $(-> $output)? $body)*
+    };
+}
+pub(crate) use inlined;
+
+impl<T: Number> Lanes for Single<T> {
+    type Scalar = T;
+    type Mask = bool;
+    const LEN: usize = 1;
+
+    inlined! {
+        fn splat(self, value: T) -> Self { Self(value) }
+        fn load(self, values: &[T]) -> Self { Self(values[0]) }
+        fn store(self, values: &mut [T]) { values[0] = self.0 }
+        fn mul_add(self, factor: Self, term: Self) -> Self { self * factor + term }
+        fn less(self, other: Self) -> bool { self.0 < other.0 }
+        fn equal(self, other: Self) -> bool { self.0 == other.0 }
+        fn is_nan(self) -> bool { self.0.is_unordered() }
+        fn select(mask: bool, if_true: Self, if_false: Self) -> Self { if mask { if_true } else { if_false } }
+        fn interleave(self, other: Self) -> [Self; 2] { [self, other] }
+    }
+}
+
+macro_rules! single_float {
+    ($float:ident, $sqrt:ident, $floor:ident, $ceil:ident, $round:ident) => {
+        impl FloatLanes for Single<$float> {
+            inlined! {
+                fn sqrt(self) -> Self { Self(libm::$sqrt(self.0)) }
+                fn floor(self) -> Self { Self(libm::$floor(self.0)) }
+                fn ceil(self) -> Self { Self(libm::$ceil(self.0)) }
+                fn round_ties_even(self) -> Self { Self(libm::$round(self.0)) }
+                fn and_bits(self, other: Self) -> Self { Self($float::from_bits(self.0.to_bits() & other.0.to_bits())) }
+                fn or_bits(self, other: Self) -> Self { Self($float::from_bits(self.0.to_bits() | other.0.to_bits())) }
+                fn add_bits(self, other: Self) -> Self { Self($float::from_bits(self.0.to_bits().wrapping_add(other.0.to_bits()))) }
+                fn shift_bits_left(self, by: u32) -> Self { Self($float::from_bits(self.0.to_bits() << by)) }
+                fn shift_bits_right(self, by: u32) -> Self { Self($float::from_bits(self.0.to_bits() >> by)) }
+            }
+        }
+    };
+}
+single_float!(f32, sqrtf, floorf, ceilf, roundevenf);
+single_float!(f64, sqrt, floor, ceil, roundeven);

@@ -1,0 +1,12 @@
+//! Processors with no vector level.
+
+use super::Level;
+
+pub(super) fn has(_: Level) -> bool {
+    false
+}
+
+macro_rules! native_dispatch {
+    ($done:lifetime, $isa:ident => $body:expr) => {};
+}
+pub(crate) use native_dispatch;

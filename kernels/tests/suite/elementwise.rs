@@ -1,0 +1,100 @@
+use crate::support::*;
+use keepdim_kernels::shape::Shape;
+use keepdim_kernels::*;
+
+#[test]
+fn maps_of_one_operand() {
+    check(150, |mut random| {
+        let rank = random.below(5);
+        let shape = random.shape(rank);
+        let x = random.array::<f32>(&shape);
+        let naive = |f: fn(f32) -> f32| tabulate(&shape, |index| f(x.at(index)));
+        assert_writes(&naive(|x| x), |out| copy(x.view(), out));
+        assert_writes(&naive(|x| -x), |out| unary(op::Neg, x.view(), out));
+        assert_writes(&naive(f32::abs), |out| unary(op::Abs, x.view(), out));
+        assert_writes(&naive(f32::sqrt), |out| unary(op::Sqrt, x.view(), out));
+        assert_writes(&naive(|x| x.max(0.0)), |out| unary(op::Relu, x.view(), out));
+        assert_writes(&naive(|x| x.clamp(-1.0, 1.0)), |out| unary(op::Sign, x.view(), out));
+        assert_writes(&naive(|x| x + 0.5), |out| map(x.view(), out, |x| x + 0.5));
+        assert_writes(&tabulate(&shape, |index| x.at(index) as i64), |out| cast(x.view(), out));
+        assert_writes(&naive(|x| x * x), |out| {
+            copy(x.view(), out)?;
+            unary(op::Square, Operand::output(*x.view().shape()), out)
+        });
+    });
+}
+
+#[test]
+fn maps_that_broadcast() {
+    check(200, |mut random| {
+        let rank = random.below(5);
+        let full = random.shape(rank);
+        let [a, b, c] = [(); 3].map(|()| {
+            let shape = random.shrink_shape(&full);
+            random.array::<f32>(&shape)
+        });
+        let (x, y, z) = (a.view(), b.view(), c.view());
+        let shape = x.shape().broadcast(y.shape()).unwrap();
+        let naive = |f: fn(f32, f32) -> f32| tabulate(&shape, |index| f(a.at(index), b.at(index)));
+        assert_writes(&naive(|a, b| a + b), |out| binary(op::Add, x, y, out));
+        assert_writes(&naive(|a, b| a * b), |out| binary(op::Mul, x, y, out));
+        assert_writes(&naive(|a, b| a / b), |out| binary(op::Div, x, y, out));
+        assert_writes(&naive(|a, b| a * f32::from(b > 0.0)), |out| binary(op::Gate, x, y, out));
+        assert_writes(&naive(f32::max), |out| binary(op::Maximum, x, y, out));
+        assert_writes(&naive(|a, b| (a < b).into()), |out| compare(op::Less, x, y, out));
+        assert_writes(&naive(|a, b| a - 2.0 * b), |out| map2(x, y, out, |a, b| a - 2.0 * b));
+        assert_writes(&naive(|a, b| a - b), |out| {
+            copy(y.arrange(|y| y.broadcast_to(&shape))?, out)?;
+            binary(op::Sub, x, Operand::output(shape), out)
+        });
+
+        let shape = shape.broadcast(z.shape()).unwrap();
+        let chosen = tabulate(&shape, |k| if a.at(k) != 0.0 { b.at(k) } else { c.at(k) });
+        assert_writes(&chosen, |out| select(x, y, z, out));
+        assert_writes(&tabulate(&shape, |k| a.at(k) * b.at(k) - c.at(k)), |out| {
+            map_tiles(&[x, y, z], out, |tiles, out| {
+                (0..out.len()).for_each(|k| out[k] = tiles[0][k] * tiles[1][k] - tiles[2][k]);
+            })
+        });
+    });
+}
+
+#[test]
+fn a_copy_into_a_layout_touches_nothing_else() {
+    check(150, |mut random| {
+        let rank = random.below(5);
+        let shape = random.shape(rank);
+        let (x, mut out) = (random.array::<i32>(&shape), random.array::<i32>(&shape));
+        if out.layout.axes().any(|(size, stride)| size > 1 && stride == 0) {
+            return;
+        }
+        let mut expected = out.data.clone();
+        out.layout
+            .offsets()
+            .zip(tabulate(&shape, |k| x.at(k)))
+            .for_each(|(at, x)| expected[at] = x);
+        copy_into(x.view(), &mut out.data, &out.layout).unwrap();
+        assert_eq!(out.data, expected);
+    });
+}
+
+#[test]
+fn integers_wrap_and_refuse_a_zero_divisor() {
+    let x = &[i8::MIN, 127, -7][..];
+    assert_writes(&[0, -2, -14], |out| binary(op::Add, x, x, out));
+    assert_writes(&[i8::MIN, 127, 7], |out| unary(op::Abs, x, out));
+    assert_writes(&[i8::MIN, 63, -3], |out| binary(op::Div, x, &[-1, 2, 2][..], out));
+    assert_eq!(binary(op::Div, x, &[1, 0, 1][..], &mut [0; 3]), Err(Error::DivisionByZero));
+}
+
+#[test]
+fn wrong_lengths_are_errors() {
+    let x = View::new(&[1.0_f32; 6], [2, 3]).unwrap();
+    let wrong = Err(Error::Length { expected: 6, found: 5 });
+    assert_eq!(unary(op::Exp, x, &mut [0.0; 5]), wrong);
+    assert_eq!(View::new(&[0; 5], [2, 3]).map(drop), wrong);
+    assert!(View::strided(&[0; 5], *x.layout()).is_err());
+    assert!(binary(op::Add, x, &[1.0, 2.0][..], &mut [0.0; 6]).is_err());
+    let row = Operand::output(Shape::new([3]).unwrap());
+    assert!(binary(op::Add, x, row, &mut [0.0; 6]).is_err(), "the output cannot be stretched");
+}

@@ -1,0 +1,9 @@
+//! Each kernel against a naive loop, on seeded random strided inputs, at every level.
+
+mod allocation;
+mod elementwise;
+mod index;
+mod math;
+mod products;
+mod reduce;
+mod support;

@@ -1,0 +1,99 @@
+//! Matrix products and convolutions. Inputs are small whole numbers, so every sum is exact.
+
+use crate::support::*;
+use keepdim_kernels::shape::{Convolution, Window};
+use keepdim_kernels::*;
+use std::ops::{Add, Mul};
+
+fn matmul_property<T: Number + From<i8> + Add<Output = T> + Mul<Output = T>>(mut random: Random) {
+    let sizes = [0, 1, 1, 1, 2, 3, 5, 7, 13, 16, 31, 48, 64, 70, 300, 600];
+    let [rows, depth, columns] = loop {
+        let picked = [(); 3].map(|()| random.pick(&sizes));
+        if picked.iter().product::<usize>() < 2_600_000 {
+            break picked;
+        }
+    };
+    let batches =
+        [(); 2].map(|()| if rows * depth * columns < 5000 { random.pick(&[1, 3]) } else { 1 });
+    let a = random.array::<T>(&[batches[0], rows, depth]);
+    let b = random.array::<T>(&[batches[1], depth, columns]);
+    let expected = tabulate(&[batches[0].max(batches[1]), rows, columns], |out| {
+        let term = |k| a.at(&[out[0], out[1], k]) * b.at(&[out[0], k, out[2]]);
+        (0..depth).fold(T::from(0), |sum, k| sum + term(k))
+    });
+    let (a, b) = (a.view(), b.view());
+    for len in [0, random.below(20_000), matmul_scratch(a.shape(), b.shape())] {
+        assert_writes(&expected, |out| matmul(a, b, out, &mut vec![T::from(77); len]));
+    }
+    #[cfg(feature = "alloc")]
+    assert_writes(&expected, |out| matmul_allocating(a, b, out));
+}
+
+#[test]
+fn matmul_in_each_type() {
+    check(250, matmul_property::<f32>);
+    check(100, matmul_property::<f64>);
+    check(20, matmul_property::<i32>);
+}
+
+#[test]
+fn convolution_and_its_adjoints() {
+    check(100, |mut random| {
+        let mut pair = |from: usize, choices| [(); 2].map(|()| from + random.below(choices));
+        let ([groups, channels], taps, sizes) = (pair(1, 3), pair(1, 3), pair(5, 14));
+        let (stride, dilation, before, after) = (pair(1, 2), pair(1, 2), pair(0, 3), pair(0, 3));
+        let filters = random.pick(&[1, 2, 4, 7]);
+        let x = random.array::<f32>(&[2, groups * channels, sizes[0], sizes[1]]);
+        let w = random.array::<f32>(&[groups * filters, channels, taps[0], taps[1]]);
+        let window = Window::new()
+            .stride(stride)
+            .dilation(dilation)
+            .padding([0, 1].map(|k| (before[k], after[k])));
+        let plan = Convolution::new(x.layout.shape(), w.layout.shape(), &window, groups).unwrap();
+        let y = random.array::<f32>(&plan.output());
+
+        let shapes = [plan.input(), plan.weight(), plan.output()];
+        let [mut dx, mut dw, mut product] = shapes.map(|shape| vec![0.0; shape.count()]);
+        tabulate(&shapes[2], |out| {
+            tabulate(&shapes[1][1..], |tap| {
+                let [row, column] = [0, 1].map(|k| {
+                    (out[k + 2] * stride[k] + tap[k + 1] * dilation[k]).wrapping_sub(before[k])
+                });
+                if row < sizes[0] && column < sizes[1] {
+                    let at_x = [out[0], out[1] / filters * channels + tap[0], row, column];
+                    let at_w = [out[1], tap[0], tap[1], tap[2]];
+                    product[flat(&shapes[2], out)] += x.at(&at_x) * w.at(&at_w);
+                    dx[flat(&shapes[0], &at_x)] += y.at(out) * w.at(&at_w);
+                    dw[flat(&shapes[1], &at_w)] += y.at(out) * x.at(&at_x);
+                }
+            })
+        });
+        let (x, w, y) = (x.view(), w.view(), y.view());
+        for len in [0, convolution_scratch(&plan)] {
+            let scratch = &mut vec![77.0; len];
+            assert_writes(&product, |out| convolve(&plan, x, w, out, scratch));
+            assert_writes(&dx, |out| convolve_input_adjoint(&plan, y, w, out, scratch));
+            assert_writes(&dw, |out| convolve_weight_adjoint(&plan, x, y, out, scratch));
+        }
+    });
+}
+
+#[test]
+fn a_convolution_of_several_bands_equals_the_plain_loops() {
+    check(2, |mut random| {
+        let (x, w) = (random.array::<f32>(&[1, 16, 40, 40]), vec![1.0; 4 * 16 * 9]);
+        let (x, w) = (x.view(), View::new(&w, [4, 16, 3, 3]).unwrap());
+        let plan =
+            Convolution::new(x.shape(), w.shape(), &Window::new().padding([1, 1]), 1).unwrap();
+        let (mut y, mut dx, mut dw) = (vec![0.0; 6400], vec![0.0; 25_600], vec![0.0; 576]);
+        let scratch = &mut vec![0.0; convolution_scratch(&plan)];
+        convolve(&plan, x, w, &mut y, &mut []).unwrap();
+        assert_writes(&y, |out| convolve(&plan, x, w, out, scratch));
+        let y = View::new(&y, plan.output()).unwrap();
+        convolve_input_adjoint(&plan, y, w, &mut dx, &mut []).unwrap();
+        assert_writes(&dx, |out| convolve_input_adjoint(&plan, y, w, out, scratch));
+        let y = x.arrange(|x| x.slice(1, ..4)).unwrap();
+        convolve_weight_adjoint(&plan, x, y, &mut dw, &mut []).unwrap();
+        assert_writes(&dw, |out| convolve_weight_adjoint(&plan, x, y, out, scratch));
+    });
+}

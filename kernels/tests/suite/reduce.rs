@@ -1,0 +1,172 @@
+use crate::support::*;
+use keepdim_kernels::*;
+
+/// The inputs behind each output, in order.
+fn groups(x: &Strided<f32>, axes: &[usize]) -> Vec<Vec<f64>> {
+    let mut kept = x.layout.shape().to_vec();
+    axes.iter().for_each(|&axis| kept[axis] = 1);
+    let mut groups = vec![Vec::new(); kept.iter().product()];
+    tabulate(x.layout.shape(), |index| groups[flat(&kept, index)].push(x.at(index).into()));
+    groups
+}
+
+fn mean_and_variance(group: &[f64], correction: usize) -> (f64, f64) {
+    let mean = group.iter().sum::<f64>() / group.len() as f64;
+    let squares: f64 = group.iter().map(|x| (x - mean).powi(2)).sum();
+    (mean, squares / group.len().saturating_sub(correction) as f64)
+}
+
+/// The first NaN, or else the first of the greatest after scaling by `sign`.
+fn best(group: &[f64], sign: f64) -> usize {
+    let first_best = (0..group.len())
+        .fold(0, |best, k| if sign * group[k] > sign * group[best] { k } else { best });
+    group.iter().position(|x| x.is_nan()).unwrap_or(first_best)
+}
+
+fn with_rare_nan(random: &mut Random, rank: usize) -> Strided<f32> {
+    let shape = random.shape(rank);
+    random.array_of(&shape, |random| match random.below(3000) {
+        0 => f32::NAN,
+        value => (value / 8) as f32 - 200.0,
+    })
+}
+
+#[test]
+fn reductions_along_any_axes() {
+    check(300, |mut random| {
+        let rank = random.below(5);
+        let x = with_rare_nan(&mut random, rank);
+        let axes: Vec<_> = (0..rank).filter(|_| random.below(2) == 0).collect();
+        let (groups, axes) = (groups(&x, &axes), &axes[..]);
+        let naive =
+            |f: fn(&[f64]) -> f64| groups.iter().map(|group| f(group) as f32).collect::<Vec<_>>();
+        assert_writes(&naive(|group| group.iter().sum()), |out| {
+            reduce(op::Sum, x.view(), axes, out)
+        });
+
+        let mut out = vec![0.0; groups.len()];
+        let correction = random.below(2);
+        variance(x.view(), axes, correction, &mut out).unwrap();
+        let expected: Vec<_> =
+            groups.iter().map(|group| mean_and_variance(group, correction).1).collect();
+        assert_close(&out, &expected, 2e-6);
+
+        if axes.iter().any(|&axis| x.layout.shape()[axis] == 0) {
+            return assert!(reduce(op::Max, x.view(), axes, &mut out).is_err());
+        }
+        assert_writes(&naive(|group| group[best(group, 1.0)]), |out| {
+            reduce(op::Max, x.view(), axes, out)
+        });
+        assert_writes(&naive(|group| group[best(group, -1.0)]), |out| {
+            reduce(op::Min, x.view(), axes, out)
+        });
+    });
+}
+
+#[test]
+fn integer_products_wrap() {
+    check(100, |mut random| {
+        let shape = random.shape(2);
+        let x = random.array_of(&shape, |random| random.below(50) as i32 * 2 + 1);
+        let column = |k: &[usize]| {
+            (0..shape[0]).fold(1_i32, |product, row| product.wrapping_mul(x.at(&[row, k[0]])))
+        };
+        assert_writes(&tabulate(&shape[1..], column), |out| reduce(op::Product, x.view(), 0, out));
+    });
+}
+
+#[test]
+fn positions_and_running_sums_along_one_axis() {
+    check(200, |mut random| {
+        let rank = 1 + random.below(3);
+        let (x, axis) = (with_rare_nan(&mut random, rank), random.below(rank));
+        let (shape, groups) = (x.layout.shape(), groups(&x, &[axis]));
+        let mut kept = shape.to_vec();
+        kept[axis] = 1;
+        let mut sums = vec![0.0; groups.len()];
+        let running = tabulate(shape, |index| {
+            sums[flat(&kept, index)] += x.at(index);
+            sums[flat(&kept, index)]
+        });
+        assert_writes(&running, |out| cumsum(x.view(), axis, out));
+        if shape[axis] > 0 {
+            let naive =
+                |sign| groups.iter().map(|group| best(group, sign) as i64).collect::<Vec<_>>();
+            assert_writes(&naive(1.0), |out| arg_reduce(op::Max, x.view(), axis, out));
+            assert_writes(&naive(-1.0), |out| arg_reduce(op::Min, x.view(), axis, out));
+        }
+    });
+}
+
+#[test]
+fn top_k_is_the_start_of_a_stable_sort() {
+    check(60, |mut random| {
+        let x = with_rare_nan(&mut random, 2);
+        let k = random.below(x.layout.shape()[1] + 1);
+        let naive = |is_falling: bool| {
+            let sorted = |group: Vec<f64>| {
+                let mut order: Vec<_> = (0..group.len()).collect();
+                order.sort_by(|&a, &b| {
+                    if is_falling {
+                        group[b].total_cmp(&group[a])
+                    } else {
+                        group[a].total_cmp(&group[b])
+                    }
+                });
+                order.into_iter().take(k).map(|position| position as i64)
+            };
+            groups(&x, &[1]).into_iter().flat_map(sorted).collect::<Vec<_>>()
+        };
+        assert_writes(&naive(true), |out| arg_top_k(op::Max, x.view(), k, out));
+        assert_writes(&naive(false), |out| arg_top_k(op::Min, x.view(), k, out));
+    });
+}
+
+#[test]
+fn row_kernels() {
+    check(100, |mut random| {
+        let rank = 1 + random.below(3);
+        let shape = random.shape(rank);
+        let x = random.array_of(&shape, |random| 500.0 + random.below(64) as f32 / 8.0);
+        let rows = groups(&x, &[rank - 1]);
+        let mut out = vec![0.0; shape.iter().product()];
+        let naive =
+            |f: fn(&[f64]) -> Vec<f64>| rows.iter().flat_map(|row| f(row)).collect::<Vec<_>>();
+        let shares = naive(|row| {
+            let total: f64 = row.iter().map(|x| x.exp()).sum();
+            row.iter().map(|x| x.exp() / total).collect()
+        });
+        softmax(x.view(), &mut out).unwrap();
+        assert_close(&out, &shares, 1e-6);
+        log_softmax(x.view(), &mut out).unwrap();
+        assert_close(&out, &shares.iter().map(|share| share.ln()).collect::<Vec<_>>(), 1e-6);
+        standardize(x.view(), 0.25, &mut out).unwrap();
+        let scores = naive(|row| {
+            let (mean, variance) = mean_and_variance(row, 0);
+            row.iter().map(|x| (x - mean) / (variance + 0.25).sqrt()).collect()
+        });
+        assert_close(&out, &scores, 2e-6);
+    });
+}
+
+#[test]
+fn long_sums_stay_accurate_along_either_axis() {
+    let (x, exact) = (vec![0.1_f32; 32 * 50_000], f64::from(0.1_f32) * 50_000.0);
+    at_every_level(|| {
+        for (shape, axis) in [([32, 50_000], 1), ([50_000, 32], 0)] {
+            let (x, mut out) = (View::new(&x, shape).unwrap(), [0.0; 32]);
+            reduce(op::Sum, x, axis, &mut out).unwrap();
+            assert_close(&out, &[exact; 32], 1e-6);
+            assert_writes(&[0.0; 32], |out| variance(x, axis, 0, out));
+        }
+    });
+}
+
+#[test]
+fn an_infinite_term_gives_an_infinite_sum() {
+    let mut x = vec![1.0; 64 * 2000];
+    x[..64].fill(f32::INFINITY);
+    let x = View::new(&x, [2000, 64]).unwrap();
+    assert_writes(&[f32::INFINITY], |out| reduce(op::Sum, x, .., out));
+    assert_writes(&[f32::INFINITY; 64], |out| reduce(op::Sum, x, 0, out));
+}
