@@ -1,0 +1,100 @@
+//! `#[derive(Parameters)]`.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::{Data, DeriveInput, Error, Field, LitStr, Member, Result, Type};
+
+/// Field types that hold settings and never arrays.
+const PLAIN: &[&str] = &[
+    "bool", "f32", "f64", "i8", "i16", "i32", "i64", "isize", "u8", "u16", "u32", "u64", "usize",
+    "String",
+];
+
+struct Child<'a> {
+    member: Member,
+    ty: &'a Type,
+    name: String,
+    is_frozen: bool,
+}
+
+impl<'a> Child<'a> {
+    fn parse(field: &'a Field, member: Member) -> Result<Option<Self>> {
+        let name = match &member {
+            Member::Named(ident) => ident.unraw().to_string(),
+            Member::Unnamed(index) => index.index.to_string(),
+        };
+        let mut child = Self { member, ty: &field.ty, name, is_frozen: false };
+        let mut is_skipped = PLAIN.contains(&field.ty.to_token_stream().to_string().as_str());
+        for attribute in
+            field.attrs.iter().filter(|attribute| attribute.path().is_ident("parameters"))
+        {
+            attribute.parse_nested_meta(|option| {
+                match option.path.to_token_stream().to_string().as_str() {
+                    "skip" => is_skipped = true,
+                    "frozen" => child.is_frozen = true,
+                    "rename" => child.name = option.value()?.parse::<LitStr>()?.value(),
+                    _ => {
+                        return Err(option.error("expected `skip`, `frozen` or `rename = \"...\"`"));
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok((!is_skipped).then_some(child))
+    }
+}
+
+pub fn expand(input: &DeriveInput, root: &TokenStream) -> Result<TokenStream> {
+    let Data::Struct(data) = &input.data else {
+        return Err(Error::new_spanned(
+            &input.ident,
+            "`Parameters` can be derived only for a struct",
+        ));
+    };
+    let fields = data.fields.iter().zip(data.fields.members());
+    let children: Vec<_> = fields
+        .filter_map(|(field, member)| Child::parse(field, member).transpose())
+        .collect::<Result<_>>()?;
+    let Some(Child { ty: first, .. }) = children.first() else {
+        return Err(Error::new_spanned(
+            &input.ident,
+            "`Parameters` needs a field that holds an array",
+        ));
+    };
+    let is_backend = |parameter: &&syn::TypeParam| {
+        let bounds = parameter.bounds.to_token_stream().to_string();
+        !bounds.contains("Parameters")
+            && (bounds.contains("Backend") || bounds.contains("Differentiable"))
+    };
+    let backend = match input.generics.type_params().find(is_backend) {
+        Some(parameter) => parameter.ident.to_token_stream(),
+        None => quote!(<#first as #root::Parameters>::Backend),
+    };
+    let arms = |borrow: TokenStream| {
+        let arms = children.iter().enumerate().map(|(position, Child { member, name, is_frozen, .. })| {
+            let key = if *is_frozen { quote!(Frozen) } else { quote!(Field) };
+            quote!(#position => ::core::option::Option::Some((#root::Key::#key(#name), #borrow self.#member)),)
+        });
+        quote!(match position { #(#arms)* _ => ::core::option::Option::None })
+    };
+    let (shared, unique) = (arms(quote!(&)), arms(quote!(&mut)));
+    let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
+    Ok(quote! {
+        #[automatically_derived]
+        impl #generics #root::Parameters for #name #arguments #bounds {
+            type Backend = #backend;
+
+            fn child(&self, position: usize) -> ::core::option::Option<(#root::Key, &#root::Node<'_, Self::Backend>)> {
+                #shared
+            }
+
+            fn child_mut(
+                &mut self,
+                position: usize,
+            ) -> ::core::option::Option<(#root::Key, &mut #root::Node<'_, Self::Backend>)> {
+                #unique
+            }
+        }
+    })
+}

@@ -1,0 +1,96 @@
+//! Operands that may be scalars, and the one place where operands broadcast.
+
+use crate::dtype::Takes;
+use crate::{Array, Backend, Caller, Device, Result, Scalar, Type};
+use keepdim_shape::Shape;
+
+/// An array, a reference to one, or a scalar, which takes the dtype of the arrays beside it.
+pub trait Operand<B: Backend>: Into<Given<B>> {}
+
+impl<B: Backend, T: Into<Given<B>>> Operand<B> for T {}
+
+/// An operand, whatever its type. It cannot be named outside this crate.
+pub enum Given<B: Backend> {
+    Array(Array<B>),
+    Scalar(Scalar),
+}
+
+impl<B: Backend> From<Array<B>> for Given<B> {
+    fn from(array: Array<B>) -> Self {
+        Self::Array(array)
+    }
+}
+
+impl<B: Backend> From<&Array<B>> for Given<B> {
+    fn from(array: &Array<B>) -> Self {
+        Self::Array(array.clone())
+    }
+}
+
+macro_rules! scalars {
+    ($($scalar:ty),*) => {$(
+        impl<B: Backend> From<$scalar> for Given<B> {
+            fn from(scalar: $scalar) -> Self {
+                Self::Scalar(scalar.into())
+            }
+        }
+    )*};
+}
+scalars!(Scalar, f32, f64, i32, i64, i8, u8, usize, bool);
+
+impl<B: Backend> Given<B> {
+    pub(crate) fn array(&self) -> Option<&Array<B>> {
+        match self {
+            Self::Array(array) => Some(array),
+            Self::Scalar(_) => None,
+        }
+    }
+
+    /// An array of exactly this type's shape, if the operand stretches to it.
+    pub(crate) fn stretched(self, device: &Device<B>, ty: &Type) -> Result<Array<B>> {
+        match self {
+            Self::Array(array) => array.stretch(&ty.shape),
+            Self::Scalar(scalar) => device.constant(ty, scalar),
+        }
+    }
+}
+
+/// The type to which `arrays` broadcast. They must have one dtype, which the operation `takes`.
+pub(crate) fn align<'a, B: Backend + 'a>(
+    first: &Type,
+    others: impl IntoIterator<Item = &'a Array<B>>,
+    takes: Takes,
+) -> Result<Type> {
+    takes.check(first.dtype)?;
+    let mut joint = *first;
+    for other in others {
+        let other = other.ty()?;
+        joint.require_dtype(other.dtype)?;
+        if other.shape != joint.shape {
+            joint.shape = Shape::broadcast(&joint.shape, &other.shape)?;
+        }
+    }
+    Ok(joint)
+}
+
+impl<B: Backend> Array<B> {
+    /// Runs a public elementwise operation on `self` and `other`. `body` gets both, stretched to
+    /// one type, and that type.
+    pub(crate) fn pairwise(
+        self,
+        caller: Caller,
+        other: Given<B>,
+        takes: Takes,
+        body: fn([Self; 2], &Type) -> Self,
+    ) -> Self {
+        let device = self.device();
+        let joint = match self.begin(other.array().as_slice()) {
+            Ok(ty) => align(&ty, other.array(), takes),
+            Err(failed) => return failed,
+        };
+        let result = joint.and_then(|ty| {
+            Ok(body([self.stretch(&ty.shape)?, other.stretched(&device, &ty)?], &ty))
+        });
+        device.finish(caller, result)
+    }
+}

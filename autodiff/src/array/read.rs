@@ -1,0 +1,88 @@
+//! Reads: the only places where an array's error comes out.
+
+use crate::dtype::with_element;
+use crate::{
+    Array, Backend, Caller, Constant, DType, Element, Error, ErrorKind, Result, Scalar, Type,
+};
+use keepdim_shape::Shape;
+
+/// The bytes that are read from a back end at a time.
+const CHUNK: usize = if cfg!(target_os = "none") { 64 } else { 4096 };
+
+impl<B: Backend> Array<B> {
+    /// The dtype and the shape.
+    #[inline]
+    pub fn ty(&self) -> Result<Type> {
+        B::inspect(&self.value)
+    }
+
+    /// The shape.
+    pub fn shape(&self) -> Result<Shape> {
+        Ok(self.ty()?.shape)
+    }
+
+    /// The dtype.
+    pub fn dtype(&self) -> Result<DType> {
+        Ok(self.ty()?.dtype)
+    }
+
+    /// The array itself, or the error that it carries.
+    pub fn check(self) -> Result<Self> {
+        self.ty().map(|_| self)
+    }
+
+    /// The only element.
+    #[track_caller]
+    pub fn item<T: Element>(&self) -> Result<T> {
+        let mut item = [T::default()];
+        self.read_all(Caller::of("item"), &mut item)?;
+        Ok(item[0])
+    }
+
+    /// Copies every element to `out`, in row-major order.
+    #[track_caller]
+    pub fn copy_to<T: Element>(&self, out: &mut [T]) -> Result<()> {
+        self.read_all(Caller::of("copy_to"), out)
+    }
+
+    /// Every element, in row-major order.
+    #[cfg(feature = "alloc")]
+    #[track_caller]
+    pub fn to_vec<T: Element>(&self) -> Result<alloc::vec::Vec<T>> {
+        let (caller, ty) = (Caller::of("to_vec"), self.ty()?);
+        let mut values = alloc::vec::Vec::new();
+        if values.try_reserve_exact(ty.shape.count()).is_err() {
+            return Err(Error::from(ErrorKind::OutOfMemory { bytes: ty.bytes() }).blamed_on(caller));
+        }
+        values.resize(ty.shape.count(), T::default());
+        self.read_all(caller, &mut values)?;
+        Ok(values)
+    }
+
+    /// The element that is `nth` in row-major order, whatever the dtype.
+    #[track_caller]
+    pub fn nth(&self, nth: usize) -> Result<Scalar> {
+        let (ty, mut bytes) = (self.ty()?, [0; 8]);
+        if nth >= ty.shape.count() {
+            let error = Error::from(ErrorKind::argument("the position is past the last element"));
+            return Err(error.blamed_on(Caller::of("nth")));
+        }
+        B::download(&self.value, nth, &mut bytes[..ty.dtype.size()])?;
+        Ok(with_element!(ty.dtype, T => T::read(&bytes).into()))
+    }
+
+    fn read_all<T: Element>(&self, caller: Caller, out: &mut [T]) -> Result<()> {
+        let ty = self.ty()?;
+        (ty.require_dtype(T::DTYPE).and(ErrorKind::check_length(ty.shape.count(), out.len())))
+            .map_err(|kind| Error::from(kind).blamed_on(caller))?;
+        let mut bytes = [0; CHUNK];
+        for (chunk, out) in out.chunks_mut(CHUNK / T::BYTES).enumerate() {
+            let bytes = &mut bytes[..out.len() * T::BYTES];
+            B::download(&self.value, chunk * (CHUNK / T::BYTES), bytes)?;
+            out.iter_mut()
+                .zip(bytes.chunks_exact(T::BYTES))
+                .for_each(|(out, bytes)| *out = T::read(bytes));
+        }
+        Ok(())
+    }
+}

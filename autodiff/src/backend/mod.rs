@@ -1,0 +1,94 @@
+//! What a back end implements, and what it is given.
+//!
+//! A back end stores values and evaluates primitives. Broadcasting, composites, checks and
+//! derivatives all happen above it, so it sees only operands that are valid and already of the
+//! right shapes. It either matches on [`Primitive::descriptor`] and runs loops of its own, or
+//! lends host memory to [`Primitive::evaluate`].
+
+mod call;
+mod primitive;
+
+pub use crate::scalar::ScalarKernel;
+#[cfg(all(feature = "alloc", target_has_atomic = "64"))]
+pub use crate::tape::HeapTape;
+pub use crate::tape::{NoTape, Tape};
+use crate::{Caller, DType, Error, ErrorKind, Type};
+pub use call::{Call, Source};
+pub(crate) use call::{floats, movable, numbers, ordered, typed};
+pub use primitive::{MAX_INPUTS, Op, Primitive};
+pub(crate) use primitive::{Rule, Saves, primitives};
+
+/// Storage for arrays, and a way to evaluate primitives on them.
+pub trait Backend: Sized {
+    /// Where values live: `()` for a global heap, or a handle to an arena or an accelerator.
+    type Device: Clone;
+    /// An array's contents, or an error. A clone must be cheap, and shares the contents.
+    type Value: Clone;
+    /// Where operations are recorded for their derivatives: `HeapTape`, or [`NoTape`].
+    type Tape: Tape<Self>;
+
+    /// The dtypes whose kernels [`Primitive::evaluate`] links. Arrays of the others can still be
+    /// stored and viewed, and serve as conditions (`bool`) and indices (`i64`).
+    const DTYPES: &'static [DType] = DType::ALL;
+
+    /// The device that holds `value`.
+    fn device(value: &Self::Value) -> Self::Device;
+
+    /// The type of `value`, or the error that it carries.
+    fn inspect(value: &Self::Value) -> Result<Type, Error>;
+
+    /// A value that carries `error`.
+    fn fail(device: &Self::Device, error: Error) -> Self::Value;
+
+    /// A new value. `fill` writes all its elements, row-major and native-endian, to
+    /// [`Type::bytes`] bytes of any alignment.
+    fn upload(
+        device: &Self::Device,
+        ty: &Type,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<Self::Value, ErrorKind>;
+
+    /// Fills `out` with whole elements of `value`, from the one that is `first` in row-major order.
+    fn download(value: &Self::Value, first: usize, out: &mut [u8]) -> Result<(), Error>;
+
+    /// Evaluates `primitive`, whose result has type `output`. No input is a failed value.
+    fn apply<P: Primitive>(
+        primitive: &P,
+        inputs: &[&Self::Value],
+        output: &Type,
+    ) -> Result<Self::Value, ErrorKind>;
+
+    /// Evaluates an elementwise `primitive` of two inputs over input `target`, if nothing else
+    /// holds its memory. `None` leaves both as they were, and [`apply`](Self::apply) is called.
+    fn apply_in_place<P: Primitive>(
+        _primitive: &P,
+        _inputs: [&mut Self::Value; 2],
+        _target: usize,
+    ) -> Option<Result<(), ErrorKind>> {
+        None
+    }
+
+    /// Whether to send the fast paths of [`Op`] for `value`, in place of the composites that define
+    /// them.
+    fn takes_fast_paths(_value: &Self::Value) -> bool {
+        false
+    }
+
+    /// Gives `value` dense memory of its own, so that replacing it frees as much as it takes. An
+    /// optimiser calls this before it changes anything. Only a back end with a fixed budget needs it.
+    fn make_unique(_value: &mut Self::Value) -> Result<(), ErrorKind> {
+        Ok(())
+    }
+
+    /// Names `caller` as the cause of a value that failed inside its call.
+    fn blame(value: &mut Self::Value, caller: Caller) {
+        if let Err(error) = Self::inspect(value) {
+            *value = Self::fail(&Self::device(value), error.blamed_on(caller));
+        }
+    }
+}
+
+/// A back end that records operations, so that its arrays can be differentiated.
+pub trait Differentiable: Backend<Tape: crate::tape::Records> {}
+
+impl<B: Backend<Tape: crate::tape::Records>> Differentiable for B {}

@@ -1,0 +1,380 @@
+//! The list of primitives. Each one's evaluation and rule stand with its family, under `ops`.
+
+use super::{Backend, Call, ScalarKernel, Source};
+use crate::{Array, DType, ErrorKind, Saved};
+use keepdim_shape::{AxisSet, Convolution, Layout, Permutation, Shape, Slide, Span};
+
+/// The most inputs that a primitive has.
+pub const MAX_INPUTS: usize = 9;
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// One step that a back end evaluates.
+///
+/// Each primitive is a type of its own, so firmware links only the kernels that it uses. [`Op`]
+/// is a primitive too, and stands for any of them.
+pub trait Primitive: Copy + Into<Op> + sealed::Sealed {
+    /// What it is, for a back end to match on.
+    fn descriptor(&self) -> Op {
+        (*self).into()
+    }
+
+    /// The result as a layout over the memory of its only input, if it needs no memory of its own.
+    fn view(&self, _input: &Layout, _output: &Shape) -> Option<Layout> {
+        None
+    }
+
+    /// The elements of scratch with which [`evaluate`](Self::evaluate) is fastest. It works with none.
+    fn scratch(&self, _inputs: &[Source<'_>]) -> usize {
+        0
+    }
+
+    /// Computes the result in host memory, with the kernels for the dtypes of `B`.
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind>;
+}
+
+/// A set of a primitive's inputs, and perhaps its output.
+#[derive(Clone, Copy, Default)]
+pub struct Saves(u16);
+
+impl Saves {
+    pub(crate) const NOTHING: Self = Self(0);
+    pub(crate) const OUTPUT: Self = Self::input(MAX_INPUTS);
+    pub(crate) const INPUTS: Self = Self(Self::OUTPUT.0 - 1);
+
+    pub(crate) const fn input(position: usize) -> Self {
+        Self(1 << position)
+    }
+
+    pub(crate) const fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    /// Whether it has this input. The output is at position [`MAX_INPUTS`].
+    pub(crate) fn contains(self, position: usize) -> bool {
+        self.0 >> position & 1 == 1
+    }
+}
+
+/// The derivative of a primitive.
+pub(crate) trait Rule: Primitive + TryFrom<Op> {
+    /// What [`rule`](Self::rule) reads to give the gradient of input `wrt`.
+    fn saves(_wrt: usize) -> Saves {
+        Saves::NOTHING
+    }
+
+    /// The gradient of input `at.wrt()`, given the gradient `g` of the output. It is written in
+    /// array operations that are linear in `g`, so that it can be differentiated and transposed.
+    fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B>;
+}
+
+macro_rules! primitive_type {
+    ($name:ident) => {
+        #[derive(Clone, Copy, Default)]
+        pub(crate) struct $name;
+    };
+    ($name:ident $($field:ident: $type:ty),+) => {
+        #[derive(Clone, Copy)]
+        pub(crate) struct $name { $(pub $field: $type),+ }
+    };
+}
+
+macro_rules! declare {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)? })*) => {
+        /// The description of a primitive. The type of its result is given beside it.
+        ///
+        /// No primitive broadcasts or drops an axis: elementwise inputs all have the result's shape,
+        /// and a reduction leaves size 1 on its axes. Edge cases are as for the [`Array`] method of
+        /// the same name. Match a variant as `Op::Exp { .. }`, since any may gain a field.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub enum Op {
+            $($(#[$doc])* #[non_exhaustive] $name { $($(#[$field_doc])* $field: $type),* },)*
+        }
+
+        /// The primitives as types.
+        pub(crate) mod primitives {
+            use super::*;
+            $(
+                primitive_type!($name $($field: $type),*);
+
+                impl sealed::Sealed for $name {}
+
+                impl From<$name> for Op {
+                    fn from($name { $($field),* }: $name) -> Self {
+                        Self::$name { $($field),* }
+                    }
+                }
+
+                impl TryFrom<Op> for $name {
+                    type Error = ();
+
+                    fn try_from(op: Op) -> Result<Self, ()> {
+                        if let Op::$name { $($field),* } = op { Ok(Self { $($field),* }) } else { Err(()) }
+                    }
+                }
+            )*
+        }
+
+        impl Op {
+            /// The [`name`](Self::name) of every primitive.
+            pub const NAMES: &[&str] = &[$(stringify!($name)),*];
+
+            /// The name of the variant.
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$name { .. } => stringify!($name),)*
+                }
+            }
+        }
+
+        impl sealed::Sealed for Op {}
+
+        impl Primitive for Op {
+            fn view(&self, input: &Layout, output: &Shape) -> Option<Layout> {
+                match *self {
+                    $(Self::$name { $($field),* } => primitives::$name { $($field),* }.view(input, output),)*
+                }
+            }
+
+            fn scratch(&self, inputs: &[Source<'_>]) -> usize {
+                match *self {
+                    $(Self::$name { $($field),* } => primitives::$name { $($field),* }.scratch(inputs),)*
+                }
+            }
+
+            fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+                match *self {
+                    $(Self::$name { $($field),* } => primitives::$name { $($field),* }.evaluate::<B>(call),)*
+                }
+            }
+        }
+    };
+}
+
+declare! {
+    /// `-x`.
+    Neg {}
+    /// `|x|`.
+    Abs {}
+    /// -1, 0 or 1.
+    Sign {}
+    /// `x * x`.
+    Square {}
+    /// `max(x, 0)`.
+    Relu {}
+    /// The square root.
+    Sqrt {}
+    /// `e^x`.
+    Exp {}
+    /// `e^x - 1`.
+    Expm1 {}
+    /// The natural logarithm.
+    Log {}
+    /// `log(1 + x)`.
+    Log1p {}
+    /// The sine.
+    Sin {}
+    /// The cosine.
+    Cos {}
+    /// The hyperbolic tangent.
+    Tanh {}
+    /// The error function.
+    Erf {}
+    /// `1 / (1 + e^-x)`.
+    Sigmoid {}
+    /// Rounds down.
+    Floor {}
+    /// Rounds up.
+    Ceil {}
+    /// Rounds to the nearest, and a half to the even.
+    Round {}
+    /// Converts to the result's dtype, as `as` does. Anything but 0 becomes `true`.
+    Cast {
+        /// The input's dtype.
+        from: DType,
+    }
+
+    /// `a + b`.
+    Add {}
+    /// `a - b`.
+    Sub {}
+    /// `a * b`.
+    Mul {}
+    /// `a / b`. An integer divisor of 0 is an error.
+    Div {}
+    /// `a^b`.
+    Pow {}
+    /// The angle of the point `(b, a)`.
+    Atan2 {}
+    /// The greater of two, which for `bool` is *or*.
+    Maximum {}
+    /// The lesser of two, which for `bool` is *and*.
+    Minimum {}
+    /// 0 where `b <= 0`, and `a` elsewhere.
+    Gate {}
+    /// `a == b`.
+    Equal {}
+    /// `a != b`.
+    NotEqual {}
+    /// `a < b`.
+    Less {}
+    /// `a <= b`.
+    LessEqual {}
+    /// The second input where the first is true, and the third elsewhere.
+    Select {}
+    /// A user's scalar function of the inputs. If it has constants, they are one more input.
+    Map {
+        /// The function, or one of its partial derivatives.
+        kernel: ScalarKernel,
+    }
+
+    /// Sums over axes.
+    Sum {
+        /// The axes.
+        axes: AxisSet,
+        /// The input's shape.
+        from: Shape,
+    }
+    /// The greatest element over axes.
+    Max {
+        /// The axes.
+        axes: AxisSet,
+    }
+    /// The least element over axes.
+    Min {
+        /// The axes.
+        axes: AxisSet,
+    }
+    /// The `i64` position of the greatest element.
+    ArgMax {
+        /// The axis.
+        axis: usize,
+    }
+    /// The `i64` position of the least element.
+    ArgMin {
+        /// The axis.
+        axis: usize,
+    }
+    /// The `i64` positions of the best along the last axis, as many as the result holds.
+    ArgTopK {
+        /// Whether the greatest is the best.
+        largest: bool,
+    }
+    /// The running sum.
+    CumSum {
+        /// The axis.
+        axis: usize,
+    }
+
+    /// The same elements in row-major order.
+    Reshape {
+        /// The input's shape.
+        from: Shape,
+    }
+    /// Stretches axes of size 1. The rank stays.
+    Broadcast {
+        /// The axes that stretch.
+        axes: AxisSet,
+    }
+    /// Reorders axes.
+    Permute {
+        /// Result axis `k` is input axis `order[k]`.
+        order: Permutation,
+    }
+    /// Picks positions along an axis.
+    Slice {
+        /// The axis.
+        axis: usize,
+        /// The positions.
+        span: Span,
+        /// The input's size on the axis.
+        size: usize,
+    }
+    /// The adjoint of `Slice`: zeros, with the input at some positions.
+    Unslice {
+        /// The axis.
+        axis: usize,
+        /// The positions.
+        span: Span,
+    }
+    /// The same array, dense in memory.
+    Contiguous {}
+    /// Joins up to 8 inputs.
+    Concat {
+        /// The axis.
+        axis: usize,
+        /// Where each input ends on it.
+        ends: [usize; 8],
+    }
+    /// NumPy's `take_along_axis` of `(x, indices)`. The `i64` indices have the result's shape.
+    Gather {
+        /// The axis.
+        axis: usize,
+        /// The size of `x` on it.
+        size: usize,
+    }
+    /// The adjoint of `Gather`: adds `(values, indices)` into zeros.
+    ScatterAdd {
+        /// The axis.
+        axis: usize,
+    }
+
+    /// Multiplies two stacks of matrices that have the same batch axes.
+    Matmul {
+        /// Whether each input's last two axes are swapped first.
+        transposes: [bool; 2],
+    }
+    /// Cross-correlates `(input, weight)`.
+    Convolve {
+        /// The shapes and the window.
+        plan: Convolution,
+    }
+    /// The adjoint of `Convolve` in its input, from `(output, weight)`.
+    ConvolveInputAdjoint {
+        /// The plan of that `Convolve`.
+        plan: Convolution,
+    }
+    /// The adjoint of `Convolve` in its weight, from `(input, output)`.
+    ConvolveWeightAdjoint {
+        /// The plan of that `Convolve`.
+        plan: Convolution,
+    }
+    /// The `i64` place, `row * width + column`, of each window's greatest element.
+    WindowArgMax {
+        /// The window on the last two axes.
+        slides: [Slide; 2],
+    }
+
+    /// A fast path: the variance over axes.
+    Variance {
+        /// The axes.
+        axes: AxisSet,
+        /// What is taken from the count.
+        correction: usize,
+    }
+    /// A fast path: softmax over the last axis.
+    Softmax {}
+    /// A fast path: log-softmax over the last axis.
+    LogSoftmax {}
+    /// A fast path: `(x - mean) / sqrt(variance + epsilon)` over the last axis.
+    Standardize {
+        /// What is added to the variance.
+        epsilon: f64,
+    }
+}
+
+impl Op {
+    /// Whether each element of the result depends only on the inputs' elements at its own place.
+    pub fn is_elementwise(&self) -> bool {
+        macro_rules! is_among {
+            ($($name:ident)*) => { matches!(self, $(Self::$name { .. })|*) };
+        }
+        is_among! {
+            Neg Abs Sign Square Relu Sqrt Exp Expm1 Log Log1p Sin Cos Tanh Erf Sigmoid Floor Ceil Round
+            Cast Add Sub Mul Div Pow Atan2 Maximum Minimum Gate Equal NotEqual Less LessEqual Select Map
+        }
+    }
+}

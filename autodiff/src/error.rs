@@ -1,0 +1,231 @@
+//! What a failed array carries.
+
+use crate::parameters::ShortName;
+use crate::{DType, Scalar};
+use core::{fmt, panic::Location};
+use keepdim_shape::Compact;
+
+/// The result of reading an array, or of another step that can fail.
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// The first thing that went wrong, the operation that the user called, and where they called it.
+///
+/// `Debug` prints the same message as `Display`, so `?` in `main` and `unwrap` read well.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Error {
+    kind: ErrorKind,
+    call: Option<Caller>,
+}
+
+/// An operation's name, and the place in the user's code that called it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller {
+    operation: &'static str,
+    location: &'static Location<'static>,
+}
+
+impl Caller {
+    /// `operation`, called from the nearest function that is not `#[track_caller]`.
+    #[track_caller]
+    pub const fn of(operation: &'static str) -> Self {
+        Self { operation, location: Location::caller() }
+    }
+
+    /// The name of the operation.
+    pub fn operation(&self) -> &'static str {
+        self.operation
+    }
+
+    /// The file and line of the call.
+    pub fn location(&self) -> &'static Location<'static> {
+        self.location
+    }
+}
+
+impl Error {
+    /// What went wrong.
+    pub fn kind(&self) -> &ErrorKind {
+        &self.kind
+    }
+
+    /// The call that failed. Every error that reaches a user has one.
+    pub fn caller(&self) -> Option<Caller> {
+        self.call
+    }
+
+    /// This error as the failure of `caller`.
+    #[must_use]
+    pub fn blamed_on(self, caller: Caller) -> Self {
+        Self { call: Some(caller), ..self }
+    }
+}
+
+/// What went wrong.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's sentence names its fields")]
+pub enum ErrorKind {
+    /// A shape, an axis, an index or another argument is wrong.
+    Shape(keepdim_shape::Error),
+    /// An array's shape is `found`, and must be exactly `expected`.
+    Shapes { expected: Compact, found: Compact },
+    /// The shape has `expected` elements, and `found` values were given or asked for.
+    Length { expected: usize, found: usize },
+    /// The operation takes `expected`, and `found` is not among them.
+    DType { expected: &'static str, found: DType },
+    /// `left` and `right` must be the same dtype.
+    DTypes { left: DType, right: DType },
+    /// `dtype` cannot hold `value`.
+    Scalar { value: Scalar, dtype: DType },
+    /// An integer was divided by zero.
+    DivisionByZero,
+    /// The system refused to allocate `bytes`.
+    OutOfMemory { bytes: usize },
+    /// An arena has `available` of `resource`, and the operation took its need to `needed`.
+    Exhausted { resource: Resource, needed: usize, available: usize },
+    /// The back end cannot do `what`.
+    Unsupported { what: &'static str },
+    /// A gradient was asked of a result that has `shape`, and not just one element.
+    NotScalar { shape: Compact },
+    /// A derivative cannot be taken, for the reason given.
+    Derivative(&'static str),
+    /// This stands in for the gradient of an array that is frozen or not a float.
+    NoGradient,
+    /// The array called `name` in a structure has this `problem`.
+    Parameter { name: ShortName, problem: Problem },
+    /// Saved state was refused, for the reason given.
+    State(&'static str),
+}
+
+/// What an arena can run out of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Resource {
+    /// Room for elements.
+    Bytes,
+    /// Live arrays.
+    Slots,
+    /// Recorded operations.
+    Tape,
+}
+
+/// What is wrong with one array of a structure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Problem {
+    /// The loss does not depend on it through any differentiable operation.
+    Unreached,
+    /// It was not [`tracked`](crate::Parameters::tracked).
+    Untracked,
+    /// The structure that it is paired with lacks it, or has another dtype or shape there.
+    Mismatched,
+}
+
+impl ErrorKind {
+    pub(crate) const fn argument(reason: &'static str) -> Self {
+        Self::Shape(keepdim_shape::Error::Argument(reason))
+    }
+
+    pub(crate) fn check_length(expected: usize, found: usize) -> Result<(), Self> {
+        if expected == found { Ok(()) } else { Err(Self::Length { expected, found }) }
+    }
+}
+
+impl From<keepdim_shape::Error> for ErrorKind {
+    fn from(error: keepdim_shape::Error) -> Self {
+        Self::Shape(error)
+    }
+}
+
+impl From<keepdim_kernels::Error> for ErrorKind {
+    fn from(error: keepdim_kernels::Error) -> Self {
+        match error {
+            keepdim_kernels::Error::Shape(error) => Self::Shape(error),
+            keepdim_kernels::Error::Length { expected, found } => Self::Length { expected, found },
+            keepdim_kernels::Error::DivisionByZero => Self::DivisionByZero,
+            _ => Self::Unsupported { what: "this kernel" },
+        }
+    }
+}
+
+impl<E: Into<ErrorKind>> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self { kind: error.into(), call: None }
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shape(error) => error.fmt(f),
+            Self::Shapes { expected, found } => write!(f, "expected shape {expected}, not {found}"),
+            Self::Length { expected, found } => {
+                write!(f, "the shape has {expected} elements, not {found}")
+            }
+            Self::DType { expected, found } => {
+                write!(f, "expected {expected}, not {found}; convert with `cast`")
+            }
+            Self::DTypes { left, right } => {
+                write!(f, "dtypes {left} and {right} differ; convert one with `cast`")
+            }
+            // Printing a float would link float formatting, which is large, into firmware.
+            #[cfg(not(target_os = "none"))]
+            Self::Scalar { value, dtype } => write!(f, "{value} does not fit {dtype}"),
+            #[cfg(target_os = "none")]
+            Self::Scalar { dtype, .. } => write!(f, "the scalar does not fit {dtype}"),
+            Self::DivisionByZero => f.write_str("integer division by zero"),
+            Self::OutOfMemory { bytes: usize::MAX } => {
+                f.write_str("the result is too large for any memory")
+            }
+            Self::OutOfMemory { bytes } => write!(f, "could not allocate {bytes} bytes"),
+            Self::Exhausted { resource, needed, available } => {
+                let unit = match resource {
+                    Resource::Bytes => "bytes",
+                    Resource::Slots => "slots",
+                    Resource::Tape => "tape entries",
+                };
+                write!(f, "the arena needs at least {needed} {unit}, and has {available}")
+            }
+            Self::Unsupported { what } => write!(f, "this back end does not support {what}"),
+            Self::NotScalar { shape } => write!(
+                f,
+                "the result has shape {shape}, not one element: sum it, or use `vjp` or `jacobian`"
+            ),
+            Self::Derivative(reason) | Self::State(reason) => f.write_str(reason),
+            Self::NoGradient => {
+                f.write_str("an array that is frozen, or not a float, has no gradient")
+            }
+            Self::Parameter { name, problem } => match problem {
+                Problem::Unreached => write!(
+                    f,
+                    "no gradient reaches {name}: use it in the loss, freeze it, or call `vjp`, which gives zeros"
+                ),
+                Problem::Untracked => {
+                    write!(f, "{name} is not tracked: call `tracked` before using it")
+                }
+                Problem::Mismatched => {
+                    write!(f, "{name} has no counterpart of the same dtype and shape")
+                }
+            },
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.call {
+            Some(Caller { operation, location }) => {
+                write!(f, "`{operation}` at {}:{}: {}", location.file(), location.line(), self.kind)
+            }
+            None => self.kind.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl core::error::Error for Error {}

@@ -1,0 +1,51 @@
+//! Tensor operations and their derivatives, written once for every back end, with no allocator.
+//!
+//! An [`Array`] is a value of some [`Backend`]. Its operations broadcast as NumPy's do, and never
+//! panic: one that fails gives a failed array, whose error comes out at the first read. [`grad`] and
+//! its relatives differentiate any function of arrays, to any order.
+//!
+//! On a host, use the `keepdim` crate, whose `Tensor` is an `Array`. The examples here do.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "alloc")]
+extern crate alloc;
+
+mod array;
+pub mod backend;
+mod derivative;
+mod dtype;
+mod error;
+pub mod nn;
+mod ops;
+pub mod optim;
+mod parameters;
+mod random;
+mod scalar;
+mod tape;
+
+pub use array::{Array, Device, Nested, Operand};
+pub use backend::{Backend, Differentiable};
+pub use derivative::{CustomRule, Gradcheck, GradcheckError, Pullback};
+pub use derivative::{grad, gradcheck, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
+pub use dtype::{DType, Element, Scalar, Type};
+pub use error::{Caller, Error, ErrorKind, Problem, Resource, Result};
+#[cfg(feature = "macros")]
+pub use keepdim_macros::Parameters;
+pub use keepdim_shape as shape;
+pub use num_traits;
+pub use ops::{Blocks, Channels, Metric, Order, Pieces};
+pub use parameters::{Key, Name, Node, Parameters, ShortName};
+pub use random::Rng;
+pub use scalar::{Constant, Dual, Real, ScalarFn};
+pub use tape::Saved;
+
+/// What the macros expand to. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::parameters::Parameters;
+    pub use crate::scalar::{Capture, Lift};
+    #[cfg(feature = "macros")]
+    pub use keepdim_macros::{KeepdimParameters, expand_scalar_fn};
+}

@@ -1,0 +1,60 @@
+//! Layers, for any back end. Their arrays have PyTorch's names, shapes and initial distributions.
+//!
+//! A model is a plain struct of layers with `#[derive(Clone, Parameters)]`. The losses are methods
+//! of [`Array`](crate::Array): `mse`, `huber`, `binary_cross_entropy` and `cross_entropy`.
+//!
+//! A layer with bad settings holds failed arrays, so its error comes out at the first read.
+
+mod attention;
+mod dropout;
+mod init;
+mod linear;
+mod norm;
+mod recurrent;
+
+pub use attention::MultiheadAttention;
+pub use dropout::Dropout;
+pub use init::Init;
+pub use linear::{Conv, Embedding, Linear};
+pub use norm::{BatchNorm, LayerNorm, RmsNorm};
+pub use recurrent::{GruCell, LstmCell};
+
+/// Declares a layer: a struct with public arrays and private settings, and its standard impls,
+/// which a derive would bound on the back end.
+macro_rules! layer {
+    (
+        $(#[$doc:meta])*
+        $name:ident $(<const $n:ident>)? {
+            $($(#[$field_doc:meta])* $position:literal $key:ident $field:ident: $type:ty,)*
+        }
+        $($setting:ident: $setting_type:ty),*
+    ) => {
+        $(#[$doc])*
+        #[non_exhaustive]
+        #[must_use]
+        pub struct $name<B: $crate::Backend $(, const $n: usize)?> {
+            $($(#[$field_doc])* pub $field: $type,)*
+            $($setting: $setting_type,)*
+        }
+
+        impl<B: $crate::Backend $(, const $n: usize)?> Clone for $name<B $(, $n)?> {
+            fn clone(&self) -> Self {
+                Self { $($field: self.$field.clone(),)* $($setting: self.$setting,)* }
+            }
+        }
+
+        impl<B: $crate::Backend $(, const $n: usize)?> core::fmt::Debug for $name<B $(, $n)?> {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                f.debug_struct(stringify!($name))
+                    $(.field(stringify!($field), &self.$field))*
+                    $(.field(stringify!($setting), &self.$setting))*
+                    .finish()
+            }
+        }
+
+        $crate::parameters::fields!(
+            [B: $crate::Backend $(, const $n: usize)?] $name<B $(, $n)?>, B; $($position $key $field),*
+        );
+    };
+}
+use layer;

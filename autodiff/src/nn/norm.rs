@@ -1,0 +1,162 @@
+//! Normalisation layers.
+
+use super::{Init, layer};
+use crate::{Array, Backend, Caller, Result, Type};
+use keepdim_shape::{AxisSet, Need, Shape};
+
+layer! {
+    /// Standardises the last axis, then scales and shifts it.
+    LayerNorm {
+        /// `[size]`, at first 1.
+        0 Field weight: Array<B>,
+        /// `[size]`, at first 0.
+        1 Field bias: Array<B>,
+    }
+    epsilon: f64
+}
+
+impl<B: Backend> LayerNorm<B> {
+    /// A layer with an epsilon of 1e-5.
+    #[track_caller]
+    pub fn new(size: usize, init: &mut Init<B>) -> Self {
+        Self { weight: init.constant([size], 1.0), bias: init.constant([size], 0.0), epsilon: 1e-5 }
+    }
+
+    /// Sets what is added to the variance.
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon, ..self }
+    }
+
+    /// Normalises `[..., size]`.
+    #[track_caller]
+    pub fn forward(&self, x: &Array<B>) -> Array<B> {
+        x.layer_norm(&self.weight, &self.bias, self.epsilon)
+    }
+}
+
+layer! {
+    /// Divides the last axis by its root mean square, then scales it.
+    RmsNorm {
+        /// `[size]`, at first 1.
+        0 Field weight: Array<B>,
+    }
+    epsilon: f64
+}
+
+impl<B: Backend> RmsNorm<B> {
+    /// A layer with an epsilon of 1e-5.
+    #[track_caller]
+    pub fn new(size: usize, init: &mut Init<B>) -> Self {
+        Self { weight: init.constant([size], 1.0), epsilon: 1e-5 }
+    }
+
+    /// Sets what is added to the mean square.
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon, ..self }
+    }
+
+    /// Normalises `[..., size]`.
+    #[track_caller]
+    pub fn forward(&self, x: &Array<B>) -> Array<B> {
+        x.rms_norm(&self.weight, self.epsilon)
+    }
+}
+
+layer! {
+    /// Standardises each channel of `[n, channels, ...]`, then scales and shifts it.
+    ///
+    /// Training changes the layer, so differentiate it with [`tracked`](crate::Parameters::tracked)
+    /// and [`backward`](Array::backward), which leave the model in your hands.
+    BatchNorm {
+        /// `[channels]`, at first 1.
+        0 Field weight: Array<B>,
+        /// `[channels]`, at first 0.
+        1 Field bias: Array<B>,
+        /// The moving average of the batches' means. It is frozen.
+        2 Frozen running_mean: Array<B>,
+        /// The moving average of the batches' unbiased variances. It is frozen.
+        3 Frozen running_var: Array<B>,
+        /// The number of batches so far, as an `i64`. It is frozen.
+        4 Frozen num_batches_tracked: Array<B>,
+    }
+    epsilon: f64, momentum: f64
+}
+
+impl<B: Backend> BatchNorm<B> {
+    /// A layer with an epsilon of 1e-5 and a momentum of 0.1.
+    #[track_caller]
+    pub fn new(channels: usize, init: &mut Init<B>) -> Self {
+        let (zeros, ones) = (init.constant([channels], 0.0), init.constant([channels], 1.0));
+        Self {
+            weight: ones.clone(),
+            bias: zeros.clone(),
+            running_mean: zeros,
+            running_var: ones,
+            num_batches_tracked: init.device().array(0_i64),
+            epsilon: 1e-5,
+            momentum: 0.1,
+        }
+    }
+
+    /// Sets what is added to the variance.
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon, ..self }
+    }
+
+    /// Sets the share of each batch in the running statistics.
+    pub fn momentum(self, momentum: f64) -> Self {
+        Self { momentum, ..self }
+    }
+
+    /// Normalises by the running statistics, for inference.
+    #[track_caller]
+    pub fn forward(&self, x: &Array<B>) -> Array<B> {
+        x.operation(Caller::of("BatchNorm::forward"), &[&self.weight], |ty| {
+            let column = self.column(ty)?;
+            let scale = &self.weight / (&self.running_var + self.epsilon).sqrt();
+            Ok((x - self.running_mean.reshape(column)) * scale.reshape(column)
+                + self.bias.reshape(column))
+        })
+    }
+
+    /// Normalises by the statistics of this batch, and moves the running ones toward them. If it
+    /// fails, they stay as they were.
+    #[track_caller]
+    pub fn train(&mut self, x: &Array<B>) -> Array<B> {
+        x.operation(Caller::of("BatchNorm::train"), &[&self.weight.clone()], |ty| {
+            let (column, axes) = (
+                self.column(ty)?,
+                (0..ty.shape.rank()).filter(|&axis| axis != 1).collect::<AxisSet>(),
+            );
+            if ty.shape.select(axes).count() < 2 {
+                return Err(crate::ErrorKind::argument(
+                    "training needs at least two values in each channel",
+                )
+                .into());
+            }
+            let y = (x.standardize(axes, self.epsilon) * self.weight.reshape(column)
+                + self.bias.reshape(column))
+            .check()?;
+            let moved = |running: &Array<B>, batch: Array<B>| {
+                ((batch - running) * self.momentum + running).check()
+            };
+            let (mean, variance) = (x.detach().mean(axes), x.detach().var(axes, 1));
+            (self.running_mean, self.running_var, self.num_batches_tracked) = (
+                moved(&self.running_mean, mean)?,
+                moved(&self.running_var, variance)?,
+                self.num_batches_tracked.incremented()?,
+            );
+            Ok(y)
+        })
+    }
+
+    /// The shape in which one value for each channel broadcasts against an input of this type.
+    fn column(&self, input: &Type) -> Result<Shape> {
+        input.shape.require_rank(Need::AtLeast(2)).and(input.shape.require_match(
+            1,
+            &self.weight.shape()?,
+            0,
+        ))?;
+        Ok(input.shape.reduced(!AxisSet::single(1)))
+    }
+}

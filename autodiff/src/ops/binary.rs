@@ -1,0 +1,115 @@
+//! Arithmetic on two elements.
+
+use super::prelude::*;
+use crate::backend::{floats, numbers, ordered};
+
+const LEFT: Saves = Saves::input(0);
+const RIGHT: Saves = Saves::input(1);
+const BOTH: Saves = LEFT.and(RIGHT);
+const OUTPUT: Saves = Saves::OUTPUT;
+const NOTHING: Saves = Saves::NOTHING;
+
+/// Each row: the primitive and kernel, the dtypes, and for each input what its rule saves and the rule.
+macro_rules! binary {
+    ($($name:ident, $dtypes:ident, |$g:ident, $at:ident| [$saves_a:expr => $wrt_a:expr, $saves_b:expr => $wrt_b:expr $(,)?];)*) => {$(
+        impl Primitive for p::$name {
+            fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+                let (a, b) = (call.input(0)?, call.input(1)?);
+                $dtypes!(B, a.dtype(), T => kernels::binary(op::$name, a.operand::<T>()?, b.operand()?, call.output()?))
+            }
+        }
+
+        impl Rule for p::$name {
+            fn saves(wrt: usize) -> Saves {
+                if wrt == 0 { $saves_a } else { $saves_b }
+            }
+
+            fn rule<B: Backend>(&self, $g: Array<B>, $at: &Saved<B>) -> Array<B> {
+                if $at.wrt() == 0 { $wrt_a } else { $wrt_b }
+            }
+        }
+    )*};
+}
+
+binary! {
+    Add, numbers, |g, at| [NOTHING => g, NOTHING => g];
+    Sub, numbers, |g, at| [NOTHING => g, NOTHING => -g];
+    Mul, numbers, |g, at| [RIGHT => g * at.input(1), LEFT => g * at.input(0)];
+    Div, numbers, |g, at| [RIGHT => g / at.input(1), RIGHT.and(OUTPUT) => -(g * at.output() / at.input(1))];
+    Pow, floats, |g, at| [
+        BOTH => g * power_slope(&at.input(0), &at.input(1)),
+        BOTH.and(OUTPUT) => g * at.output() * power_log(&at.input(0), &at.input(1)),
+    ];
+    Atan2, floats, |g, at| [
+        BOTH => g * at.input(1) / (at.input(0).square() + at.input(1).square()),
+        BOTH => g * -at.input(0) / (at.input(0).square() + at.input(1).square()),
+    ];
+    Maximum, ordered, |g, at| [
+        BOTH => unless_less(g, &at.input(0), &at.input(1)),
+        BOTH => unless_less(g, &at.input(1), &at.input(0)),
+    ];
+    Minimum, ordered, |g, at| [
+        BOTH => unless_less(g, &at.input(1), &at.input(0)),
+        BOTH => unless_less(g, &at.input(0), &at.input(1)),
+    ];
+    Gate, floats, |g, at| [RIGHT => g.gate(&at.input(1)), NOTHING => g.zeros_like()];
+}
+
+/// `y x^(y - 1)`. Only the point `0^0` is guarded: guarding the line `y = 0` would lose the mixed
+/// second derivative along it.
+fn power_slope<B: Backend>(x: &Array<B>, y: &Array<B>) -> Array<B> {
+    y * x.eq(0).logical_and(y.eq(0)).select(1, x).pow(y - 1)
+}
+
+/// `log(x)`, or 0 where `x^y` is flat in `y`.
+fn power_log<B: Backend>(x: &Array<B>, y: &Array<B>) -> Array<B> {
+    x.eq(0).logical_and(y.ge(0)).select(1, x).log()
+}
+
+/// None of `g` where `a < b`, half of it at a tie, and all of it elsewhere.
+fn unless_less<B: Backend>(g: Array<B>, a: &Array<B>, b: &Array<B>) -> Array<B> {
+    a.lt(b).select(0, a.eq(b).select(&g * 0.5, &g))
+}
+
+impl<B: Backend> Array<B> {
+    /// Runs the public operation `caller`, which is this elementwise primitive.
+    pub(crate) fn binary<P: Rule + Default>(
+        self,
+        caller: Caller,
+        other: impl Operand<B>,
+        takes: Takes,
+    ) -> Self {
+        self.pairwise(caller, other.into(), takes, |pair, ty| {
+            Self::apply_pair(P::default(), pair, ty)
+        })
+    }
+
+    /// `self` where `open` is above 0, and 0 elsewhere, even in place of an infinity.
+    pub(crate) fn gate(self, open: &Self) -> Self {
+        self.binary::<p::Gate>(Caller::of("relu"), open.detach(), Takes::Floats)
+    }
+
+    /// `self` to the power `exponent`, for floats. See also [`powi`](Self::powi).
+    #[track_caller]
+    pub fn pow(&self, exponent: impl Operand<B>) -> Self {
+        self.clone().binary::<p::Pow>(Caller::of("pow"), exponent, Takes::Floats)
+    }
+
+    /// The angle of the point whose height is `self`.
+    #[track_caller]
+    pub fn atan2(&self, x: impl Operand<B>) -> Self {
+        self.clone().binary::<p::Atan2>(Caller::of("atan2"), x, Takes::Floats)
+    }
+
+    /// The greater of each pair. NaN wins, and a tie splits the gradient evenly.
+    #[track_caller]
+    pub fn maximum(&self, other: impl Operand<B>) -> Self {
+        self.clone().binary::<p::Maximum>(Caller::of("maximum"), other, Takes::Any)
+    }
+
+    /// The lesser of each pair. NaN wins, and a tie splits the gradient evenly.
+    #[track_caller]
+    pub fn minimum(&self, other: impl Operand<B>) -> Self {
+        self.clone().binary::<p::Minimum>(Caller::of("minimum"), other, Takes::Any)
+    }
+}

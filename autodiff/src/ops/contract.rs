@@ -1,0 +1,117 @@
+//! Matrix products, and `tensordot`, which lowers to one.
+
+use super::prelude::*;
+use crate::backend::{Source, numbers};
+use keepdim_shape::{Layout, Matmul, Permutation, Tensordot};
+
+impl p::Matmul {
+    fn layout(&self, inputs: &[Source<'_>], side: usize) -> Option<Layout> {
+        let layout = inputs.get(side)?.layout();
+        if !self.transposes[side] {
+            return Some(*layout);
+        }
+        layout.permute_by(&Permutation::swap(-1, -2, layout.shape()).ok()?).ok()
+    }
+}
+
+impl Primitive for p::Matmul {
+    fn scratch(&self, inputs: &[Source<'_>]) -> usize {
+        let layouts = self.layout(inputs, 0).zip(self.layout(inputs, 1));
+        layouts.map_or(0, |(a, b)| kernels::matmul_scratch(a.shape(), b.shape()))
+    }
+
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        let layouts = self.layout(call.inputs, 0).zip(self.layout(call.inputs, 1));
+        let (a, b) = &layouts.ok_or(ErrorKind::argument("a product needs two matrices"))?;
+        let (a, b) = (call.input(0)?.with_layout(a), call.input(1)?.with_layout(b));
+        numbers!(B, call.ty.dtype, T => {
+            let (out, scratch) = call.output_and_scratch::<T>()?;
+            kernels::matmul(a.view()?, b.view()?, out, scratch)
+        })
+    }
+}
+
+impl Rule for p::Matmul {
+    fn saves(wrt: usize) -> Saves {
+        Saves::input(1 - wrt)
+    }
+
+    /// `g bᵀ` and `aᵀ g`, each transposed if its input was, so that it is dense like that input.
+    fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
+        let (other, [left, right]) = (&at.input(1 - at.wrt()), self.transposes);
+        g.or_fail(|g| match (at.wrt(), self.transposes[at.wrt()]) {
+            (0, false) => g.product(other, [false, !right]),
+            (0, true) => other.product(g, [right, true]),
+            (_, false) => other.product(g, [!left, false]),
+            (_, true) => g.product(other, [true, left]),
+        })
+    }
+}
+
+impl<B: Backend> Array<B> {
+    /// The product of two stacks of matrices that are known to fit.
+    pub(crate) fn product(&self, other: &Self, transposes: [bool; 2]) -> Result<Self> {
+        let (left, right) = (self.ty()?, other.ty()?);
+        Takes::Numbers.check(left.dtype).and(left.require_dtype(right.dtype))?;
+        let rows = left.shape.size(if transposes[0] { -1 } else { -2 })?;
+        let columns = right.shape.size(if transposes[1] { -2 } else { -1 })?;
+        let shape = left.shape.splice(left.shape.axis(-2)?..left.shape.rank(), &[rows, columns])?;
+        Ok(Self::apply(p::Matmul { transposes }, &[self, other], &left.with_shape(&shape)))
+    }
+
+    /// Multiplies the last axis by one matrix. The other axes fold into rows, which makes it one
+    /// product, and the matrix's gradient one too.
+    fn times_matrix(&self, matrix: &Self, is_transposed: bool) -> Result<Self> {
+        let shape = self.shape()?;
+        let rows =
+            Shape::new([shape.select(AxisSet::all(shape.axis(-1)?)).count(), shape.size(-1)?])?;
+        let product = self.reshaped(&rows)?.product(matrix, [false, is_transposed])?;
+        product.reshaped(&shape.with_size(-1, product.shape()?.size(1)?)?)
+    }
+
+    /// NumPy's `matmul`: batch axes broadcast, and an operand of rank 1 is a vector.
+    #[track_caller]
+    pub fn matmul(&self, other: &Self) -> Self {
+        self.operation(Caller::of("matmul"), &[other], |ty| {
+            let plan = Matmul::new(&ty.shape, &other.shape()?)?;
+            let right = other.reshaped(&plan.matrices()[1])?;
+            let product = if plan.matrices()[1].rank() == 2 {
+                self.times_matrix(&right, false)?
+            } else {
+                let [rows, columns] = plan.stretched()?;
+                self.stretch(&rows)?.product(&right.stretch(&columns)?, [false; 2])?
+            };
+            product.reshaped(plan.output())
+        })
+    }
+
+    /// `self @ weightᵀ + bias`, for a `weight` of `[outputs, inputs]`, as PyTorch stores it.
+    #[track_caller]
+    pub fn linear(&self, weight: &Self, bias: Option<&Self>) -> Self {
+        self.operation(Caller::of("linear"), &[weight, bias.unwrap_or(weight)], |ty| {
+            let shape = weight.shape()?;
+            shape.require_rank(Need::Exactly(2)).and(ty.shape.require_match(-1, &shape, 1))?;
+            let product = self.times_matrix(weight, true)?;
+            let Some(bias) = bias else { return Ok(product) };
+            bias.ty()?.require(&ty.with_shape(&shape.select(AxisSet::single(0))))?;
+            Ok(product + bias)
+        })
+    }
+
+    /// Sums products over `axes[k]` paired with `other_axes[k]`. The free axes of `self` come first.
+    #[track_caller]
+    pub fn tensordot(
+        &self,
+        other: &Self,
+        axes: impl IntoIntegers,
+        other_axes: impl IntoIntegers,
+    ) -> Self {
+        self.operation(Caller::of("tensordot"), &[other], |ty| {
+            let plan = Tensordot::new(&ty.shape, &other.shape()?, axes, other_axes)?;
+            let matrix = |x: &Self, side: usize| {
+                x.permuted(plan.orders()[side])?.reshaped(&plan.matrices()[side])
+            };
+            matrix(self, 0)?.product(&matrix(other, 1)?, [false; 2])?.reshaped(plan.output())
+        })
+    }
+}

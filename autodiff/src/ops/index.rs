@@ -1,0 +1,125 @@
+//! Reading and adding at positions that an array gives. An index out of range is an error.
+
+use super::prelude::*;
+use crate::backend::{movable, numbers};
+
+impl Primitive for p::Gather {
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        let indices = call.view::<i64>(1)?;
+        movable!(B, call.ty.dtype, T => kernels::gather(call.view::<T>(0)?, indices, self.axis, call.output()?))
+    }
+}
+
+impl Rule for p::Gather {
+    fn saves(_: usize) -> Saves {
+        Saves::input(1)
+    }
+
+    fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
+        g.or_fail(|g| g.scattered(&at.input(1), self.axis, self.size))
+    }
+}
+
+impl Primitive for p::ScatterAdd {
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        let (indices, ty) = (call.view::<i64>(1)?, call.ty);
+        call.output::<u8>()?.fill(0);
+        numbers!(B, ty.dtype, T => kernels::scatter_add(call.view::<T>(0)?, indices, self.axis, &ty.shape, call.output()?))
+    }
+}
+
+impl Rule for p::ScatterAdd {
+    fn saves(_: usize) -> Saves {
+        Saves::input(1)
+    }
+
+    fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
+        g.or_fail(|g| g.gathered(&at.input(1), self.axis))
+    }
+}
+
+impl<B: Backend> Array<B> {
+    pub(crate) fn gathered(&self, indices: &Self, axis: usize) -> Result<Self> {
+        let ty = self.ty()?;
+        let gather = p::Gather { axis, size: ty.shape.size(axis)? };
+        Ok(Self::apply(gather, &[self, indices], &ty.with_shape(&indices.shape()?)))
+    }
+
+    fn scattered(&self, indices: &Self, axis: usize, size: usize) -> Result<Self> {
+        let ty = self.ty()?;
+        Ok(Self::apply(
+            p::ScatterAdd { axis },
+            &[self, indices],
+            &ty.with_shape(&ty.shape.with_size(axis, size)?),
+        ))
+    }
+
+    /// These integers as `i64`, stretched to `shape` on every axis but `axis`.
+    fn as_indices(&self, shape: &Shape, axis: usize) -> Result<Self> {
+        let ty = self.ty()?;
+        Takes::Integers.check(ty.dtype)?;
+        // The constant keeps the cast out of firmware that has no integer kernels.
+        let wide = if const { DType::I64.is_among(B::DTYPES) } {
+            self.cast(DType::I64)
+        } else {
+            self.clone()
+        };
+        wide.ty()?.require_dtype(DType::I64)?;
+        wide.stretch(&shape.with_size(axis, ty.shape.size(axis)?)?)
+    }
+
+    /// NumPy's `take_along_axis`: `indices` has the same rank, and replaces the position on `axis`.
+    /// The other axes broadcast.
+    #[track_caller]
+    pub fn gather(&self, indices: &Self, axis: impl Integer) -> Self {
+        self.operation(Caller::of("gather"), &[indices], |ty| {
+            let (axis, picks) = (ty.shape.axis(axis)?, indices.shape()?);
+            picks.require_rank(Need::Exactly(ty.shape.rank()))?;
+            let others = ty.shape.reduced(AxisSet::single(axis)).broadcast(&picks);
+            let others = others.map_err(|error| {
+                ty.shape.require_match_except(&picks, axis).err().unwrap_or(error)
+            })?;
+            self.stretch(&others.with_size(axis, ty.shape[axis])?)?
+                .gathered(&indices.as_indices(&others, axis)?, axis)
+        })
+    }
+
+    /// NumPy's `take`: the slices along `axis` that `indices` picks. Its shape replaces that axis.
+    #[track_caller]
+    pub fn take(&self, indices: &Self, axis: impl Integer) -> Self {
+        self.operation(Caller::of("take"), &[indices], |ty| {
+            let (axis, picks) = (ty.shape.axis(axis)?, indices.shape()?);
+            let line = ty.shape.reduced(!AxisSet::EMPTY).with_size(axis, picks.count())?;
+            let taken =
+                self.gathered(&indices.reshaped(&line)?.as_indices(&ty.shape, axis)?, axis)?;
+            taken.reshaped(&ty.shape.splice(axis..axis + 1, &picks)?)
+        })
+    }
+
+    /// This array plus the adjoint of [`gather`](Self::gather): each of `values` is added where its
+    /// index points. `values` broadcasts to the shape of `indices`.
+    #[track_caller]
+    pub fn scatter_add(&self, indices: &Self, values: &Self, axis: impl Integer) -> Self {
+        self.operation(Caller::of("scatter_add"), &[indices, values], |ty| {
+            let axis = ty.shape.axis(axis)?;
+            Takes::Numbers.check(ty.dtype).and(ty.require_dtype(values.dtype()?))?;
+            indices.shape()?.require_rank(Need::Exactly(ty.shape.rank()))?;
+            let indices = indices.as_indices(&ty.shape, axis)?;
+            Ok(self
+                + values.stretch(&indices.shape()?)?.scattered(&indices, axis, ty.shape[axis])?)
+        })
+    }
+
+    /// Adds a last axis of size `classes`, with 1 at each of these integers and 0 elsewhere.
+    #[track_caller]
+    pub fn one_hot(&self, classes: usize, dtype: DType) -> Self {
+        self.op("one_hot", |ty| {
+            let (shape, axis) = (ty.shape.unsqueeze(-1)?, ty.shape.rank());
+            let ones =
+                self.device().ones(shape, if dtype == DType::Bool { DType::U8 } else { dtype });
+            Ok(ones
+                .scattered(&self.reshaped(&shape)?.as_indices(&shape, axis)?, axis, classes)?
+                .cast(dtype))
+        })
+    }
+}

@@ -1,0 +1,141 @@
+//! Softmax and normalisation. Each fast path stands beside the composite that defines it.
+
+use super::prelude::*;
+use crate::backend::floats;
+
+impl Primitive for p::Softmax {
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        floats!(B, call.ty.dtype, T => kernels::softmax(call.view::<T>(0)?, call.output()?))
+    }
+}
+
+impl Rule for p::Softmax {
+    fn saves(_: usize) -> Saves {
+        Saves::OUTPUT
+    }
+
+    fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
+        let expected = (&g * at.output()).sum(keep(-1));
+        (g - expected) * at.output()
+    }
+}
+
+impl Primitive for p::LogSoftmax {
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        floats!(B, call.ty.dtype, T => kernels::log_softmax(call.view::<T>(0)?, call.output()?))
+    }
+}
+
+impl Rule for p::LogSoftmax {
+    fn saves(_: usize) -> Saves {
+        Saves::OUTPUT
+    }
+
+    fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
+        let total = g.sum(keep(-1));
+        g - at.output().exp() * total
+    }
+}
+
+impl Primitive for p::Standardize {
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        floats!(B, call.ty.dtype, T => kernels::standardize(call.view::<T>(0)?, self.epsilon as T, call.output()?))
+    }
+}
+
+impl Rule for p::Standardize {
+    fn saves(_: usize) -> Saves {
+        Saves::input(0).and(Saves::OUTPUT)
+    }
+
+    fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
+        let (y, scale) = (at.output(), (at.input(0).var(keep(-1), 0) + self.epsilon).rsqrt());
+        let (mean, slope) = (g.mean(keep(-1)), (&g * &y).mean(keep(-1)));
+        (g - mean - y * slope) * scale
+    }
+}
+
+impl<B: Backend> Array<B> {
+    /// Runs a public operation over `axes` that keeps the shape: `fast` if the back end takes it
+    /// and they are just the last axis, and otherwise `composite`.
+    #[track_caller]
+    #[inline(always)]
+    fn over_axes(
+        &self,
+        name: &'static str,
+        axes: Axes,
+        fast: impl Rule,
+        composite: impl FnOnce(AxisSet) -> Result<Self>,
+    ) -> Self {
+        self.op(name, |ty| {
+            Takes::Floats.check(ty.dtype)?;
+            let axes = axes.resolve(&ty.shape)?;
+            let is_last = ty.shape.rank().checked_sub(1).map(AxisSet::single) == Some(axes);
+            if B::takes_fast_paths(&self.value) && is_last {
+                Ok(Self::apply(fast, &[self], ty))
+            } else {
+                composite(axes)
+            }
+        })
+    }
+
+    /// `exp(x) / sum(exp(x))` over `axes`, without overflow.
+    #[track_caller]
+    pub fn softmax(&self, axes: impl Into<Axes>) -> Self {
+        self.over_axes("softmax", axes.into(), p::Softmax, |axes| {
+            let powers = (self - self.peak(axes)?).exp();
+            Ok(&powers / powers.summed(axes)?)
+        })
+    }
+
+    /// `x - logsumexp(x)` over `axes`, without overflow.
+    #[track_caller]
+    pub fn log_softmax(&self, axes: impl Into<Axes>) -> Self {
+        self.over_axes("log_softmax", axes.into(), p::LogSoftmax, |axes| {
+            let shifted = self - self.peak(axes)?;
+            let total = shifted.exp().summed(axes)?;
+            Ok(shifted - total.log())
+        })
+    }
+
+    /// `(x - mean) / sqrt(variance + epsilon)` over `axes`, with no correction in the variance.
+    #[track_caller]
+    pub fn standardize(&self, axes: impl Into<Axes>, epsilon: f64) -> Self {
+        self.over_axes("standardize", axes.into(), p::Standardize { epsilon }, |axes| {
+            self.centred(axes)?.over_root_mean_square(axes, epsilon)
+        })
+    }
+
+    fn over_root_mean_square(&self, axes: AxisSet, epsilon: f64) -> Result<Self> {
+        Ok(self / (self.square().averaged(axes)? + epsilon).sqrt())
+    }
+
+    /// The last axes, which a normalisation's `weight` spans.
+    fn trailing_axes(ty: &Type, weight: &Self) -> Result<AxisSet> {
+        let weight = weight.ty()?;
+        weight.shape.require_rank(Need::AtLeast(1))?;
+        ty.shape.require_rank(Need::AtLeast(weight.shape.rank()))?;
+        let axes: AxisSet = (ty.shape.rank() - weight.shape.rank()..ty.shape.rank()).collect();
+        Takes::Floats.check(ty.dtype)?;
+        weight.require(&ty.with_shape(&ty.shape.select(axes)))?;
+        Ok(axes)
+    }
+
+    /// [`standardize`](Self::standardize) over the last axes, times `weight`, plus `bias`. Those two
+    /// have the shape of the axes: usually just the last.
+    #[track_caller]
+    pub fn layer_norm(&self, weight: &Self, bias: &Self, epsilon: f64) -> Self {
+        self.operation(Caller::of("layer_norm"), &[weight, bias], |ty| {
+            bias.ty()?.require(&weight.ty()?)?;
+            Ok(self.standardize(Self::trailing_axes(ty, weight)?, epsilon) * weight + bias)
+        })
+    }
+
+    /// `x / sqrt(mean(x²) + epsilon) * weight`, over the last axes, which have the shape of `weight`.
+    #[track_caller]
+    pub fn rms_norm(&self, weight: &Self, epsilon: f64) -> Self {
+        self.operation(Caller::of("rms_norm"), &[weight], |ty| {
+            Ok(self.over_root_mean_square(Self::trailing_axes(ty, weight)?, epsilon)? * weight)
+        })
+    }
+}

@@ -1,0 +1,227 @@
+//! Operations that only change how elements are addressed.
+
+use super::prelude::*;
+use crate::backend::Source;
+use keepdim_shape::{Broadcast, Indexing, IntoIndices, Layout, Permutation, Slice, Span, step};
+
+/// Copies `x` to the elements of the output that `layout` picks. It moves bytes, so that it works
+/// for dtypes that a back end has switched off.
+pub(super) fn place(x: &Source<'_>, layout: &Layout, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+    Ok(match x.dtype().size() {
+        1 => kernels::copy_into(x.view::<u8>()?, call.output()?, layout),
+        4 => kernels::copy_into(x.view::<i32>()?, call.output()?, layout),
+        _ => kernels::copy_into(x.view::<i64>()?, call.output()?, layout),
+    }?)
+}
+
+/// Evaluates a view for a back end that wants it dense, or one that turned out to need a copy.
+fn materialise(view: Option<Layout>, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+    let x = call.input(0)?;
+    let layout = view.as_ref().unwrap_or(x.layout());
+    place(&x.with_layout(layout), &Layout::contiguous(*layout.shape()), call)
+}
+
+/// Each row: the primitive, its layout, and its rule.
+macro_rules! views {
+    ($($name:ident: |$self:ident, $x:ident, $shape:ident| $view:expr, |$g:ident| $rule:expr;)*) => {$(
+        impl Primitive for p::$name {
+            fn view(&$self, $x: &Layout, $shape: &Shape) -> Option<Layout> {
+                $view
+            }
+
+            fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+                materialise(self.view(call.input(0)?.layout(), &call.ty.shape), call)
+            }
+        }
+
+        impl Rule for p::$name {
+            fn rule<B: Backend>(&$self, $g: Array<B>, _: &Saved<B>) -> Array<B> {
+                $rule
+            }
+        }
+    )*};
+}
+
+views! {
+    Reshape: |self, x, shape| x.reshape(shape), |g| g.or_fail(|g| g.reshaped(&self.from));
+    Broadcast: |self, x, shape| x.broadcast_to(shape).ok(), |g| g.or_fail(|g| g.summed(self.axes));
+    Permute: |self, x, _shape| x.permute_by(&self.order).ok(), |g| g.or_fail(|g| g.permuted(self.order.inverse()));
+    Slice: |self, x, _shape| x.span(self.axis, self.span).ok(), |g| g.or_fail(|g| g.unslice(self));
+    Contiguous: |self, x, _shape| x.is_contiguous().then_some(*x), |g| g;
+}
+
+impl Primitive for p::Unslice {
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        call.output::<u8>()?.fill(0);
+        place(call.input(0)?, &Layout::contiguous(call.ty.shape).span(self.axis, self.span)?, call)
+    }
+}
+
+impl Rule for p::Unslice {
+    fn rule<B: Backend>(&self, g: Array<B>, _: &Saved<B>) -> Array<B> {
+        g.or_fail(|g| g.spanned(self.axis, self.span))
+    }
+}
+
+/// Steps inside other operations, with arguments that are already checked.
+impl<B: Backend> Array<B> {
+    /// The result of such a step, as an array that may have failed.
+    pub(crate) fn or_fail(self, step: impl FnOnce(&Self) -> Result<Self>) -> Self {
+        step(&self).unwrap_or_else(|error| self.fail(error))
+    }
+
+    pub(crate) fn reshaped(&self, shape: &Shape) -> Result<Self> {
+        let ty = self.ty()?;
+        if ty.shape == *shape {
+            return Ok(self.clone());
+        }
+        Ok(Self::apply(p::Reshape { from: ty.shape }, &[self], &ty.with_shape(shape)))
+    }
+
+    /// The one way in which an array comes to have repeated elements.
+    pub(crate) fn stretch(&self, shape: &Shape) -> Result<Self> {
+        let ty = self.ty()?;
+        if ty.shape == *shape {
+            return Ok(self.clone());
+        }
+        self.stretch_by(&Broadcast::new(&ty.shape, shape)?, &ty.with_shape(shape))
+    }
+
+    fn stretch_by(&self, plan: &Broadcast, output: &Type) -> Result<Self> {
+        let (aligned, axes) = (self.reshaped(plan.aligned())?, plan.stretched());
+        Ok(if axes.is_empty() {
+            aligned
+        } else {
+            Self::apply(p::Broadcast { axes }, &[&aligned], output)
+        })
+    }
+
+    pub(crate) fn permuted(&self, order: Permutation) -> Result<Self> {
+        let ty = self.ty()?;
+        let output = ty.with_shape(&order.apply(&ty.shape)?);
+        Ok(if order.is_identity() {
+            self.clone()
+        } else {
+            Self::apply(p::Permute { order }, &[self], &output)
+        })
+    }
+
+    pub(crate) fn spanned(&self, axis: usize, span: Span) -> Result<Self> {
+        let ty = self.ty()?;
+        let size = ty.shape.size(axis)?;
+        if span == Span::from(0..size) {
+            return Ok(self.clone());
+        }
+        let output = ty.with_shape(&ty.shape.with_size(axis, span.len())?);
+        Ok(Self::apply(p::Slice { axis, span, size }, &[self], &output))
+    }
+
+    fn unslice(&self, &p::Slice { axis, span, size }: &p::Slice) -> Result<Self> {
+        let ty = self.ty()?;
+        Ok(Self::apply(
+            p::Unslice { axis, span },
+            &[self],
+            &ty.with_shape(&ty.shape.with_size(axis, size)?),
+        ))
+    }
+}
+
+impl<B: Backend> Array<B> {
+    /// The same elements under other sizes, of which one may be −1: `[2, -1]`, or `(rows, -1)`. It
+    /// copies only if strides cannot do it.
+    #[track_caller]
+    pub fn reshape(&self, sizes: impl IntoIntegers) -> Self {
+        self.op("reshape", |ty| self.reshaped(&ty.shape.reshape(sizes)?))
+    }
+
+    /// Makes one axis of those from `first` to `last`, both included.
+    #[track_caller]
+    pub fn flatten(&self, first: impl Integer, last: impl Integer) -> Self {
+        self.op("flatten", |ty| self.reshaped(&ty.shape.flatten(first, last)?))
+    }
+
+    /// Drops an axis of size 1.
+    #[track_caller]
+    pub fn squeeze(&self, axis: impl Integer) -> Self {
+        self.op("squeeze", |ty| self.reshaped(&ty.shape.squeeze(axis)?))
+    }
+
+    /// Inserts an axis of size 1.
+    #[track_caller]
+    pub fn unsqueeze(&self, axis: impl Integer) -> Self {
+        self.op("unsqueeze", |ty| self.reshaped(&ty.shape.unsqueeze(axis)?))
+    }
+
+    /// Reorders the axes: axis `k` of the result is axis `order[k]`.
+    #[track_caller]
+    pub fn permute(&self, order: impl IntoIntegers) -> Self {
+        self.op("permute", |ty| self.permuted(Permutation::new(order, &ty.shape)?))
+    }
+
+    /// Swaps two axes.
+    #[track_caller]
+    pub fn transpose(&self, a: impl Integer, b: impl Integer) -> Self {
+        self.op("transpose", |ty| self.permuted(Permutation::swap(a, b, &ty.shape)?))
+    }
+
+    /// Reverses some axes.
+    #[track_caller]
+    pub fn flip(&self, axes: impl Into<Axes>) -> Self {
+        self.op("flip", |ty| {
+            let axes = axes.into().resolve(&ty.shape)?;
+            Ok(axes.iter().fold(self.clone(), |x, axis| x.slice(axis, step(.., -1))))
+        })
+    }
+
+    /// Stretches to `shape` by NumPy's rule, without a copy.
+    #[track_caller]
+    pub fn broadcast_to(&self, shape: impl IntoIntegers) -> Self {
+        self.op("broadcast_to", |_| self.stretch(&Shape::new(shape)?))
+    }
+
+    /// Stretches to `shape`, with axis `k` as axis `axes[k]` of the result. Sizes of 1 stretch too.
+    #[track_caller]
+    pub fn broadcast_in_dim(&self, shape: impl IntoIntegers, axes: impl IntoIntegers) -> Self {
+        self.op("broadcast_in_dim", |ty| {
+            let output = ty.with_shape(&Shape::new(shape)?);
+            let (order, plan) = Broadcast::in_dim(&ty.shape, &output.shape, axes)?;
+            self.permuted(order)?.stretch_by(&plan, &output)
+        })
+    }
+
+    /// Part of one axis, as Python slices it: `x.slice(0, 1..)`, `x.slice(-1, step(.., 2))`.
+    #[track_caller]
+    pub fn slice(&self, axis: impl Integer, range: impl Into<Slice>) -> Self {
+        self.op("slice", |ty| {
+            let axis = ty.shape.axis(axis)?;
+            self.spanned(axis, range.into().resolve(ty.shape[axis])?)
+        })
+    }
+
+    /// NumPy's basic indexing. An integer drops its axis, and a range keeps it.
+    ///
+    /// ```
+    /// # use keepdim::prelude::*;
+    /// let x = Tensor::arange(0..24, 1, I32).reshape([2, 3, 4]);
+    /// assert_eq!(x.index((-1, 1.., step(.., 3))).to_vec::<i32>()?, [16, 19, 20, 23]);
+    /// assert_eq!(x.index((Index::Ellipsis, 0, Index::NewAxis)).shape()?, [2, 3, 1]);
+    /// # Ok::<(), keepdim::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn index(&self, indices: impl IntoIndices) -> Self {
+        self.op("index", |ty| {
+            let plan = Indexing::new(&ty.shape, indices)?;
+            let mut spans = plan.spans().iter().enumerate();
+            spans
+                .try_fold(self.clone(), |x, (axis, &span)| x.spanned(axis, span))?
+                .reshaped(plan.output())
+        })
+    }
+
+    /// The same array, dense and row-major in memory. No operation needs this, but it can speed up
+    /// repeated reads of a view.
+    #[track_caller]
+    pub fn contiguous(&self) -> Self {
+        self.op("contiguous", |ty| Ok(Self::apply(p::Contiguous, &[self], ty)))
+    }
+}

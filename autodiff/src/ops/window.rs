@@ -1,0 +1,209 @@
+//! Convolution and pooling. Channels come first: `[n, c, length]` or `[n, c, h, w]`.
+
+use super::prelude::*;
+use crate::backend::{Source, floats, ordered};
+use keepdim_shape::{Convolution, Slide, Window};
+
+/// The three primitives are one sum of `input * weight * output` with one factor left out, so the
+/// derivative of each is another of them. Each row: the primitive, its kernel, and the two rules.
+macro_rules! convolutions {
+    ($($name:ident: $kernel:ident -> $shape:ident, |$g:ident, $other:ident| [$first:ident $wrt_first:expr, $second:ident $wrt_second:expr];)*) => {$(
+        impl Primitive for p::$name {
+            fn scratch(&self, _: &[Source<'_>]) -> usize {
+                kernels::convolution_scratch(&self.plan)
+            }
+
+            fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+                let (a, b) = (call.input(0)?, call.input(1)?);
+                floats!(B, a.dtype(), T => {
+                    let (out, scratch) = call.output_and_scratch::<T>()?;
+                    kernels::$kernel(&self.plan, a.view()?, b.view()?, out, scratch)
+                })
+            }
+        }
+
+        impl p::$name {
+            fn of<B: Backend>(plan: Convolution, [a, b]: [&Array<B>; 2]) -> Array<B> {
+                a.op("convolution", |ty| Ok(Array::apply(Self { plan }, &[a, b], &ty.with_shape(&plan.$shape()))))
+            }
+        }
+
+        impl Rule for p::$name {
+            fn saves(wrt: usize) -> Saves {
+                Saves::input(1 - wrt)
+            }
+
+            fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
+                let ($g, $other) = (&g, &at.input(1 - at.wrt()));
+                if at.wrt() == 0 { p::$first::of(self.plan, $wrt_first) } else { p::$second::of(self.plan, $wrt_second) }
+            }
+        }
+    )*};
+}
+
+convolutions! {
+    Convolve: convolve -> output,
+        |g, other| [ConvolveInputAdjoint [g, other], ConvolveWeightAdjoint [other, g]];
+    ConvolveInputAdjoint: convolve_input_adjoint -> input,
+        |g, other| [Convolve [g, other], ConvolveWeightAdjoint [g, other]];
+    ConvolveWeightAdjoint: convolve_weight_adjoint -> weight,
+        |g, other| [ConvolveInputAdjoint [other, g], Convolve [other, g]];
+}
+
+impl Primitive for p::WindowArgMax {
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        let x = call.input(0)?;
+        ordered!(B, x.dtype(), T => kernels::window_argmax(x.view::<T>()?, &self.slides, call.output()?))
+    }
+}
+
+impl<B: Backend> Array<B> {
+    /// Cross-correlates `[n, c, length]` with a `weight` of `[o, c / groups, taps]`.
+    #[track_caller]
+    pub fn conv1d(&self, weight: &Self, window: Window<1>, groups: usize) -> Self {
+        self.convolve(Caller::of("conv1d"), weight, &window, groups)
+    }
+
+    /// Cross-correlates `[n, c, h, w]` with a `weight` of `[o, c / groups, kh, kw]`. Padding is zeros.
+    ///
+    /// ```
+    /// # use keepdim::prelude::*;
+    /// let (images, filters) = (Tensor::ones([8, 3, 9, 9], F32), Tensor::ones([16, 3, 3, 3], F32));
+    /// let window = Window::new().stride([2, 2]).padding([Padding::Same; 2]);
+    /// assert_eq!(images.conv2d(&filters, window, 1).shape()?, [8, 16, 5, 5]);
+    /// # Ok::<(), keepdim::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn conv2d(&self, weight: &Self, window: Window<2>, groups: usize) -> Self {
+        self.convolve(Caller::of("conv2d"), weight, &window, groups)
+    }
+
+    /// As [`conv_transpose2d`](Self::conv_transpose2d), along one axis.
+    #[track_caller]
+    pub fn conv_transpose1d(
+        &self,
+        weight: &Self,
+        window: Window<1>,
+        groups: usize,
+        output_padding: [usize; 1],
+    ) -> Self {
+        self.spread(Caller::of("conv_transpose1d"), weight, &window, groups, output_padding)
+    }
+
+    /// The adjoint of [`conv2d`](Self::conv2d) with the same `window`. `weight` is
+    /// `[c, o / groups, kh, kw]`, and `output_padding` adds to the end of each spatial axis.
+    #[track_caller]
+    pub fn conv_transpose2d(
+        &self,
+        weight: &Self,
+        window: Window<2>,
+        groups: usize,
+        output_padding: [usize; 2],
+    ) -> Self {
+        self.spread(Caller::of("conv_transpose2d"), weight, &window, groups, output_padding)
+    }
+
+    pub(crate) fn convolve<const N: usize>(
+        &self,
+        caller: Caller,
+        weight: &Self,
+        window: &Window<N>,
+        groups: usize,
+    ) -> Self {
+        self.operation(caller, &[weight], |ty| {
+            let plan = Convolution::new(&ty.shape, &weight.shape()?, window, groups)?;
+            let operands = [self.reshaped(&plan.input())?, weight.as_filters(ty, &plan)?];
+            Ok(p::Convolve::of(plan, operands.each_ref()).with_spatial_rank(N))
+        })
+    }
+
+    fn spread<const N: usize>(
+        &self,
+        caller: Caller,
+        weight: &Self,
+        window: &Window<N>,
+        groups: usize,
+        extra: [usize; N],
+    ) -> Self {
+        self.operation(caller, &[weight], |ty| {
+            let plan = Convolution::transposed(&ty.shape, &weight.shape()?, window, groups, extra)?;
+            let operands = [self.reshaped(&plan.output())?, weight.as_filters(ty, &plan)?];
+            Ok(p::ConvolveInputAdjoint::of(plan, operands.each_ref()).with_spatial_rank(N))
+        })
+    }
+
+    /// This weight, dense, since only then can the kernels treat it as a matrix.
+    fn as_filters(&self, input: &Type, plan: &Convolution) -> Result<Self> {
+        Takes::Floats.check(input.dtype).and(input.require_dtype(self.dtype()?))?;
+        self.contiguous().reshaped(&plan.weight())
+    }
+
+    /// Drops the height of 1 that a one-dimensional window was given.
+    fn with_spatial_rank(self, rank: usize) -> Self {
+        if rank == 1 { self.squeeze(2) } else { self }
+    }
+
+    /// As [`max_pool2d`](Self::max_pool2d), for `[n, c, length]`.
+    #[track_caller]
+    pub fn max_pool1d(&self, size: [usize; 1], window: Window<1>) -> Self {
+        self.pool(Caller::of("max_pool1d"), size, &window, Self::window_max)
+    }
+
+    /// The greatest element in each window of `size`. Padding never wins, and the first of a tie gets
+    /// the gradient. The stride is the window's, which is 1 unless set.
+    #[track_caller]
+    pub fn max_pool2d(&self, size: [usize; 2], window: Window<2>) -> Self {
+        self.pool(Caller::of("max_pool2d"), size, &window, Self::window_max)
+    }
+
+    /// As [`avg_pool2d`](Self::avg_pool2d), for `[n, c, length]`.
+    #[track_caller]
+    pub fn avg_pool1d(&self, size: [usize; 1], window: Window<1>) -> Self {
+        self.pool(Caller::of("avg_pool1d"), size, &window, Self::window_mean)
+    }
+
+    /// The mean of each window of `size`. Padding is not counted. The stride is the window's, which
+    /// is 1 unless set.
+    #[track_caller]
+    pub fn avg_pool2d(&self, size: [usize; 2], window: Window<2>) -> Self {
+        self.pool(Caller::of("avg_pool2d"), size, &window, Self::window_mean)
+    }
+
+    /// Pools each plane as an image of one channel, under the plan of a convolution with one filter.
+    fn pool<const N: usize>(
+        &self,
+        caller: Caller,
+        size: [usize; N],
+        window: &Window<N>,
+        pool: fn(&Self, &Convolution) -> Result<Self>,
+    ) -> Self {
+        self.operation(caller, &[], |Type { shape, .. }| {
+            shape.require_rank(Need::Exactly(N + 2))?;
+            let planes = shape.splice(0..2, &[shape[0] * shape[1], 1])?;
+            let plan =
+                Convolution::new(&planes, &Shape::new(size)?.with_rank_at_least(N + 2), window, 1)?;
+            let is_blind = |slide: &Slide| {
+                [0, slide.outputs() - 1].iter().any(|&k| slide.taps_reading(k).is_empty())
+            };
+            if plan.slides().iter().any(is_blind) {
+                return Err(ErrorKind::argument("a window holds nothing but padding").into());
+            }
+            let pooled = pool(&self.reshaped(&plan.input())?, &plan)?;
+            Ok(pooled.reshaped(&plan.output().splice(0..2, &shape[..2])?)?.with_spatial_rank(N))
+        })
+    }
+
+    fn window_max(&self, plan: &Convolution) -> Result<Self> {
+        let winners = p::WindowArgMax { slides: *plan.slides() };
+        let winners = Self::apply_constant(winners, &[self], &Type::new(DType::I64, plan.output()));
+        self.flatten(2, 3).gathered(&winners.flatten(2, 3), 2)
+    }
+
+    fn window_mean(&self, plan: &Convolution) -> Result<Self> {
+        let (dtype, device, one_plane) = (self.dtype()?, self.device(), plan.with_batch_at_most(1));
+        Takes::Floats.check(dtype)?;
+        let ones = device.ones(plan.weight(), dtype);
+        let counts = p::Convolve::of(one_plane, [&device.ones(one_plane.input(), dtype), &ones]);
+        Ok(p::Convolve::of(*plan, [self, &ones]) / counts)
+    }
+}

@@ -1,0 +1,103 @@
+//! Adam and AdamW.
+
+use super::{
+    Optimizer, accessors, check_settings, first_trainable, no_steps, required, update, zeros_like,
+};
+use crate::parameters::fields;
+use crate::{Array, Caller, Parameters, Result};
+
+/// Adam, and AdamW, which is Adam with [`decoupled_weight_decay`](Self::decoupled_weight_decay).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Adam<M: Parameters> {
+    rate: f64,
+    betas: [f64; 2],
+    epsilon: f64,
+    weight_decay: Option<f64>,
+    decoupled_weight_decay: Option<f64>,
+    step: Option<Array<M::Backend>>,
+    /// `1 - beta^step` for each beta, kept as the moving average of 1. That is accurate in `f32`,
+    /// and needs no power function.
+    corrections: Option<[Array<M::Backend>; 2]>,
+    exp_avg: M,
+    exp_avg_sq: M,
+}
+
+fields!([M: Parameters] Adam<M>, M::Backend; 0 Frozen step, 1 Frozen corrections, 2 Frozen exp_avg, 3 Frozen exp_avg_sq);
+
+impl<M: Parameters + Clone> Adam<M> {
+    /// Adam for `model`, with betas of 0.9 and 0.999, an epsilon of 1e-8, and no weight decay.
+    pub fn new(model: &M, rate: f64) -> Self {
+        let zero = first_trainable(model)
+            .map(|first| first.or_fail(|x| Ok(x.device().zeros((), x.dtype()?))));
+        Self {
+            rate,
+            betas: [0.9, 0.999],
+            epsilon: 1e-8,
+            weight_decay: None,
+            decoupled_weight_decay: None,
+            step: no_steps(model),
+            corrections: zero.map(|zero| [zero.clone(), zero]),
+            exp_avg: zeros_like(model),
+            exp_avg_sq: zeros_like(model),
+        }
+    }
+
+    /// Sets how slowly the averages of the gradient and of its square forget.
+    pub fn betas(self, first: f64, second: f64) -> Self {
+        Self { betas: [first, second], ..self }
+    }
+
+    /// Sets what is added to the root mean square before dividing by it.
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon, ..self }
+    }
+
+    /// Adds `weight_decay` times each parameter to its gradient.
+    pub fn weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay: Some(weight_decay), ..self }
+    }
+
+    /// AdamW: shrinks each parameter by `rate * weight_decay` of itself at each step.
+    pub fn decoupled_weight_decay(self, weight_decay: f64) -> Self {
+        Self { decoupled_weight_decay: Some(weight_decay), ..self }
+    }
+
+    fn advance(&mut self, model: &mut M, gradients: &M) -> Result<()> {
+        let Self { rate, betas, epsilon, weight_decay, decoupled_weight_decay, .. } = *self;
+        let unbounded =
+            [rate, epsilon, weight_decay.unwrap_or(0.0), decoupled_weight_decay.unwrap_or(0.0)];
+        check_settings(&unbounded.map(|value| (value, f64::INFINITY)))
+            .and(check_settings(&betas.map(|beta| (beta, 1.0))))?;
+        let (step, old) = (required(&self.step)?.incremented()?, required(&self.corrections)?);
+        let corrections = [0, 1].map(|k| &old[k] * betas[k] + (1.0 - betas[k]));
+        let (stride, root) = ((rate / &corrections[0]).check()?, corrections[1].sqrt().check()?);
+
+        update(
+            model,
+            gradients,
+            [Some(&mut self.exp_avg), Some(&mut self.exp_avg_sq)],
+            &|p, g, state| {
+                let ([Some(mean), Some(square)], Ok(dtype)) = (state, p.dtype()) else { return p };
+                let g = weight_decay.map_or(g.clone(), |decay| &p * decay + g);
+                *square = g.square() * (1.0 - betas[1]) + &*square * betas[1];
+                *mean = (g - &*mean) * (1.0 - betas[0]) + &*mean;
+                let change =
+                    &*mean / (square.sqrt() / root.cast(dtype) + epsilon) * stride.cast(dtype);
+                decoupled_weight_decay.map_or(p.clone(), |decay| p * (1.0 - rate * decay)) - change
+            },
+        )?;
+        (self.step, self.corrections) = (Some(step), Some(corrections));
+        Ok(())
+    }
+}
+
+impl<M: Parameters + Clone> Optimizer<M> for Adam<M> {
+    #[track_caller]
+    fn step(&mut self, model: &mut M, gradients: &M) -> Result<()> {
+        let caller = Caller::of("Adam::step");
+        self.advance(model, gradients).map_err(|error| super::blame(error, gradients, caller))
+    }
+
+    accessors!();
+}

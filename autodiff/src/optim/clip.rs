@@ -1,0 +1,48 @@
+//! Gradient clipping. A gradient that fails here carries its error to the optimiser's step.
+
+use crate::{Array, Caller, ErrorKind, Parameters, Result};
+
+fn check_limit(limit: f64) -> Result<(), ErrorKind> {
+    if limit >= 0.0 { Ok(()) } else { Err(ErrorKind::argument("the limit must not be negative")) }
+}
+
+/// Scales all `gradients` alike, so that their joint 2-norm is at most `limit`, and returns the norm
+/// that they had.
+#[track_caller]
+pub fn clip_norm<M: Parameters>(gradients: &mut M, limit: f64) -> Result<Array<M::Backend>> {
+    let caller = Caller::of("clip_norm");
+    let mut squares: Option<Array<_>> = None;
+    gradients.visit(|name, gradient| {
+        if name.trains(gradient) {
+            let sum = gradient.operation(caller, &[], |_| Ok(gradient.square().sum(..)));
+            squares = Some(
+                squares
+                    .take()
+                    .map_or(sum.clone(), |total| total.or_fail(|t| Ok(t + sum.cast(t.dtype()?)))),
+            );
+        }
+    });
+    let squares = check_limit(limit).and(super::required(&squares));
+    let norm =
+        squares.map_err(|kind| crate::Error::from(kind).blamed_on(caller))?.sqrt().check()?;
+    let scale = (limit / (&norm + 1e-6)).minimum(1);
+    gradients.visit_mut(|name, gradient| {
+        if name.trains(gradient) {
+            *gradient = gradient.operation(caller, &[], |ty| Ok(&*gradient * scale.cast(ty.dtype)));
+        }
+    });
+    Ok(norm)
+}
+
+/// Clamps each element of `gradients` to within `limit` of 0.
+#[track_caller]
+pub fn clip_value<M: Parameters>(gradients: &mut M, limit: f64) {
+    let caller = Caller::of("clip_value");
+    gradients.visit_mut(|name, gradient| {
+        if name.trains(gradient) {
+            *gradient = gradient.operation(caller, &[], |_| {
+                Ok(check_limit(limit).map(|()| gradient.clamp(-limit, limit))?)
+            });
+        }
+    });
+}

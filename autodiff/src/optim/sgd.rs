@@ -1,0 +1,74 @@
+//! Stochastic gradient descent.
+
+use super::{Optimizer, accessors, check_settings, no_steps, required, update, zeros_like};
+use crate::parameters::fields;
+use crate::{Array, Caller, Parameters, Result};
+
+/// Stochastic gradient descent, with optional momentum and weight decay.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Sgd<M: Parameters> {
+    rate: f64,
+    momentum: f64,
+    weight_decay: Option<f64>,
+    step: Option<Array<M::Backend>>,
+    momentum_buffer: Option<M>,
+}
+
+fields!([M: Parameters] Sgd<M>, M::Backend; 0 Frozen step, 1 Frozen momentum_buffer);
+
+impl<M: Parameters + Clone> Sgd<M> {
+    /// Plain descent, which keeps nothing for each parameter.
+    pub fn new(model: &M, rate: f64) -> Self {
+        Self {
+            rate,
+            momentum: 0.0,
+            weight_decay: None,
+            step: no_steps(model),
+            momentum_buffer: None,
+        }
+    }
+
+    /// Descent along a velocity, which is `momentum` times itself plus the gradient.
+    pub fn with_momentum(model: &M, rate: f64, momentum: f64) -> Self {
+        Self { momentum, momentum_buffer: Some(zeros_like(model)), ..Self::new(model, rate) }
+    }
+
+    /// Adds `weight_decay` times each parameter to its gradient.
+    pub fn weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay: Some(weight_decay), ..self }
+    }
+
+    fn advance(&mut self, model: &mut M, gradients: &M) -> Result<()> {
+        let Self { rate, momentum, weight_decay, .. } = *self;
+        check_settings(
+            &[rate, momentum, weight_decay.unwrap_or(0.0)].map(|value| (value, f64::INFINITY)),
+        )?;
+        let step = required(&self.step)?.incremented()?;
+        let decayed = |p: &Array<_>, g: Array<_>| match weight_decay {
+            Some(decay) => p * decay + g,
+            None => g,
+        };
+        let velocity = self.momentum_buffer.as_mut().map(|velocity| velocity as _);
+        update(model, gradients, [velocity], &|p, g, [velocity]| {
+            let mut direction = decayed(&p, g);
+            if let Some(velocity) = velocity {
+                direction = &*velocity * momentum + direction;
+                *velocity = direction.clone();
+            }
+            p - direction * rate
+        })?;
+        self.step = Some(step);
+        Ok(())
+    }
+}
+
+impl<M: Parameters + Clone> Optimizer<M> for Sgd<M> {
+    #[track_caller]
+    fn step(&mut self, model: &mut M, gradients: &M) -> Result<()> {
+        let caller = Caller::of("Sgd::step");
+        self.advance(model, gradients).map_err(|error| super::blame(error, gradients, caller))
+    }
+
+    accessors!();
+}

@@ -1,0 +1,389 @@
+//! Structures of arrays: models, their gradients, and the arguments of derivatives.
+
+use crate::{Array, Backend, Differentiable, Error, ErrorKind, Problem, Result};
+use core::fmt;
+
+/// A [`Parameters`] of any type.
+pub type Node<'a, B> = dyn Parameters<Backend = B> + 'a;
+
+/// How a child is named within its parent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Key {
+    /// By the name of a field.
+    Field(&'static str),
+    /// By the name of a field that is saved and loaded, but not trained.
+    Frozen(&'static str),
+    /// By its position.
+    Position,
+    /// Not at all: it is the content of a wrapper such as `Option`.
+    Inner,
+}
+
+/// An array, or a structure of arrays: a tuple, a Rust array, a `Vec`, an `Option`, or a struct
+/// with `#[derive(Parameters)]`.
+///
+/// The derive skips fields that are plain numbers or `bool`. Mark a field `#[parameters(skip)]` to
+/// leave it out, `#[parameters(frozen)]` to save it but not train it, or
+/// `#[parameters(rename = "name")]`.
+///
+/// ```
+/// # use keepdim::prelude::*;
+/// #[derive(Clone, Parameters)]
+/// struct Model {
+///     layers: Vec<Linear>,
+///     scale: Tensor,
+/// }
+///
+/// let layers = vec![Linear::new(4, 2, &mut Init::new(0))];
+/// let mut names = Vec::new();
+/// Model { layers, scale: Tensor::new(1.0_f32) }.visit(|name, _| names.push(name.to_string()));
+/// assert_eq!(names, ["layers.0.weight", "layers.0.bias", "scale"]);
+/// ```
+pub trait Parameters {
+    /// The back end of its arrays.
+    type Backend: Backend;
+
+    /// The child at `position`, or `None` past the last.
+    fn child(&self, position: usize) -> Option<(Key, &Node<'_, Self::Backend>)>;
+
+    /// As [`child`](Self::child).
+    fn child_mut(&mut self, position: usize) -> Option<(Key, &mut Node<'_, Self::Backend>)>;
+
+    /// Itself, if it is an array.
+    fn as_array(&self) -> Option<&Array<Self::Backend>> {
+        None
+    }
+
+    /// As [`as_array`](Self::as_array).
+    fn as_array_mut(&mut self) -> Option<&mut Array<Self::Backend>> {
+        None
+    }
+
+    /// Calls `f` on each array, in the order of declaration.
+    fn visit(&self, mut f: impl FnMut(&Name<'_>, &Array<Self::Backend>))
+    where
+        Self: Sized,
+    {
+        let _ = walk(self, &Name::ROOT, &mut |name, array| {
+            f(name, array);
+            Ok(())
+        });
+    }
+
+    /// As [`visit`](Self::visit), to change or replace them.
+    fn visit_mut(&mut self, mut f: impl FnMut(&Name<'_>, &mut Array<Self::Backend>))
+    where
+        Self: Sized,
+    {
+        let _ = walk_mut(self, &Name::ROOT, &mut |name, array| {
+            f(name, array);
+            Ok(())
+        });
+    }
+
+    /// Makes each trainable array a variable, whose history starts here, for
+    /// [`backward`](Array::backward). An optimiser's step makes them constants again.
+    #[must_use]
+    fn tracked(mut self) -> Self
+    where
+        Self: Sized,
+        Self::Backend: Differentiable,
+    {
+        self.visit_mut(|name, array| {
+            if name.trains(array) {
+                *array = array.detach().variable(0);
+            }
+        });
+        self
+    }
+}
+
+type Visitor<'a, B> = dyn FnMut(&Name<'_>, &Array<B>) -> Result<()> + 'a;
+type VisitorMut<'a, B> = dyn FnMut(&Name<'_>, &mut Array<B>) -> Result<()> + 'a;
+
+/// Visits each array under `node`, until `f` fails.
+pub(crate) fn walk<B: Backend>(
+    node: &Node<'_, B>,
+    name: &Name<'_>,
+    f: &mut Visitor<'_, B>,
+) -> Result<()> {
+    if let Some(array) = node.as_array() {
+        return f(name, array);
+    }
+    let mut position = 0;
+    while let Some((key, child)) = node.child(position) {
+        walk(child, &name.then(key, position), f)?;
+        position += 1;
+    }
+    Ok(())
+}
+
+/// As [`walk`].
+pub(crate) fn walk_mut<B: Backend>(
+    node: &mut Node<'_, B>,
+    name: &Name<'_>,
+    f: &mut VisitorMut<'_, B>,
+) -> Result<()> {
+    if let Some(array) = node.as_array_mut() {
+        return f(name, array);
+    }
+    let mut position = 0;
+    while let Some((key, child)) = node.child_mut(position) {
+        walk_mut(child, &name.then(key, position), f)?;
+        position += 1;
+    }
+    Ok(())
+}
+
+/// The path to an array in a structure. It prints as PyTorch's names do: `layers.0.weight`.
+#[derive(Clone, Copy, Debug)]
+pub struct Name<'a> {
+    parent: Option<&'a Name<'a>>,
+    key: Key,
+    position: usize,
+}
+
+impl Name<'_> {
+    pub(crate) const ROOT: Name<'static> = Name { parent: None, key: Key::Inner, position: 0 };
+
+    fn then(&self, key: Key, position: usize) -> Name<'_> {
+        Name { parent: Some(self), key, position }
+    }
+
+    fn any_key(&self, test: fn(Key) -> bool) -> bool {
+        test(self.key) || self.parent.is_some_and(|parent| parent.any_key(test))
+    }
+
+    /// Whether the array is under a frozen field.
+    pub fn is_frozen(&self) -> bool {
+        self.any_key(|key| matches!(key, Key::Frozen(_)))
+    }
+
+    /// Whether the array stands alone.
+    pub(crate) fn is_root(&self) -> bool {
+        self.parent.is_none()
+    }
+
+    /// Whether the array is under a field, and so belongs to a model.
+    pub(crate) fn is_field(&self) -> bool {
+        self.any_key(|key| matches!(key, Key::Field(_)))
+    }
+
+    /// Whether `array`, which has this name, gets a gradient. A failed one does, to pass on its error.
+    pub(crate) fn trains<B: Backend>(&self, array: &Array<B>) -> bool {
+        !self.is_frozen()
+            && array.ty().map_or_else(
+                |error| *error.kind() != ErrorKind::NoGradient,
+                |ty| ty.dtype.is_float(),
+            )
+    }
+
+    /// The array of this name in another structure of the same form.
+    pub fn find<'a, B: Backend>(&self, root: &'a Node<'a, B>) -> Option<&'a Array<B>> {
+        self.node(root)?.as_array()
+    }
+
+    fn node<'a, B: Backend>(&self, root: &'a Node<'a, B>) -> Option<&'a Node<'a, B>> {
+        let Some(parent) = self.parent else { return Some(root) };
+        Some(parent.node(root)?.child(self.position)?.1)
+    }
+
+    /// As [`find`](Self::find).
+    pub fn find_mut<'a, B: Backend>(&self, root: &'a mut Node<'a, B>) -> Option<&'a mut Array<B>> {
+        self.node_mut(root)?.as_array_mut()
+    }
+
+    fn node_mut<'a, B: Backend>(&self, root: &'a mut Node<'a, B>) -> Option<&'a mut Node<'a, B>> {
+        let Some(parent) = self.parent else { return Some(root) };
+        Some(parent.node_mut(root)?.child_mut(self.position)?.1)
+    }
+
+    /// The counterpart in `root` of `array`, which has this name. It must have the same type.
+    pub(crate) fn counterpart<'a, B: Backend>(
+        &self,
+        array: &Array<B>,
+        root: &'a Node<'a, B>,
+    ) -> Result<&'a Array<B>> {
+        match self.find(root) {
+            Some(other) if other.ty()? == array.ty()? => Ok(other),
+            _ => Err(self.error(Problem::Mismatched)),
+        }
+    }
+
+    pub(crate) fn error(&self, problem: Problem) -> Error {
+        ErrorKind::Parameter { name: self.into(), problem }.into()
+    }
+
+    /// Gives `out` the name piece by piece, without the formatting machinery. Says if there was any.
+    pub(crate) fn spell(&self, out: &mut dyn FnMut(&[u8])) -> bool {
+        let has_prefix = self.parent.is_some_and(|parent| parent.spell(out));
+        if has_prefix && self.key != Key::Inner {
+            out(b".");
+        }
+        match self.key {
+            Key::Field(field) | Key::Frozen(field) => out(field.as_bytes()),
+            Key::Position => spell_number(self.position, out),
+            Key::Inner => return has_prefix,
+        }
+        true
+    }
+}
+
+fn spell_number(number: usize, out: &mut dyn FnMut(&[u8])) {
+    if number >= 10 {
+        spell_number(number / 10, out);
+    }
+    out(&[b'0' + (number % 10) as u8]);
+}
+
+impl fmt::Display for Name<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut result = Ok(());
+        self.spell(&mut |piece| {
+            result = result.and_then(|()| f.write_str(str::from_utf8(piece).unwrap_or("?")))
+        });
+        result
+    }
+}
+
+/// A [`Name`] as an error carries it: its last 54 bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ShortName {
+    len: u8,
+    bytes: [u8; 54],
+}
+
+impl ShortName {
+    /// The name. It is empty for an array that stands alone.
+    pub fn as_str(&self) -> &str {
+        self.bytes[..self.len.into()].utf8_chunks().last().map_or("", |chunk| chunk.valid())
+    }
+}
+
+impl From<&Name<'_>> for ShortName {
+    fn from(name: &Name<'_>) -> Self {
+        let (mut short, mut total) = (Self { len: 0, bytes: [0; 54] }, 0);
+        name.spell(&mut |piece| total += piece.len());
+        let mut slots = short.bytes.iter_mut();
+        short.len = total.min(slots.len()) as u8;
+        name.spell(&mut |piece| {
+            for &byte in piece {
+                if total <= slots.len()
+                    && let Some(slot) = slots.next()
+                {
+                    *slot = byte;
+                }
+                total -= 1;
+            }
+        });
+        short
+    }
+}
+
+impl fmt::Display for ShortName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.len == 0 { f.write_str("the array") } else { write!(f, "`{}`", self.as_str()) }
+    }
+}
+
+impl fmt::Debug for ShortName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+/// Implements [`Parameters`] for a struct of this crate, which builds without its derive.
+macro_rules! fields {
+    ([$($generics:tt)*] $type:ty, $backend:ty; $($position:literal $key:ident $field:ident),*) => {
+        impl<$($generics)*> $crate::Parameters for $type {
+            type Backend = $backend;
+
+            fn child(&self, position: usize) -> Option<($crate::Key, &$crate::Node<'_, $backend>)> {
+                match position {
+                    $($position => Some(($crate::Key::$key(stringify!($field)), &self.$field)),)*
+                    _ => None,
+                }
+            }
+
+            fn child_mut(&mut self, position: usize) -> Option<($crate::Key, &mut $crate::Node<'_, $backend>)> {
+                match position {
+                    $($position => Some(($crate::Key::$key(stringify!($field)), &mut self.$field)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+pub(crate) use fields;
+
+impl<B: Backend> Parameters for Array<B> {
+    type Backend = B;
+
+    fn child(&self, _: usize) -> Option<(Key, &Node<'_, B>)> {
+        None
+    }
+
+    fn child_mut(&mut self, _: usize) -> Option<(Key, &mut Node<'_, B>)> {
+        None
+    }
+
+    fn as_array(&self) -> Option<&Self> {
+        Some(self)
+    }
+
+    fn as_array_mut(&mut self) -> Option<&mut Self> {
+        Some(self)
+    }
+}
+
+/// Containers that can be seen as a slice of children.
+macro_rules! containers {
+    ($($(#[$gate:meta])* [$($generics:tt)*] $container:ty, $key:ident;)*) => {$(
+        $(#[$gate])*
+        impl<T: Parameters, $($generics)*> Parameters for $container {
+            type Backend = T::Backend;
+
+            fn child(&self, position: usize) -> Option<(Key, &Node<'_, T::Backend>)> {
+                Some((Key::$key, self.as_slice().get(position)?))
+            }
+
+            fn child_mut(&mut self, position: usize) -> Option<(Key, &mut Node<'_, T::Backend>)> {
+                Some((Key::$key, self.as_mut_slice().get_mut(position)?))
+            }
+        }
+    )*};
+}
+containers! {
+    [] Option<T>, Inner;
+    [const N: usize] [T; N], Position;
+    #[cfg(feature = "alloc")]
+    [] alloc::vec::Vec<T>, Position;
+}
+
+macro_rules! tuples {
+    ($(($($item:ident $field:tt),*))*) => {$(
+        impl<T: Parameters, $($item: Parameters<Backend = T::Backend>),*> Parameters for (T, $($item),*) {
+            type Backend = T::Backend;
+
+            fn child(&self, position: usize) -> Option<(Key, &Node<'_, T::Backend>)> {
+                match position {
+                    0 => Some((Key::Position, &self.0)),
+                    $($field => Some((Key::Position, &self.$field)),)*
+                    _ => None,
+                }
+            }
+
+            fn child_mut(&mut self, position: usize) -> Option<(Key, &mut Node<'_, T::Backend>)> {
+                match position {
+                    0 => Some((Key::Position, &mut self.0)),
+                    $($field => Some((Key::Position, &mut self.$field)),)*
+                    _ => None,
+                }
+            }
+        }
+    )*};
+}
+tuples! {
+    () (U 1) (U 1, V 2) (U 1, V 2, W 3) (U 1, V 2, W 3, X 4) (U 1, V 2, W 3, X 4, Y 5)
+}

@@ -1,0 +1,56 @@
+//! Seeded random numbers.
+
+use crate::Real;
+
+/// A small seeded generator, SplitMix64. A seed gives the same integers and uniform floats on every
+/// platform and in every version. It is not for secrets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rng {
+    state: u64,
+}
+
+impl Rng {
+    /// A generator that starts from `seed`.
+    pub const fn new(seed: u64) -> Self {
+        Self { state: seed }
+    }
+
+    /// The seed from which [`new`](Self::new) would carry on where this generator is now.
+    pub const fn state(&self) -> u64 {
+        self.state
+    }
+
+    /// 64 random bits.
+    pub fn next_u64(&mut self) -> u64 {
+        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let bits = (self.state ^ self.state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        bits ^ bits >> 31
+    }
+
+    /// A number below `limit`, or 0 if that is 0.
+    pub fn below(&mut self, limit: usize) -> usize {
+        ((u128::from(self.next_u64()) * limit as u128) >> 64) as usize
+    }
+
+    /// Puts `items` in a random order.
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        (1..items.len()).rev().for_each(|last| items.swap(last, self.below(last + 1)));
+    }
+
+    /// A float in `[0, 1)`.
+    pub(crate) fn unit<T: Real>(&mut self) -> T {
+        let whole = if size_of::<T>() == 4 {
+            T::from_u32((self.next_u64() >> 40) as u32)
+        } else {
+            T::from_u64(self.next_u64() >> 11)
+        };
+        whole.unwrap_or_default() * T::epsilon() * T::constant(0.5)
+    }
+
+    /// A standard normal float, by the Box-Muller transform.
+    pub(crate) fn gaussian<T: Real>(&mut self) -> T {
+        let radius = (T::constant(-2.0) * (T::one() - self.unit()).ln()).sqrt();
+        radius * (T::TAU() * self.unit()).cos()
+    }
+}

@@ -1,0 +1,282 @@
+//! The `Map` primitive: a scalar function, or one of its partial derivatives, over arrays.
+
+use crate::array::align;
+use crate::backend::{Call, MAX_INPUTS, Primitive, Rule, Saves, floats, primitives as p};
+use crate::dtype::Takes;
+use crate::{Array, Backend, Caller, Constant, DType, Dual, ErrorKind, Real, Result, Saved, Type};
+use core::{array, fmt};
+use keepdim_kernels::{MAX_OPERANDS, View, map_tiles};
+use keepdim_shape::Shape;
+
+/// The highest order of derivative. Each order compiles the function once more.
+const MAX_ORDER: usize = 3;
+
+/// A function of `N` numbers that can be mapped over arrays and differentiated, up to third order.
+///
+/// It is a trait because a closure cannot take both floats and dual numbers. `scalar_fn!` writes one.
+pub trait ScalarFn<const N: usize>: Sized {
+    /// What it needs that is known only at run time.
+    type Constants: Constant;
+
+    /// The values of those constants.
+    fn constants(&self) -> Self::Constants;
+
+    /// The function.
+    fn call<T: Real>(constants: Self::Constants, arguments: [T; N]) -> T;
+
+    /// Broadcasts `arrays`, 1 to 8 of one float dtype, and evaluates the function in one pass.
+    ///
+    /// It is one entry on the tape. The backward pass runs it on dual numbers, once for each array
+    /// that needs a gradient, so a branch that is not taken adds nothing, not even NaN.
+    #[track_caller]
+    fn apply<B: Backend>(&self, arrays: [&Array<B>; N]) -> Array<B> {
+        const { assert!(N >= 1 && N <= MAX_OPERANDS, "a scalar function takes 1 to 8 arguments") };
+        let kernel = ScalarKernel {
+            f32: const {
+                if DType::F32.is_among(B::DTYPES) { Some(run::<Self, f32, N> as _) } else { None }
+            },
+            f64: const {
+                if DType::F64.is_among(B::DTYPES) { Some(run::<Self, f64, N> as _) } else { None }
+            },
+            arity: N as u8,
+            order: 0,
+            wrt: [0; MAX_ORDER],
+        };
+        kernel.map(Caller::of("map"), &arrays, Self::Constants::BYTES, &mut |bytes| {
+            self.constants().write(bytes)
+        })
+    }
+}
+
+impl<B: Backend> Array<B> {
+    /// A scalar function of each element. For several arguments, see [`ScalarFn::apply`].
+    ///
+    /// ```
+    /// # use keepdim::prelude::*;
+    /// let root = scalar_fn!(|v| if v > 0.0 { v.sqrt() } else { v * v });
+    /// let dx = grad(|x| x.map(root).sum(..), &Tensor::new([-3.0, 0.0, 4.0]));
+    /// assert_eq!(dx.to_vec::<f64>()?, [-6.0, 0.0, 0.25]);
+    /// # Ok::<(), keepdim::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn map(&self, f: impl ScalarFn<1>) -> Self {
+        f.apply([self])
+    }
+}
+
+/// Fills a slice of results from the variables of differentiation, the constants and a slice of
+/// each argument.
+type Loop<T> = fn(&[u8], &[u8], &[&[T]], &mut [T]);
+
+/// A [`ScalarFn`] with its type erased, or a partial derivative of one. It is called once for a
+/// slice, never for an element.
+#[derive(Clone, Copy)]
+pub struct ScalarKernel {
+    f32: Option<Loop<f32>>,
+    f64: Option<Loop<f64>>,
+    arity: u8,
+    order: u8,
+    wrt: [u8; MAX_ORDER],
+}
+
+impl ScalarKernel {
+    /// The number of arguments.
+    pub fn arity(&self) -> usize {
+        self.arity.into()
+    }
+
+    /// Fills `out` from a slice of each argument, and the bytes of the constants if there are any.
+    pub fn run_f32(
+        &self,
+        arguments: &[&[f32]],
+        constants: &[u8],
+        out: &mut [f32],
+    ) -> Result<(), ErrorKind> {
+        self.run(self.f32, arguments, constants, out)
+    }
+
+    /// As [`run_f32`](Self::run_f32).
+    pub fn run_f64(
+        &self,
+        arguments: &[&[f64]],
+        constants: &[u8],
+        out: &mut [f64],
+    ) -> Result<(), ErrorKind> {
+        self.run(self.f64, arguments, constants, out)
+    }
+
+    fn run<T>(
+        &self,
+        run: Option<Loop<T>>,
+        arguments: &[&[T]],
+        constants: &[u8],
+        out: &mut [T],
+    ) -> Result<(), ErrorKind> {
+        ErrorKind::check_length(self.arity(), arguments.len())?;
+        arguments
+            .iter()
+            .try_for_each(|argument| ErrorKind::check_length(out.len(), argument.len()))?;
+        let run = run.ok_or(ErrorKind::Unsupported { what: "this dtype in a scalar function" })?;
+        run(&self.wrt[..self.order.into()], constants, arguments, out);
+        Ok(())
+    }
+
+    fn map<B: Backend>(
+        self,
+        caller: Caller,
+        arrays: &[&Array<B>],
+        bytes: usize,
+        constants: &mut dyn FnMut(&mut [u8]),
+    ) -> Array<B> {
+        arrays[0].operation(caller, arrays, |ty| {
+            let joint = align(ty, arrays.iter().copied(), Takes::Floats)?;
+            let mut inputs = heapless::Vec::<_, MAX_INPUTS>::new();
+            for array in arrays {
+                let _ = inputs.push(array.stretch(&joint.shape)?);
+            }
+            if bytes > 0 {
+                let _ = inputs.push(
+                    arrays[0]
+                        .device()
+                        .upload(&Type::new(DType::U8, Shape::new([bytes])?), constants)?,
+                );
+            }
+            self.over(&inputs)
+        })
+    }
+
+    fn over<B: Backend>(self, inputs: &[Array<B>]) -> Result<Array<B>> {
+        let references: heapless::Vec<_, MAX_INPUTS> = inputs.iter().collect();
+        Ok(Array::apply(p::Map { kernel: self }, &references, &inputs[0].ty()?))
+    }
+
+    fn evaluate<T: bytemuck::Pod>(
+        &self,
+        run: Option<Loop<T>>,
+        call: &mut Call<'_>,
+    ) -> Result<(), ErrorKind> {
+        let mut views = heapless::Vec::<View<'_, T>, MAX_OPERANDS>::new();
+        for position in 0..self.arity() {
+            let _ = views.push(call.view(position)?);
+        }
+        let constants = call
+            .view::<u8>(self.arity())
+            .map_or(&[][..], |view| &view.data()[view.layout().offset()..]);
+        let mut outcome = Ok(());
+        map_tiles(&views, call.output()?, |tiles, out| {
+            outcome = self.run(run, tiles, constants, out)
+        })?;
+        outcome
+    }
+}
+
+impl Primitive for p::Map {
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        floats!(B, call.ty.dtype, T => self.kernel.evaluate(T::pick(&self.kernel), call))
+    }
+}
+
+trait Pick: Sized {
+    fn pick(kernel: &ScalarKernel) -> Option<Loop<Self>>;
+}
+
+impl Pick for f32 {
+    fn pick(kernel: &ScalarKernel) -> Option<Loop<Self>> {
+        kernel.f32
+    }
+}
+
+impl Pick for f64 {
+    fn pick(kernel: &ScalarKernel) -> Option<Loop<Self>> {
+        kernel.f64
+    }
+}
+
+impl Rule for p::Map {
+    fn saves(_: usize) -> Saves {
+        Saves::INPUTS
+    }
+
+    /// The partial derivative is itself a `Map`, so that the next order is right too.
+    fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
+        let mut partial = self.kernel;
+        let Some(slot) = partial.wrt.get_mut(usize::from(partial.order)) else {
+            return at.refuse("a scalar function has derivatives only up to third order");
+        };
+        (*slot, partial.order) = (at.wrt() as u8, partial.order + 1);
+        let inputs: heapless::Vec<_, MAX_INPUTS> =
+            (0..at.inputs()).map(|position| at.input(position)).collect();
+        g.or_fail(|g| Ok(g * partial.over(&inputs)?))
+    }
+}
+
+fn run<F: ScalarFn<N>, T: Real, const N: usize>(
+    wrt: &[u8],
+    constants: &[u8],
+    arguments: &[&[T]],
+    out: &mut [T],
+) {
+    let constants = F::Constants::read(constants);
+    let arguments: [&[T]; N] = array::from_fn(|position| &arguments[position][..out.len()]);
+    let each = |f: &dyn Fn([T; N]) -> T, out: &mut [T]| {
+        out.iter_mut()
+            .enumerate()
+            .for_each(|(k, out)| *out = f(arguments.map(|argument| argument[k])));
+    };
+    match *wrt {
+        [] => out
+            .iter_mut()
+            .enumerate()
+            .for_each(|(k, out)| *out = F::call(constants, arguments.map(|x| x[k]))),
+        [a] => out.iter_mut().enumerate().for_each(|(k, out)| {
+            *out = F::call(constants, seed(arguments.map(|x| x[k]), a)).derivative();
+        }),
+        [a, b] => each(&|x| F::call(constants, seed(seed(x, a), b)).derivative().derivative(), out),
+        [a, b, c, ..] => each(
+            &|x| {
+                F::call(constants, seed(seed(seed(x, a), b), c))
+                    .derivative()
+                    .derivative()
+                    .derivative()
+            },
+            out,
+        ),
+    }
+}
+
+/// The arguments as dual numbers, of which only the one at `wrt` varies.
+#[inline(always)]
+fn seed<T: Real, const N: usize>(arguments: [T; N], wrt: u8) -> [Dual<T>; N] {
+    array::from_fn(|k| {
+        if N == 1 || k == usize::from(wrt) {
+            Dual::variable(arguments[k])
+        } else {
+            arguments[k].into()
+        }
+    })
+}
+
+/// Equal kernels compute the same thing. The converse can fail, as a function may have two addresses.
+impl PartialEq for ScalarKernel {
+    fn eq(&self, other: &Self) -> bool {
+        let key = |kernel: &Self| {
+            (
+                kernel.f32.map(|f| f as usize),
+                kernel.f64.map(|f| f as usize),
+                kernel.order,
+                kernel.wrt,
+            )
+        };
+        key(self) == key(other) && self.arity == other.arity
+    }
+}
+
+impl fmt::Debug for ScalarKernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let wrt = &self.wrt[..self.order.into()];
+        f.debug_struct("ScalarKernel")
+            .field("arity", &self.arity)
+            .field("wrt", &wrt)
+            .finish_non_exhaustive()
+    }
+}

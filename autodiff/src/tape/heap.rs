@@ -1,0 +1,111 @@
+//! A tape whose entries are on the heap.
+
+use super::{Header, Levels, Records, Step, Storage};
+use crate::backend::{MAX_INPUTS, Saves};
+use crate::{Array, Backend, ErrorKind};
+use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// The tape for a back end that has an allocator. It gives that back end every derivative.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct HeapTape;
+
+impl Records for HeapTape {}
+
+pub struct Entry<B: Backend> {
+    id: u64,
+    levels: Levels,
+    step: Step<B>,
+    inputs: Vec<Input<B>>,
+    output: Option<B::Value>,
+}
+
+struct Input<B: Backend> {
+    parent: Option<Arc<Entry<B>>>,
+    saved: Option<B::Value>,
+}
+
+/// Frees a chain in a loop, since a recursive drop would overflow the stack.
+impl<B: Backend> Drop for Entry<B> {
+    fn drop(&mut self) {
+        let mut inputs = core::mem::take(&mut self.inputs);
+        while let Some(input) = inputs.pop() {
+            if let Some(mut parent) = input.parent.and_then(Arc::into_inner) {
+                inputs.append(&mut parent.inputs);
+            }
+        }
+    }
+}
+
+fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+impl<B: Backend<Tape = Self>> Storage<B> for HeapTape {
+    type Link = Arc<Entry<B>>;
+    type Pending = BTreeMap<u64, (Self::Link, Array<B>)>;
+
+    fn new_level(_: &B::Device) -> u64 {
+        next_id()
+    }
+
+    fn push(
+        step: &Step<B>,
+        levels: Levels,
+        inputs: &[&Array<B>],
+        output: &B::Value,
+        saves: Saves,
+    ) -> Result<Self::Link, ErrorKind> {
+        let keep = |position, value: &B::Value| saves.contains(position).then(|| value.clone());
+        let input = |(k, input): (_, &&Array<B>)| Input {
+            parent: input.link.clone(),
+            saved: keep(k, &input.value),
+        };
+        let inputs = inputs.iter().enumerate().map(input).collect();
+        Ok(Arc::new(Entry {
+            id: next_id(),
+            levels,
+            step: *step,
+            inputs,
+            output: keep(MAX_INPUTS, output),
+        }))
+    }
+
+    fn header(link: &Self::Link) -> Header {
+        Header { id: link.id, levels: link.levels, inputs: link.inputs.len() }
+    }
+
+    fn step(link: &Self::Link) -> Step<B> {
+        link.step
+    }
+
+    fn parent(link: &Self::Link, position: usize) -> Option<Self::Link> {
+        link.inputs.get(position)?.parent.clone()
+    }
+
+    fn saved(link: &Self::Link, position: usize) -> Option<B::Value> {
+        if position == MAX_INPUTS {
+            link.output.clone()
+        } else {
+            link.inputs.get(position)?.saved.clone()
+        }
+    }
+
+    fn pending(_: &B::Device) -> Self::Pending {
+        BTreeMap::new()
+    }
+
+    fn put(pending: &mut Self::Pending, link: Self::Link, gradient: Array<B>) {
+        pending.insert(link.id, (link, gradient));
+    }
+
+    fn take(pending: &mut Self::Pending, link: &Self::Link) -> Option<Array<B>> {
+        pending.remove(&link.id).map(|(_, gradient)| gradient)
+    }
+
+    fn newest_below(pending: &Self::Pending, id: u64) -> Option<Self::Link> {
+        pending.range(..id).next_back().map(|(_, (link, _))| link.clone())
+    }
+}

@@ -1,0 +1,202 @@
+//! The record of operations on tracked arrays.
+//!
+//! A tape only stores: [`sweep`] walks any of them. Entries are counted, and live as long as an
+//! array or a later entry links to them, so there is no global mode and nothing to clear.
+
+#[cfg(all(feature = "alloc", target_has_atomic = "64"))]
+mod heap;
+mod sweep;
+
+use crate::backend::{Op, Rule, Saves};
+use crate::{Array, Backend, CustomRule, ErrorKind};
+use core::convert::Infallible;
+#[cfg(all(feature = "alloc", target_has_atomic = "64"))]
+pub use heap::HeapTape;
+pub use sweep::Saved;
+pub(crate) use sweep::{Pass, Sweep};
+
+/// Where a back end records operations. It cannot be implemented outside this crate.
+pub trait Tape<B: Backend>: Storage<B> {}
+
+impl<B: Backend, T: Storage<B>> Tape<B> for T {}
+
+/// Marks a tape that records.
+pub trait Records {}
+
+pub(crate) type Link<B> = <<B as Backend>::Tape as Storage<B>>::Link;
+
+/// The methods of a [`Tape`].
+pub trait Storage<B: Backend> {
+    const RECORDS: bool = true;
+    /// A counted reference to an entry.
+    type Link: Clone;
+    /// The gradients that one sweep has gathered and not yet passed on, by entry.
+    type Pending;
+
+    /// A number above every level and id so far.
+    fn new_level(device: &B::Device) -> u64;
+
+    /// Adds an entry that links to the entries of `inputs`, and keeps the values in `saves`.
+    fn push(
+        step: &Step<B>,
+        levels: Levels,
+        inputs: &[&Array<B>],
+        output: &B::Value,
+        saves: Saves,
+    ) -> Result<Self::Link, ErrorKind>;
+
+    fn header(link: &Self::Link) -> Header;
+    fn step(link: &Self::Link) -> Step<B>;
+    fn parent(link: &Self::Link, position: usize) -> Option<Self::Link>;
+    /// A kept value. The output is at position `MAX_INPUTS`.
+    fn saved(link: &Self::Link, position: usize) -> Option<B::Value>;
+
+    fn pending(device: &B::Device) -> Self::Pending;
+    fn put(pending: &mut Self::Pending, link: Self::Link, gradient: Array<B>);
+    fn take(pending: &mut Self::Pending, link: &Self::Link) -> Option<Array<B>>;
+    /// The entry with the greatest id below `id` that has a gradient.
+    fn newest_below(pending: &Self::Pending, id: u64) -> Option<Self::Link>;
+}
+
+/// The lowest and the highest level among the variables that an entry depends on.
+///
+/// Each call of a derivative makes its variables at a new, higher level; those of `tracked` are at
+/// level 0. A sweep skips entries whose range misses its level. Its own steps are recorded only
+/// where they touch a lower level, which is how nesting works and how first order stays cheap.
+#[derive(Clone, Copy)]
+pub struct Levels {
+    pub lowest: u64,
+    pub highest: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Header {
+    /// Rises with time, so falling ids are a reverse topological order.
+    pub id: u64,
+    pub levels: Levels,
+    pub inputs: usize,
+}
+
+pub(crate) type RuleFn<B> = fn(Array<B>, &Saved<B>) -> Array<B>;
+
+/// How an entry passes a gradient to its inputs.
+pub enum Step<B: Backend> {
+    /// It is a variable, and the identity of its input if that is tracked.
+    Variable,
+    /// The pointer keeps the rules of unused primitives from being linked.
+    Primitive(Op, fn(&Op, Array<B>, &Saved<B>) -> Array<B>),
+    Custom(CustomRule<B>),
+    /// It stands for the backward rule of the `Custom` entry that is its second input, for that
+    /// entry's input `wrt`. Its transpose is the forward rule.
+    Transposable {
+        wrt: usize,
+        forward: RuleFn<B>,
+    },
+}
+
+impl<B: Backend> Clone for Step<B> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<B: Backend> Copy for Step<B> {}
+
+impl<B: Backend> Step<B> {
+    pub(crate) fn primitive<P: Rule>(primitive: P) -> Self {
+        Self::Primitive(primitive.into(), |op, g, at| match P::try_from(*op) {
+            Ok(primitive) => primitive.rule(g, at),
+            Err(_) => at.missing(),
+        })
+    }
+}
+
+impl<B: Backend> Array<B> {
+    pub(crate) fn levels(&self) -> Option<Levels> {
+        self.link.as_ref().map(|link| B::Tape::header(link).levels)
+    }
+
+    /// This value as the result of `step` on `inputs`, if any is tracked.
+    pub(crate) fn record(self, step: &Step<B>, inputs: &[&Self], saves: Saves) -> Self {
+        let join = |a: Levels, b: Levels| Levels {
+            lowest: a.lowest.min(b.lowest),
+            highest: a.highest.max(b.highest),
+        };
+        match inputs.iter().filter_map(|input| input.levels()).reduce(join) {
+            Some(levels) => self.push(step, levels, inputs, saves),
+            None => self,
+        }
+    }
+
+    /// A fresh variable at `level` with this value.
+    pub(crate) fn variable(&self, level: u64) -> Self {
+        let levels = Levels {
+            lowest: self.levels().map_or(level, |outer| outer.lowest.min(level)),
+            highest: level,
+        };
+        self.detach().push(&Step::Variable, levels, &[self], Saves::NOTHING)
+    }
+
+    fn push(self, step: &Step<B>, levels: Levels, inputs: &[&Self], saves: Saves) -> Self {
+        if self.is_failed() {
+            return self;
+        }
+        match B::Tape::push(step, levels, inputs, &self.value, saves) {
+            Ok(link) => Self { value: self.value, link: Some(link) },
+            Err(kind) => self.fail(kind),
+        }
+    }
+}
+
+/// The tape of a back end that only does inference. It records nothing, and links no rule.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct NoTape;
+
+impl<B: Backend> Storage<B> for NoTape {
+    const RECORDS: bool = false;
+    type Link = Infallible;
+    type Pending = ();
+
+    fn new_level(_: &B::Device) -> u64 {
+        0
+    }
+
+    fn push(
+        _: &Step<B>,
+        _: Levels,
+        _: &[&Array<B>],
+        _: &B::Value,
+        _: Saves,
+    ) -> Result<Infallible, ErrorKind> {
+        Err(ErrorKind::Unsupported { what: "derivatives" })
+    }
+
+    fn header(link: &Infallible) -> Header {
+        match *link {}
+    }
+
+    fn step(link: &Infallible) -> Step<B> {
+        match *link {}
+    }
+
+    fn parent(link: &Infallible, _: usize) -> Option<Infallible> {
+        match *link {}
+    }
+
+    fn saved(link: &Infallible, _: usize) -> Option<B::Value> {
+        match *link {}
+    }
+
+    fn pending(_: &B::Device) {}
+
+    fn put((): &mut (), _: Infallible, _: Array<B>) {}
+
+    fn take((): &mut (), _: &Infallible) -> Option<Array<B>> {
+        None
+    }
+
+    fn newest_below((): &(), _: u64) -> Option<Infallible> {
+        None
+    }
+}

@@ -1,0 +1,191 @@
+//! The backward pass: the only code that accumulates gradients.
+
+use super::{Levels, Link, Step, Storage};
+use crate::backend::{MAX_INPUTS, Saves};
+use crate::{Array, Backend, Device, ErrorKind};
+use core::fmt;
+
+/// What one backward pass is for.
+#[derive(Clone, Copy)]
+pub(crate) struct Pass {
+    /// The level of the variables whose gradients it finds.
+    pub level: u64,
+    /// Whether the pass will itself be transposed, to give forward mode.
+    pub is_transposed: bool,
+}
+
+impl Pass {
+    fn reaches(self, levels: Levels) -> bool {
+        levels.lowest <= self.level && self.level <= levels.highest
+    }
+
+    /// `array`, detached unless a derivative that encloses this pass depends on it.
+    pub fn release<B: Backend>(self, mut array: Array<B>) -> Array<B> {
+        let is_outer = |levels: Levels| {
+            if self.level == 0 { levels.highest > 0 } else { levels.lowest < self.level }
+        };
+        if !array.levels().is_some_and(is_outer) {
+            array.link = None;
+        }
+        array
+    }
+}
+
+/// What a derivative rule knows of the operation that it differentiates.
+pub struct Saved<B: Backend> {
+    device: Device<B>,
+    link: Link<B>,
+    wrt: usize,
+    pass: Pass,
+}
+
+impl<B: Backend> Saved<B> {
+    /// The position of the input that the rule is being asked about.
+    pub fn wrt(&self) -> usize {
+        self.wrt
+    }
+
+    /// The input at `position`.
+    pub fn input(&self, position: usize) -> Array<B> {
+        if position >= self.inputs() {
+            return self.missing();
+        }
+        self.restore(position, B::Tape::parent(&self.link, position))
+    }
+
+    /// The result.
+    pub fn output(&self) -> Array<B> {
+        self.restore(MAX_INPUTS, Some(self.link.clone()))
+    }
+
+    pub(crate) fn inputs(&self) -> usize {
+        B::Tape::header(&self.link).inputs
+    }
+
+    fn restore(&self, position: usize, link: Option<Link<B>>) -> Array<B> {
+        match B::Tape::saved(&self.link, position) {
+            Some(value) => self.pass.release(Array { value, link }),
+            None => self.missing(),
+        }
+    }
+
+    pub(crate) fn missing(&self) -> Array<B> {
+        self.refuse("a rule asked for an input that the operation does not have")
+    }
+
+    pub(crate) fn refuse(&self, reason: &'static str) -> Array<B> {
+        self.device.fail(ErrorKind::Derivative(reason).into())
+    }
+}
+
+impl<B: Backend> fmt::Debug for Saved<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Saved").field("wrt", &self.wrt).finish_non_exhaustive()
+    }
+}
+
+/// A backward pass in progress.
+pub(crate) struct Sweep<B: Backend> {
+    device: Device<B>,
+    pass: Pass,
+    pending: <B::Tape as Storage<B>>::Pending,
+}
+
+impl<B: Backend> Sweep<B> {
+    pub fn new(device: Device<B>, pass: Pass) -> Self {
+        Self { pending: B::Tape::pending(&device.0), device, pass }
+    }
+
+    fn wants(&self, link: &Link<B>) -> bool {
+        self.pass.reaches(B::Tape::header(link).levels)
+    }
+
+    /// Adds to the gradient of an entry.
+    pub fn add(&mut self, link: Link<B>, gradient: Array<B>) {
+        if self.wants(&link) {
+            let sum = match B::Tape::take(&mut self.pending, &link) {
+                Some(earlier) => earlier + gradient,
+                None => gradient,
+            };
+            B::Tape::put(&mut self.pending, link, sum);
+        }
+    }
+
+    /// Passes every gradient back until only those of the variables are left. An entry that
+    /// nothing else holds is freed, with what it saved, as soon as it is done.
+    pub fn run(&mut self) {
+        let mut id = u64::MAX;
+        while let Some(link) = B::Tape::newest_below(&self.pending, id) {
+            let (header, step) = (B::Tape::header(&link), B::Tape::step(&link));
+            id = header.id;
+            if matches!(step, Step::Variable) && header.levels.highest == self.pass.level {
+                continue;
+            }
+            let mut gradient = B::Tape::take(&mut self.pending, &link);
+            let mut at = Saved { device: self.device.clone(), link, wrt: 0, pass: self.pass };
+            let parent = |sweep: &Self, at: &Saved<B>, k| {
+                B::Tape::parent(&at.link, k).filter(|link| sweep.wants(link))
+            };
+            let last = (0..header.inputs).rfind(|&k| parent(self, &at, k).is_some());
+            for wrt in 0..header.inputs {
+                let Some(parent) = parent(self, &at, wrt) else { continue };
+                // The last rule owns the gradient, and so may write over it.
+                if let Some(g) = if Some(wrt) == last { gradient.take() } else { gradient.clone() }
+                {
+                    at.wrt = wrt;
+                    self.add(parent, if g.is_failed() { g } else { step.pull(g, &at) });
+                }
+            }
+        }
+    }
+
+    /// The gradient of a variable, if any reached it.
+    pub fn gradient(&mut self, variable: &Array<B>) -> Option<Array<B>> {
+        let link = variable.link.as_ref()?;
+        let gradient = B::Tape::take(&mut self.pending, link)?;
+        // The same variable may stand twice in a structure.
+        B::Tape::put(&mut self.pending, link.clone(), gradient.clone());
+        Some(gradient)
+    }
+}
+
+impl<B: Backend> Step<B> {
+    fn pull(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
+        match *self {
+            Self::Variable => g,
+            Self::Primitive(op, rule) => rule(&op, g, at),
+            Self::Custom(rule) if !at.pass.is_transposed => {
+                (rule.backward)(g, at).shaped_like(&at.input(at.wrt))
+            }
+            Self::Custom(rule) => {
+                let Some(forward) = rule.forward else {
+                    return at.refuse(
+                        "forward mode through a custom rule needs `CustomRule::with_forward`",
+                    );
+                };
+                let entry = Array { value: g.value.clone(), link: Some(at.link.clone()) };
+                let step = Self::Transposable { wrt: at.wrt, forward };
+                at.input(at.wrt).zeros_like().record(&step, &[&g, &entry], Saves::NOTHING)
+            }
+            Self::Transposable { wrt, forward } => match B::Tape::parent(&at.link, 1) {
+                Some(link) if at.wrt == 0 => {
+                    let at = Saved { device: at.device.clone(), link, wrt, pass: at.pass };
+                    forward(g, &at).shaped_like(&at.output())
+                }
+                _ => at.missing(),
+            },
+        }
+    }
+}
+
+impl<B: Backend> Array<B> {
+    /// The result of a user's rule, which fails unless it has the type of `other`.
+    fn shaped_like(self, other: &Self) -> Self {
+        match (self.ty(), other.ty()) {
+            (Ok(found), Ok(expected)) => {
+                found.require(&expected).map_or_else(|kind| self.fail(kind), |()| self.clone())
+            }
+            _ => self,
+        }
+    }
+}

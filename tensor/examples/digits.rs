@@ -1,0 +1,75 @@
+//! Trains a small network to read handwritten digits.
+//!
+//! Run it with `cargo run --release --example digits`.
+
+mod data;
+
+use keepdim::Result;
+use keepdim::prelude::*;
+
+const EPOCHS: u64 = 30;
+const BATCH: usize = 32;
+
+/// A model is a plain struct. The derive lets gradients and optimisers find its arrays.
+#[derive(Clone, Parameters)]
+struct Network {
+    hidden: Linear,
+    norm: LayerNorm,
+    output: Linear,
+}
+
+impl Network {
+    fn new(init: &mut Init) -> Self {
+        Self {
+            hidden: Linear::new(64, 128, init),
+            norm: LayerNorm::new(128, init),
+            output: Linear::new(128, 10, init),
+        }
+    }
+
+    /// From images of `[n, 64]` to a score for each digit, `[n, 10]`.
+    ///
+    /// Formulas need no `?`. If a shape is wrong, the result carries the error to the first read.
+    fn forward(&self, images: &Tensor) -> Tensor {
+        let features = self.norm.forward(&self.hidden.forward(images)).relu();
+        self.output.forward(&features)
+    }
+
+    /// The percentage of `digits` that it reads correctly.
+    fn accuracy(&self, digits: &data::Digits) -> Result<f32> {
+        let is_right = self.forward(&digits.images).argmax(-1).eq(&digits.labels);
+        (is_right.cast(F32).mean(..) * 100).item()
+    }
+}
+
+fn main() -> Result<()> {
+    let (train, test) = data::digits()?;
+    let mut network = Network::new(&mut Init::new(0));
+    let mut adam = Adam::new(&network, 0.0).decoupled_weight_decay(0.1);
+    let schedule = Schedule::cosine(1e-2, 0.0, EPOCHS);
+
+    let mut rng = Rng::new(0);
+    let mut order: Vec<i64> = (0..train.labels.shape()?[0] as i64).collect();
+    for epoch in 1..=EPOCHS {
+        adam.set_rate(schedule.rate(epoch - 1));
+        rng.shuffle(&mut order);
+        let mut total = 0.0;
+        for batch in order.chunks(BATCH) {
+            let rows = Tensor::from_slice(batch, [-1])?;
+            let (images, labels) = (train.images.take(&rows, 0), train.labels.take(&rows, 0));
+
+            // The gradients come back as a second `Network`, with the same fields.
+            let (loss, gradients) =
+                value_and_grad(|network| network.forward(&images).cross_entropy(&labels), &network);
+            adam.step(&mut network, &gradients)?;
+            total += loss.item::<f32>()? * batch.len() as f32;
+        }
+        if epoch == 1 || epoch % 5 == 0 {
+            let (loss, accuracy) = (total / order.len() as f32, network.accuracy(&train)?);
+            println!("epoch {epoch:>2}/{EPOCHS}: loss {loss:.4}, training accuracy {accuracy:.1}%");
+        }
+    }
+
+    println!("test accuracy: {:.1}%", network.accuracy(&test)?);
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! Arrays whose elements are in memory, and the eager evaluation of primitives on them.
+
+use crate::buffer::Buffer;
+use crate::{DType, ErrorKind, Type, parallel};
+use keepdim_autodiff::backend::{MAX_INPUTS, Op, Primitive, Source};
+use keepdim_shape::Layout;
+use std::sync::Arc;
+
+pub(crate) struct Dense {
+    dtype: DType,
+    layout: Layout,
+    memory: Memory,
+}
+
+/// An array that is not a view holds its buffer itself, which saves an allocation for each op.
+enum Memory {
+    Own(Buffer),
+    /// The array that holds the buffer. It is never a view itself.
+    Of(Arc<Dense>),
+}
+
+impl Dense {
+    /// A row-major array whose bytes `fill` writes.
+    pub fn new(
+        ty: &Type,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), ErrorKind>,
+    ) -> Result<Arc<Self>, ErrorKind> {
+        let mut buffer = Buffer::new(ty.bytes())?;
+        fill(&mut buffer)?;
+        Ok(Arc::new(Self {
+            dtype: ty.dtype(),
+            layout: Layout::contiguous(*ty.shape()),
+            memory: Memory::Own(buffer),
+        }))
+    }
+
+    #[inline]
+    pub fn ty(&self) -> Type {
+        Type::new(self.dtype, *self.layout.shape())
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match &self.memory {
+            Memory::Own(buffer) => buffer,
+            Memory::Of(owner) => owner.bytes(),
+        }
+    }
+
+    pub fn source(&self) -> Source<'_> {
+        Source::new(self.dtype, &self.layout, self.bytes())
+    }
+
+    /// The same memory through a layout that was derived from this one's.
+    pub fn view(self: &Arc<Self>, layout: Layout) -> Arc<Self> {
+        let owner = match &self.memory {
+            Memory::Own(_) => self,
+            Memory::Of(owner) => owner,
+        };
+        Arc::new(Self { dtype: self.dtype, layout, memory: Memory::Of(owner.clone()) })
+    }
+
+    /// All its memory, if nothing else can see that, and it is exactly this array in row-major order.
+    fn exclusive(self: &mut Arc<Self>) -> Option<&mut [u8]> {
+        if Arc::strong_count(self) > 1
+            || !self.layout.is_contiguous()
+            || self.bytes().len() != self.ty().bytes()
+        {
+            return None;
+        }
+        match &mut Arc::get_mut(self)?.memory {
+            Memory::Own(buffer) => Some(buffer),
+            Memory::Of(owner) => owner.exclusive(),
+        }
+    }
+
+    pub fn apply(op: &Op, inputs: &[&Arc<Self>], output: &Type) -> Result<Arc<Self>, ErrorKind> {
+        if let Some(layout) = op.view(&inputs[0].layout, output.shape()) {
+            return Ok(inputs[0].view(layout));
+        }
+        let mut sources = [inputs[0].source(); MAX_INPUTS];
+        sources.iter_mut().zip(inputs).skip(1).for_each(|(source, input)| *source = input.source());
+        Self::new(output, |bytes| parallel::evaluate(op, &sources[..inputs.len()], output, bytes))
+    }
+
+    /// Writes `op` of `self` and `other` over `self`, which is input `position`, if that is safe.
+    pub fn overwrite(
+        self: &mut Arc<Self>,
+        op: &Op,
+        position: usize,
+        other: &Self,
+    ) -> Option<Result<(), ErrorKind>> {
+        self.exclusive()?;
+        let (ty, layout) = (self.ty(), self.layout);
+        let mut sources = [other.source(); 2];
+        sources[position] = Source::output(ty.dtype(), &layout);
+        Some(parallel::evaluate(op, &sources, &ty, self.exclusive()?))
+    }
+}

@@ -1,0 +1,213 @@
+//! Cuts a large operation into parts, and shares them among threads.
+//!
+//! Where the cut could change the order of a sum, it depends on the shapes alone, and one thread
+//! works through the same parts. So results never depend on the number of threads.
+
+use crate::buffer::Buffer;
+use crate::{Dyn, ErrorKind, Type};
+use keepdim_autodiff::backend::{Call, Op, Primitive, Source};
+use keepdim_shape::{AxisSet, Layout, Shape};
+use std::ops::Range;
+
+/// The least work in a part, in units of one element added: about 25 µs. Waking a thread costs
+/// about as much, so an operation is cut only from twice this.
+const GRAIN: usize = 1 << 18;
+const MOST_PARTS: usize = 64;
+/// A part of a reduction over an outer axis needs rows this long to read memory well.
+const SHORTEST_ROW: usize = 4096;
+
+type Outcome = Result<(), ErrorKind>;
+
+/// Writes `op` of `inputs` to `output`.
+pub(crate) fn evaluate(op: &Op, inputs: &[Source<'_>], ty: &Type, output: &mut [u8]) -> Outcome {
+    let parts = (work(op, inputs, ty.shape()) / GRAIN).min(MOST_PARTS);
+    let cut = if parts < 2 { None } else { Cut::choose(op, inputs, ty.shape(), parts) };
+    match cut {
+        None => evaluate_whole(op, inputs, ty, output),
+        Some(cut) if cut.is_reduced => cut.in_two_stages(op, &inputs[0], ty, output),
+        Some(cut) => cut.by_output(op, inputs, ty, output),
+    }
+}
+
+fn evaluate_whole(op: &Op, inputs: &[Source<'_>], ty: &Type, output: &mut [u8]) -> Outcome {
+    let mut scratch = Buffer::new(op.scratch(inputs).saturating_mul(ty.dtype().size()))?;
+    op.evaluate::<Dyn>(&mut Call::new(inputs, ty, output).with_scratch(&mut scratch))
+}
+
+/// The rough cost of `op`.
+fn work(op: &Op, inputs: &[Source<'_>], output: &Shape) -> usize {
+    let first = inputs[0].layout().shape();
+    let weight = match op {
+        Op::Matmul { transposes, .. } => {
+            return output
+                .count()
+                .saturating_mul(first[first.rank() - 1 - usize::from(transposes[0])])
+                / 8;
+        }
+        Op::Convolve { plan, .. }
+        | Op::ConvolveInputAdjoint { plan, .. }
+        | Op::ConvolveWeightAdjoint { plan, .. } => {
+            return plan.output().count().saturating_mul(plan.weight()[1..].iter().product()) / 8;
+        }
+        Op::Gather { .. } => return output.count(),
+        Op::Sin { .. }
+        | Op::Cos { .. }
+        | Op::Pow { .. }
+        | Op::Atan2 { .. }
+        | Op::Map { .. }
+        | Op::ArgTopK { .. } => 32,
+        Op::Exp { .. } | Op::Expm1 { .. } | Op::Log { .. } | Op::Log1p { .. } | Op::Tanh { .. } => {
+            2
+        }
+        Op::Erf { .. } | Op::Sigmoid { .. } | Op::Softmax { .. } | Op::LogSoftmax { .. } => 2,
+        _ => 1,
+    };
+    first.count().saturating_mul(weight)
+}
+
+/// Parts of `step` positions along `axis`, of the result and of the first `followers` inputs.
+struct Cut {
+    axis: usize,
+    step: usize,
+    followers: usize,
+    /// Whether `axis` is one that is being reduced, so that the parts' results need combining.
+    is_reduced: bool,
+}
+
+impl Cut {
+    fn choose(op: &Op, inputs: &[Source<'_>], output: &Shape, parts: usize) -> Option<Self> {
+        let input = inputs[0].layout().shape();
+        let outermost = |shape: &Shape| shape.iter().position(|&size| size > 1);
+        let along = |shape: &Shape, axis: usize, parts: usize, followers| {
+            let step = shape[axis].div_ceil(parts.max(1));
+            (step < shape[axis]).then_some(Self { axis, step, followers, is_reduced: false })
+        };
+        // Cutting the outermost axis keeps each part of the result dense.
+        let axis = outermost(output).unwrap_or(0);
+        let reduction = |axes: AxisSet, combines: bool| {
+            let (first, long_rows) = (outermost(input)?, output.count() / SHORTEST_ROW);
+            match axes.contains(first) {
+                false => along(output, axis, parts, 1),
+                true if long_rows >= 2 || !combines => along(output, axis, parts.min(long_rows), 1),
+                true => along(input, first, parts, 1).map(|cut| Self { is_reduced: true, ..cut }),
+            }
+        };
+        // These cuts leave every sum as it is, so they can suit the threads.
+        let free = |parts: usize, followers| {
+            along(output, axis, if threads() > 1 { parts } else { 1 }, followers)
+        };
+        let is_last = axis + 1 == output.rank();
+        match *op {
+            Op::Sum { axes, .. } | Op::Max { axes, .. } | Op::Min { axes, .. } => {
+                reduction(axes, true)
+            }
+            Op::Variance { axes, .. } => reduction(axes, false),
+            Op::ArgMax { axis, .. } | Op::ArgMin { axis, .. } => {
+                reduction(AxisSet::single(axis), false)
+            }
+            Op::Softmax { .. }
+            | Op::LogSoftmax { .. }
+            | Op::Standardize { .. }
+            | Op::ArgTopK { .. }
+                if !is_last =>
+            {
+                free(parts, 1)
+            }
+            Op::Matmul { .. } if axis + 2 < output.rank() => free(parts, 2),
+            // Each part packs the right operand again, so there are few. None has just one row.
+            Op::Matmul { .. } if !is_last => free(parts.min(threads()).min(output[axis] / 12), 1)
+                .filter(|cut| output[axis] % cut.step != 1),
+            Op::Convolve { .. } | Op::ConvolveInputAdjoint { .. } if axis == 0 => free(parts, 1),
+            Op::Map { kernel, .. } => free(parts, kernel.arity()),
+            Op::Gather { axis: picked, .. } if picked != axis => free(parts, 2),
+            _ if op.is_elementwise() => free(parts, inputs.len()),
+            _ => None,
+        }
+    }
+
+    fn part(&self, part: usize, size: usize) -> Range<usize> {
+        part * self.step..size.min((part + 1) * self.step)
+    }
+
+    fn by_output(&self, op: &Op, inputs: &[Source<'_>], ty: &Type, output: &mut [u8]) -> Outcome {
+        let size = ty.shape()[self.axis];
+        share(output, output.len() / size * self.step, &|part, output| {
+            let range = self.part(part, size);
+            let narrow = |(position, input): (usize, &Source<'_>)| {
+                // The rows of a transposed left operand are its last axis.
+                let is_across =
+                    matches!(op, Op::Matmul { transposes: [true, _], .. }) && self.followers == 1;
+                let axis = self.axis + usize::from(is_across);
+                if position < self.followers {
+                    input.layout().span(axis, range.clone().into())
+                } else {
+                    Ok(*input.layout())
+                }
+            };
+            let layouts =
+                inputs.iter().enumerate().map(narrow).collect::<Result<Vec<Layout>, _>>()?;
+            let inputs: Vec<_> = inputs
+                .iter()
+                .zip(&layouts)
+                .map(|(input, layout)| input.with_layout(layout))
+                .collect();
+            let (mut op, ty) =
+                (*op, Type::new(ty.dtype(), ty.shape().with_size(self.axis, range.len())?));
+            if let Op::Convolve { plan, .. } | Op::ConvolveInputAdjoint { plan, .. } = &mut op {
+                *plan = plan.with_batch_at_most(range.len());
+            }
+            evaluate_whole(&op, &inputs, &ty, output)
+        })
+    }
+
+    /// Reduces each part of `input`, and then their results.
+    fn in_two_stages(&self, op: &Op, input: &Source<'_>, ty: &Type, output: &mut [u8]) -> Outcome {
+        let size = input.layout().shape()[self.axis];
+        let stacked =
+            Layout::contiguous(ty.shape().with_size(self.axis, size.div_ceil(self.step))?);
+        let mut partials = Buffer::new(stacked.shape().count() * ty.dtype().size())?;
+        share(&mut partials, output.len(), &|part, output| {
+            let layout = input.layout().span(self.axis, self.part(part, size).into())?;
+            evaluate_whole(op, &[input.with_layout(&layout)], ty, output)
+        })?;
+        evaluate_whole(op, &[Source::new(ty.dtype(), &stacked, &partials)], ty, output)
+    }
+}
+
+/// The number of threads that work is shared among.
+pub(crate) fn threads() -> usize {
+    #[cfg(feature = "threads")]
+    return rayon::current_num_threads();
+    #[cfg(not(feature = "threads"))]
+    1
+}
+
+/// Calls `f` on each chunk of `output` with its number. The error is that of the first that fails.
+pub(crate) fn share<T: Send>(
+    output: &mut [T],
+    chunk: usize,
+    f: &(dyn Fn(usize, &mut [T]) -> Outcome + Sync),
+) -> Outcome {
+    let mut parts = output.chunks_mut(chunk.max(1)).enumerate();
+    #[cfg(feature = "threads")]
+    if let helpers @ 1.. = threads().min(parts.len()).saturating_sub(1) {
+        use std::sync::{Mutex, PoisonError};
+        let (parts, errors) = (Mutex::new(parts), Mutex::new(std::collections::BTreeMap::new()));
+        let next = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let work = || {
+            while let Some((part, output)) = next() {
+                if let Err(error) = f(part, output) {
+                    errors.lock().unwrap_or_else(PoisonError::into_inner).insert(part, error);
+                }
+            }
+        };
+        // The caller works too, and so loses nothing while the helpers wake.
+        rayon::in_place_scope(|scope| {
+            (0..helpers).for_each(|_| scope.spawn(|_| work()));
+            work();
+        });
+        let errors = errors.into_inner().unwrap_or_else(PoisonError::into_inner);
+        return errors.into_values().next().map_or(Ok(()), Err);
+    }
+    parts.try_for_each(|(part, output)| f(part, output))
+}

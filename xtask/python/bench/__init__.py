@@ -1,0 +1,1 @@
+"""The peers' worker for `cargo xtask bench`."""

@@ -1,0 +1,218 @@
+//! `cargo xtask bench`.
+//!
+//! Each system runs each workload in a process of its own. A worker says `ready`, and then for each
+//! line that it reads, runs for a while and answers with its best time and a sample of its results.
+//! The workers of one workload take turns, so that a noisy spell hits them all.
+
+use crate::python::{Environment, NUMPY, TORCH};
+use crate::shell::{self, cargo, target};
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use serde_json::{Value, json};
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+const ROUNDS: usize = 5;
+/// How far a peer's results may be from keepdim's, as a share of the largest.
+const TOLERANCE: f64 = 2e-3;
+
+/// Each peer's name and packages.
+const PEERS: &[(&str, &[&str])] = &[("torch", TORCH), ("numpy", &[NUMPY])];
+
+#[derive(Args)]
+pub struct Options {
+    /// Keep only the workloads whose name contains this.
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    only: String,
+    /// The number of threads that each system may use.
+    #[arg(long, value_name = "N", default_value = "1")]
+    threads: std::num::NonZeroUsize,
+    /// Print one JSON object for each workload and system, in place of the table.
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    shell::run(&mut cargo("build --release --package keepdim-bench"))?;
+    let own = || Command::new(target().join("release/keepdim-bench"));
+    let names = shell::output(&mut own())?;
+    let workloads: Vec<_> = names.lines().filter(|name| name.contains(&options.only)).collect();
+    ensure!(
+        !workloads.is_empty(),
+        "no workload has `{}` in its name; they are: {}",
+        options.only,
+        names.replace('\n', " ")
+    );
+
+    let installed = |&(name, packages): &(&'static str, _)| {
+        let environment = Environment::with("peers", packages)
+            .inspect_err(|error| eprintln!("{name} is missing: {error:#}"));
+        (name, environment.ok())
+    };
+    let peers: Vec<_> = PEERS.iter().map(installed).collect();
+    if !options.json {
+        let columns: String = peers.iter().map(|(name, _)| format!(" {name} |")).collect();
+        println!(
+            "Milliseconds on {} thread(s). The ratio is keepdim's time over the fastest peer's.\n",
+            options.threads
+        );
+        println!(
+            "| workload | keepdim |{columns} ratio |\n|---|{}",
+            "--:|".repeat(peers.len() + 2)
+        );
+    }
+    for workload in workloads {
+        let mut workers = vec![Worker::start("keepdim", &mut own(), workload, options)?];
+        for (name, environment) in &peers {
+            let start =
+                |environment| Worker::start(name, &mut peer(environment, name), workload, options);
+            workers.push(environment.as_ref().map(start).transpose()?.flatten());
+        }
+        for _ in 0..ROUNDS {
+            workers.iter_mut().flatten().try_for_each(Worker::measure)?;
+        }
+        let own = workers[0].as_ref().context("keepdim lacks a workload that it listed")?;
+        workers
+            .iter()
+            .flatten()
+            .try_for_each(|worker| worker.check_against(own).context(workload.to_owned()))?;
+        if options.json {
+            for Worker { system, seconds, extra_bytes, .. } in workers.iter().flatten() {
+                let (workload, system, threads) = (json!(workload), json!(system), options.threads);
+                println!(
+                    r#"{{"workload": {workload}, "system": {system}, "threads": {threads}, "seconds": {seconds}, "extra_bytes": {}}}"#,
+                    json!(extra_bytes)
+                );
+            }
+            continue;
+        }
+        let cell = |(worker, (_, environment)): (&Option<Worker>, &(_, Option<_>))| match (
+            worker,
+            environment,
+        ) {
+            (Some(worker), _) => format!(" {} |", figure(worker.seconds * 1e3)),
+            (None, Some(_)) => " - |".into(),
+            (None, None) => " missing |".into(),
+        };
+        let cells: String = workers[1..].iter().zip(&peers).map(cell).collect();
+        let fastest = workers[1..].iter().flatten().map(|peer| peer.seconds).reduce(f64::min);
+        let ratio = fastest.map_or("-".into(), |fastest| format!("{:.2}", own.seconds / fastest));
+        println!("| `{workload}` | {} |{cells} {ratio} |", figure(own.seconds * 1e3));
+    }
+    Ok(())
+}
+
+/// Three significant digits.
+fn figure(value: f64) -> String {
+    format!("{value:.*}", (2.0 - value.log10().floor()).max(0.0) as usize)
+}
+
+/// A peer with its best settings: OpenBLAS picks its own kernels, and freed pages stay mapped.
+fn peer(environment: &Environment, name: &str) -> Command {
+    let mut command = environment.module("bench");
+    command.arg(name).env_remove("OPENBLAS_CORETYPE").env_remove("OPENBLAS_L2_SIZE");
+    command.env("MALLOC_MMAP_MAX_", "0").env("MALLOC_TRIM_THRESHOLD_", "4000000000");
+    command
+}
+
+struct Worker {
+    system: &'static str,
+    process: Child,
+    answers: BufReader<ChildStdout>,
+    seconds: f64,
+    /// How far its resident memory rose above what the inputs took, where the system tells.
+    extra_bytes: Option<u64>,
+    resident_at_start: Option<u64>,
+    samples: Vec<Vec<f64>>,
+}
+
+impl Worker {
+    /// `None` if the system has no such workload.
+    fn start(
+        system: &'static str,
+        command: &mut Command,
+        workload: &str,
+        options: &Options,
+    ) -> Result<Option<Self>> {
+        for variable in
+            ["RAYON_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
+        {
+            command.env(variable, options.threads.to_string());
+        }
+        let mut process =
+            command.arg(workload).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let answers = BufReader::new(process.stdout.take().context("a worker has no output")?);
+        let mut worker = Self {
+            system,
+            process,
+            answers,
+            seconds: f64::INFINITY,
+            extra_bytes: None,
+            resident_at_start: None,
+            samples: Vec::new(),
+        };
+        if worker.answer()?.trim() != "ready" {
+            return Ok(None);
+        }
+        // Writing 5 resets the peak to the present.
+        let is_reset =
+            std::fs::write(format!("/proc/{}/clear_refs", worker.process.id()), "5").is_ok();
+        worker.resident_at_start = worker.memory("VmRSS:").filter(|_| is_reset);
+        Ok(Some(worker))
+    }
+
+    fn answer(&mut self) -> Result<String> {
+        let mut line = String::new();
+        ensure!(self.answers.read_line(&mut line)? > 0, "the worker of {} stopped", self.system);
+        Ok(line)
+    }
+
+    fn memory(&self, key: &str) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).ok()?;
+        let kibibytes: u64 = status
+            .lines()
+            .find_map(|line| line.strip_prefix(key))?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()?;
+        Some(kibibytes * 1024)
+    }
+
+    fn measure(&mut self) -> Result<()> {
+        writeln!(self.process.stdin.as_ref().context("a worker has no input")?)?;
+        let mut answer: Value = serde_json::from_str(&self.answer()?)?;
+        self.seconds =
+            self.seconds.min(answer["seconds"].as_f64().context("a worker gave no time")?);
+        self.samples = serde_json::from_value(answer["samples"].take())?;
+        self.extra_bytes = self
+            .memory("VmHWM:")
+            .zip(self.resident_at_start)
+            .map(|(peak, start)| peak.saturating_sub(start));
+        Ok(())
+    }
+
+    fn check_against(&self, own: &Self) -> Result<()> {
+        let lengths = |worker: &Self| worker.samples.iter().map(Vec::len).collect::<Vec<_>>();
+        ensure!(
+            !own.samples.is_empty() && lengths(self) == lengths(own),
+            "{} gives results of other sizes",
+            self.system
+        );
+        for (result, (theirs, ours)) in self.samples.iter().zip(&own.samples).enumerate() {
+            let allowed = TOLERANCE * ours.iter().fold(0.0, |largest, x| x.abs().max(largest));
+            if let Some((theirs, ours)) =
+                theirs.iter().zip(ours).find(|(theirs, ours)| (*theirs - *ours).abs() > allowed)
+            {
+                bail!("result {result} has {theirs} from {}, but {ours} from keepdim", self.system);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}

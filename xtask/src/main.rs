@@ -1,0 +1,39 @@
+//! The project's own commands, one to a module.
+
+mod bench;
+mod ci;
+mod conformance;
+mod python;
+mod shell;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Command {
+    /// Run every check that a change must pass.
+    Ci,
+    /// Check results and derivatives against cases computed by PyTorch.
+    Conformance(conformance::Options),
+    /// Time keepdim beside its peers, which are installed under target/.
+    Bench(bench::Options),
+    /// Regenerate the project's cases with PyTorch, which is installed under target/.
+    Cases,
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Ci => ci::run(),
+        Command::Conformance(options) => conformance::run(&options),
+        Command::Bench(options) => bench::run(&options),
+        Command::Cases => python::regenerate_cases(),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

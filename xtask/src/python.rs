@@ -1,0 +1,60 @@
+//! Python environments under `target/`, and the helpers that run in them.
+
+use crate::shell::{self, root, target};
+use anyhow::{Context, Result};
+use std::path::PathBuf;
+use std::process::Command;
+
+/// The versions that made the committed cases and figures.
+pub const TORCH: &[&str] = &["torch==2.16.*", NUMPY];
+pub const NUMPY: &str = "numpy==2.4.*";
+const LINTERS: &[&str] = &["ruff==0.17.*", "mypy==2.5.*", NUMPY];
+
+pub struct Environment(PathBuf);
+
+impl Environment {
+    /// The environment `name`, with `packages`, which are installed unless they have been.
+    pub fn with(name: &str, packages: &[&str]) -> Result<Self> {
+        let environment = Self(target().join("python").join(name));
+        let record = environment.0.join("installed.txt");
+        let installed = std::fs::read_to_string(&record).unwrap_or_default();
+        if installed.is_empty() {
+            shell::run(Command::new("python3").args(["-m", "venv"]).arg(&environment.0))
+                .context("this needs Python 3.11 or later, with venv (on Debian: apt-get install python3-venv)")?;
+        }
+        if !packages.iter().all(|package| installed.lines().any(|line| line == *package)) {
+            shell::run(
+                environment
+                    .module("pip")
+                    .args(["install", "--quiet"])
+                    .args(packages)
+                    .stdout(std::io::stderr()),
+            )?;
+            std::fs::write(record, installed + &packages.join("\n") + "\n")?;
+        }
+        Ok(environment)
+    }
+
+    /// `python -m module`, in the folder of the helpers.
+    pub fn module(&self, module: &str) -> Command {
+        let mut command =
+            Command::new(self.0.join(if cfg!(windows) { "Scripts/python" } else { "bin/python" }));
+        command.current_dir(root().join("xtask/python")).args(["-B", "-m", module]);
+        command
+    }
+}
+
+pub fn lint() -> Result<()> {
+    let linters = Environment::with("lint", LINTERS)?;
+    shell::run(linters.module("ruff").args(["format", "--check", "--no-cache"]))?;
+    shell::run(linters.module("ruff").args(["check", "--no-cache"]))?;
+    shell::run(linters.module("mypy").arg(".").arg("--cache-dir").arg(target().join("python/mypy")))
+}
+
+pub fn regenerate_cases() -> Result<()> {
+    shell::run(
+        Environment::with("peers", TORCH)?
+            .module("cases")
+            .arg(root().join("xtask/conformance/cases")),
+    )
+}
