@@ -224,7 +224,7 @@ impl From<usize> for Scalar {
 }
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed: bytemuck::NoUninit {}
 }
 
 /// A Rust type that has a [`DType`].

@@ -48,7 +48,7 @@ impl Error {
         &self.kind
     }
 
-    /// The call that failed. Every error that reaches a user has one.
+    /// The call that failed, if it was one of the user's.
     pub fn caller(&self) -> Option<Caller> {
         self.call
     }
@@ -93,6 +93,8 @@ pub enum ErrorKind {
     NoGradient,
     /// The array called `name` in a structure has this `problem`.
     Parameter { name: ShortName, problem: Problem },
+    /// A buffer has `available` bytes, and `needed` are to be written.
+    Buffer { needed: usize, available: usize },
     /// Saved state was refused, for the reason given.
     State(&'static str),
 }
@@ -191,6 +193,9 @@ impl fmt::Display for ErrorKind {
                 f,
                 "the result has shape {shape}, not one element: sum it, or use `vjp` or `jacobian`"
             ),
+            Self::Buffer { needed, available } => {
+                write!(f, "the buffer needs {needed} bytes, and has {available}")
+            }
             Self::Derivative(reason) | Self::State(reason) => f.write_str(reason),
             Self::NoGradient => {
                 f.write_str("an array that is frozen, or not a float, has no gradient")

@@ -12,6 +12,7 @@
 #[cfg(feature = "alloc")]
 extern crate alloc;
 
+pub mod arena;
 mod array;
 pub mod backend;
 mod derivative;
@@ -23,6 +24,7 @@ pub mod optim;
 mod parameters;
 mod random;
 mod scalar;
+pub mod state;
 mod tape;
 
 pub use array::{Array, Device, Nested, Operand};

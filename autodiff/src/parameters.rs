@@ -174,7 +174,7 @@ impl Name<'_> {
     pub(crate) fn trains<B: Backend>(&self, array: &Array<B>) -> bool {
         !self.is_frozen()
             && array.ty().map_or_else(
-                |error| *error.kind() != ErrorKind::NoGradient,
+                |error| !matches!(error.kind(), ErrorKind::NoGradient),
                 |ty| ty.dtype.is_float(),
             )
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 20;
 /// How far a peer's results may be from keepdim's, as a share of the largest.
 const TOLERANCE: f64 = 2e-3;
 

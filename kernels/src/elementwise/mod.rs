@@ -3,8 +3,8 @@
 mod tiles;
 
 use crate::op::{BinaryOp, CompareOp, UnaryOp};
-use crate::simd::dispatch;
-use crate::{Error, Number, ROOMY, Result, View};
+use crate::simd::{cache, dispatch};
+use crate::{Error, Number, ROOMY, Result, TILE, View};
 use keepdim_shape::{Layout, Shape};
 use num_traits::AsPrimitive;
 use tiles::{Reader, Tiles};
@@ -12,6 +12,12 @@ pub(crate) use tiles::{Run, stage};
 
 /// The most operands that [`map_tiles`] takes.
 pub const MAX_OPERANDS: usize = 8;
+
+/// About the size of a last-level cache. An operation that touches more would evict its own result,
+/// so it writes that straight to memory.
+const CACHE_BYTES: usize = 24 << 20;
+/// Tiles this short let its reads overlap its writes.
+const STREAMED_TILE: usize = 256;
 
 /// An operand of [`unary`] or [`binary`]: a [`View`], or the output itself.
 #[derive(Clone, Copy, Debug)]
@@ -92,20 +98,50 @@ pub fn binary<'a, T: Number, O: BinaryOp<T>>(
 /// A loop over one tile, which says whether its operands were acceptable.
 type BinaryLoop<T> = fn(Run<'_, T>, Run<'_, T>, &mut [T]) -> bool;
 
-fn run_binary<T: Copy>([a, b]: [&Operand<'_, T>; 2], out: &mut [T], run: BinaryLoop<T>) -> Result {
+fn run_binary<T: Number>(
+    [a, b]: [&Operand<'_, T>; 2],
+    out: &mut [T],
+    run: BinaryLoop<T>,
+) -> Result {
     a.check(out)?;
     b.check(out)?;
+    let is_in_place = a.data.is_none() || b.data.is_none();
+    let touched = || {
+        [a, b].iter().fold(out.len(), |sum, x| {
+            sum.saturating_add(x.layout.shape().count().min(x.data.map_or(0, <[T]>::len)))
+        })
+    };
+    let streams = cache::CAN_STREAM
+        && !is_in_place
+        && out.len() > TILE
+        && touched() >= CACHE_BYTES / size_of::<T>();
     let mut layouts = [a.layout, b.layout];
-    let mut tiles = Tiles::new(&mut layouts, out.len(), a.data.is_none() || b.data.is_none())?;
+    let mut tiles = Tiles::new(&mut layouts, out.len(), is_in_place || streams)?;
+    if streams {
+        tiles.shorten(STREAMED_TILE);
+    }
     let mut left = Reader::new(a.data.unwrap_or(&[]), &layouts[0], &tiles);
     let mut right = Reader::new(b.data.unwrap_or(&[]), &layouts[1], &tiles);
-    while let Some(tile) = tiles.advance() {
-        let out = &mut out[tile];
-        let a = if a.data.is_some() { left.run(&tiles) } else { Run::Each(left.snapshot(out)) };
-        let b = if b.data.is_some() { right.run(&tiles) } else { Run::Each(right.snapshot(out)) };
-        if !run(a, b, out) {
-            return Err(Error::DivisionByZero);
+    let mut fill = |tiles: &Tiles, out: &mut [T]| {
+        let a = if a.data.is_some() { left.run(tiles) } else { Run::Each(left.snapshot(out)) };
+        let b = if b.data.is_some() { right.run(tiles) } else { Run::Each(right.snapshot(out)) };
+        if streams {
+            [a, b].iter().for_each(|x| cache::read_ahead(x.values()));
         }
+        if run(a, b, out) { Ok(()) } else { Err(Error::DivisionByZero) }
+    };
+    if streams {
+        return cache::streaming(out, |stream| {
+            let stage = &mut [T::default(); TILE];
+            while let Some(tile) = tiles.advance() {
+                fill(&tiles, &mut stage[..tile.len()])?;
+                stream.write(&stage[..tile.len()]);
+            }
+            Ok(())
+        });
+    }
+    while let Some(tile) = tiles.advance() {
+        fill(&tiles, &mut out[tile])?;
     }
     Ok(())
 }

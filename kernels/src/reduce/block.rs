@@ -3,7 +3,7 @@
 //! Outputs are computed a block at a time. A block of one output vectorises *along* the reduced
 //! axes. A block of many vectorises *across* its outputs, which suits an outer or a short axis.
 
-use super::fold::{Term, Total, fold_tile};
+use super::fold::{Plain, Term, Total, fold_tiles};
 use crate::copy::{Axis, copy_line};
 use crate::elementwise::stage;
 use crate::number::{Arithmetic, Number};
@@ -28,29 +28,65 @@ pub(super) struct Block<'a, T> {
     line: Line,
 }
 
-/// Calls `f` on each block of the reduction of `x`, which has elements, with its part of `out`.
-pub(super) fn for_each_block<T, U>(
-    x: &View<'_, T>,
-    axes: AxisSet,
-    out: &mut [U],
-    f: &mut dyn FnMut(&Block<'_, T>, &mut [U]),
-) -> Result {
-    let [(kept_starts, kept), (starts, line)] = plan(&x.layout, axes)?;
-    let is_along = if kept.len < 16 {
-        line.len > kept.len
-    } else {
-        line.len >= 32
-            && line.stride.unsigned_abs() <= kept.stride.unsigned_abs()
-            && line.stride != 0
-    };
-    let width = if !ROOMY || is_along { 1 } else { TILE };
-    for (row, out) in kept_starts.offsets().zip(out.chunks_mut(kept.len)) {
-        for (block, out) in out.chunks_mut(width).enumerate() {
-            let (start, outputs) = (kept.at(row, block * width), Line { len: out.len(), ..kept });
-            f(&Block { data: x.data, start, outputs, starts: &starts, line }, out);
+/// Gets a block, and its part of the output.
+type Visitor<'f, T, U> = dyn FnMut(&Block<'_, T>, &mut [U]) + 'f;
+
+/// The reduction of an input that has elements.
+pub(super) struct Walk<'a, T> {
+    data: &'a [T],
+    /// The first input of each output, as starts of lines.
+    kept: (Layout, Line),
+    /// From the first input of an output to the rest, likewise.
+    reduced: (Layout, Line),
+}
+
+impl<'a, T: Number> Walk<'a, T> {
+    pub fn new(x: &View<'a, T>, axes: AxisSet) -> Result<Self> {
+        let [kept, reduced] = plan(&x.layout, axes)?;
+        Ok(Self { data: x.data, kept, reduced })
+    }
+
+    fn is_along(&self) -> bool {
+        let (kept, line) = (self.kept.1, self.reduced.1);
+        let is_inner = line.stride != 0 && line.stride.unsigned_abs() <= kept.stride.unsigned_abs();
+        !ROOMY || if kept.len < 16 { line.len > kept.len } else { line.len >= 32 && is_inner }
+    }
+
+    pub fn for_each_block<U>(&self, out: &mut [U], f: &mut Visitor<'_, T, U>) {
+        let ((kept_starts, kept), (starts, line)) = (&self.kept, &self.reduced);
+        let width = if self.is_along() { 1 } else { TILE };
+        for (row, out) in kept_starts.offsets().zip(out.chunks_mut(kept.len)) {
+            for (block, out) in out.chunks_mut(width).enumerate() {
+                let (start, outputs) =
+                    (kept.at(row, block * width), Line { len: out.len(), ..*kept });
+                f(&Block { data: self.data, start, outputs, starts, line: *line }, out);
+            }
         }
     }
-    Ok(())
+
+    /// Folds the elements behind each output.
+    pub fn fold<R: ReduceOp>(&self, out: &mut [T]) {
+        let ((kept_starts, kept), (starts, line)) = (&self.kept, &self.reduced);
+        if const { ROOMY && T::IS_FLOAT }
+            && self.is_along()
+            && line.stride == 1
+            && starts.shape().rank() == 0
+            && kept.len >= 4
+        {
+            // Memory serves four distant rows at once faster than it serves one after another.
+            let quarter = kept.len.div_ceil(4);
+            for (start, out) in kept_starts.offsets().zip(out.chunks_mut(kept.len)) {
+                dispatch!(isa => for first in 0..quarter {
+                    let picks = [0, 1, 2, 3].map(|n| (first + n * quarter).min(kept.len - 1));
+                    let rows = picks.map(|pick| &self.data[kept.at(start, pick)..][..line.len]);
+                    let totals = Total::each_with_all::<R, Plain, _, 4>([Total::new::<R>(); 4], rows, [T::NOUGHT.spread(isa); 2]);
+                    picks.into_iter().zip(totals).for_each(|(pick, total)| out[pick] = total.get::<R>());
+                });
+            }
+            return;
+        }
+        self.for_each_block(out, &mut |block, out| block.fold::<R, Plain>([T::NOUGHTS; 2], out));
+    }
 }
 
 /// The kept axes and the reduced axes, each merged and split into starts and a line.
@@ -148,20 +184,39 @@ impl<T: Number> Block<'_, T> {
     fn fold_across<R: ReduceOp, M: Term>(&self, [origins, means]: [&[T]; 2], out: &mut [T]) {
         let compensates =
             R::ADDS && T::IS_FLOAT && self.starts.shape().count() * self.line.len > ROWS_PER_PART;
-        let mut totals = compensates.then_some([[T::NOUGHT; TILE]; 2]);
+        let mut totals = if compensates { Some([[T::NOUGHT; TILE]; 2]) } else { None };
+        let (len, mut slot, mut added) = (out.len(), None, 0);
+        let (origins, means) = (&origins[..len], &means[..len]);
+        // As in `Walk::fold`, dense rows go four at a time.
+        let quarter = if self.outputs.stride == 1 && T::IS_FLOAT { self.line.len / 4 } else { 0 };
         out.fill(R::identity());
         dispatch!(if T::IS_FLOAT, _isa => {
-            self.across(#[inline(always)] |row, x| {
-                for (((part, &x), &origin), &mean) in out.iter_mut().zip(x).zip(origins).zip(means) {
-                    *part = R::combine(Single(*part), M::of(Single(x), Single(origin), Single(mean))).0;
-                }
-                if let Some([values, lost]) = &mut totals && (row + 1) % ROWS_PER_PART == 0 {
-                    for ((part, value), lost) in out.iter_mut().zip(values).zip(lost) {
-                        let total = Total { value: *value, lost: *lost }.with::<R>(*part);
-                        (*value, *lost, *part) = (total.value, total.lost, T::NOUGHT);
+            let out = &mut out[..len];
+            let term = |x: &[T], k: usize| M::of(Single(x[k]), Single(origins[k]), Single(means[k]));
+            for start in self.line_starts() {
+                for row in (0..quarter).chain(4 * quarter..self.line.len) {
+                    if row < quarter {
+                        let rows = |n: usize| &self.data[self.line.at(start, row + n * quarter)..][..len];
+                        let (a, b, c, d) = (rows(0), rows(1), rows(2), rows(3));
+                        for (k, part) in out.iter_mut().enumerate() {
+                            let four = R::combine(R::combine(term(a, k), term(b, k)), R::combine(term(c, k), term(d, k)));
+                            *part = R::combine(Single(*part), four).0;
+                        }
+                    } else {
+                        let x = &read(self.data, self.line.at(start, row), self.outputs, &mut slot)[..len];
+                        for (k, part) in out.iter_mut().enumerate() {
+                            *part = R::combine(Single(*part), term(x, k)).0;
+                        }
+                    }
+                    added += 1;
+                    if let Some([values, lost]) = &mut totals && added % ROWS_PER_PART == 0 {
+                        for ((part, value), lost) in out.iter_mut().zip(values).zip(lost) {
+                            let total = Total { value: *value, lost: *lost }.with::<R>(*part);
+                            (*value, *lost, *part) = (total.value, total.lost, T::NOUGHT);
+                        }
                     }
                 }
-            });
+            }
             if let Some([values, lost]) = &totals {
                 for ((part, &value), &lost) in out.iter_mut().zip(values).zip(lost) {
                     *part = Total { value, lost }.with::<R>(*part).get::<R>();
@@ -187,7 +242,7 @@ impl<T: Number> Block<'_, T> {
         let (mut best, mut seen) = (self.data[self.start], 0);
         dispatch!(if T::IS_FLOAT, isa => self.along(#[inline(always)] |tile| {
             let lanes = <T as Arithmetic>::NOUGHT.spread(isa);
-            let leader = fold_tile::<E, super::fold::Plain, _>(tile, lanes, lanes);
+            let [leader] = fold_tiles::<E, Plain, _, 1>([tile], [lanes; 2]);
             if E::beats(leader, best) {
                 best = leader;
                 out[0] = (seen + find(tile, leader)) as i64;

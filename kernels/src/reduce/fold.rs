@@ -3,7 +3,7 @@
 use crate::TILE;
 use crate::number::{Arithmetic, Number};
 use crate::op::ReduceOp;
-use crate::simd::{Lanes, Single};
+use crate::simd::{Lanes, Single, cache};
 
 /// What is folded in place of each element, given two numbers that belong to its output.
 pub(super) trait Term {
@@ -72,53 +72,74 @@ impl<T: Number> Total<T> {
         if R::ADDS && !self.lost.is_unordered() { self.value.plus(self.lost) } else { self.value }
     }
 
-    /// Adds the terms of `x`, a tile at a time.
+    /// Adds the terms of `x`.
     #[inline(always)]
     pub fn with_all<R: ReduceOp, M: Term, V: Lanes<Scalar = T>>(
-        mut self,
+        self,
         x: &[T],
-        [origin, mean]: [V; 2],
+        centre: [V; 2],
     ) -> Self {
-        // With one lane, shorter tiles keep each chain of plain additions as short.
-        for tile in x.chunks(TILE.min(128 * V::LEN)) {
-            self = self.with::<R>(fold_tile::<R, M, V>(tile, origin, mean));
+        Self::each_with_all::<R, M, V, 1>([self], [x], centre)[0]
+    }
+
+    /// Adds to each total the terms of its own row, a tile at a time. The rows are equally long.
+    #[inline(always)]
+    pub fn each_with_all<R: ReduceOp, M: Term, V: Lanes<Scalar = T>, const ROWS: usize>(
+        mut totals: [Self; ROWS],
+        mut rows: [&[T]; ROWS],
+        centre: [V; 2],
+    ) -> [Self; ROWS] {
+        while !rows[0].is_empty() {
+            // With one lane, shorter tiles keep each chain of plain additions as short.
+            let (len, mut tiles) = (rows[0].len().min(TILE).min(128 * V::LEN), rows);
+            for (tile, row) in tiles.iter_mut().zip(&mut rows) {
+                (*tile, *row) = row.split_at(len);
+            }
+            for (total, part) in totals.iter_mut().zip(fold_tiles::<R, M, V, ROWS>(tiles, centre)) {
+                *total = total.with::<R>(part);
+            }
         }
-        self
+        totals
     }
 }
 
-/// Folds the terms of a short slice, in four independent vectors.
+/// Folds the terms of each short row, in four independent vectors.
 #[inline(always)]
-pub(super) fn fold_tile<R: ReduceOp, M: Term, V: Lanes>(
-    mut x: &[V::Scalar],
-    origin: V,
-    mean: V,
-) -> V::Scalar {
-    let identity = origin.splat(R::identity());
-    let mut total = identity;
-    if crate::ROOMY && V::Scalar::IS_FLOAT {
-        let mut totals = [identity; 4];
-        let groups = x.chunks_exact(4 * V::LEN);
-        x = groups.remainder();
-        for group in groups {
-            for (k, total) in totals.iter_mut().enumerate() {
+pub(super) fn fold_tiles<R: ReduceOp, M: Term, V: Lanes, const ROWS: usize>(
+    rows: [&[V::Scalar]; ROWS],
+    [origin, mean]: [V; 2],
+) -> [V::Scalar; ROWS] {
+    let (identity, len) = (origin.splat(R::identity()), rows[0].len());
+    let grouped = if crate::ROOMY && V::Scalar::IS_FLOAT { len - len % (4 * V::LEN) } else { 0 };
+    let mut vectors = [[identity; 4]; ROWS];
+    for start in (0..grouped).step_by(4 * V::LEN) {
+        for (vectors, row) in vectors.iter_mut().zip(rows) {
+            let group = &row[start..][..4 * V::LEN];
+            if ROWS == 1 {
+                cache::read_ahead(group);
+            }
+            for (k, total) in vectors.iter_mut().enumerate() {
                 *total = R::combine(*total, M::of(origin.load(&group[k * V::LEN..]), origin, mean));
             }
         }
-        total = R::combine(R::combine(totals[0], totals[1]), R::combine(totals[2], totals[3]));
     }
-    let vectors = x.chunks_exact(V::LEN);
-    let rest = vectors.remainder();
-    for vector in vectors {
-        total = R::combine(total, M::of(origin.load(vector), origin, mean));
+    let mut results = [R::identity(); ROWS];
+    for ((result, row), [a, b, c, d]) in results.iter_mut().zip(rows).zip(vectors) {
+        let mut total = R::combine(R::combine(a, b), R::combine(c, d));
+        let whole = row[grouped..].chunks_exact(V::LEN);
+        let rest = whole.remainder();
+        for vector in whole {
+            total = R::combine(total, M::of(origin.load(vector), origin, mean));
+        }
+        let mut total = Single(total.fold_lanes(
+            #[inline(always)]
+            |a, b| R::combine(a, b),
+        ));
+        for &x in rest {
+            total =
+                R::combine(total, M::of(Single(x), Single(origin.first()), Single(mean.first())));
+        }
+        *result = total.0;
     }
-    let mut total = Single(total.fold_lanes(
-        #[inline(always)]
-        |a, b| R::combine(a, b),
-    ));
-    let (origin, mean) = (Single(origin.first()), Single(mean.first()));
-    for &x in rest {
-        total = R::combine(total, M::of(Single(x), origin, mean));
-    }
-    total.0
+    results
 }

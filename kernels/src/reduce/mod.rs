@@ -8,8 +8,8 @@ mod scan;
 
 use crate::op::{self, Extreme, ReduceOp};
 use crate::{Error, Float, Number, ROOMY, Result, TILE, View};
-use block::{Block, for_each_block};
-use fold::{Deviation, Plain, Shifted};
+use block::{Block, Walk};
+use fold::{Deviation, Shifted};
 use keepdim_shape::{Axes, AxisSet, Integer, Reduction, Shape};
 pub use rows::{log_softmax, softmax, standardize};
 pub use scan::cumsum;
@@ -41,9 +41,7 @@ pub fn reduce<T: Number, R: ReduceOp>(
         out.fill(R::identity());
         return Ok(());
     }
-    for_each_block(&x, axes, out, &mut |block, out| {
-        block.fold::<R, Plain>([T::NOUGHTS; 2], out);
-    })
+    Walk::new(&x, axes).map(|walk| walk.fold::<R>(out))
 }
 
 /// The position along `axis` of the greatest or least element. The first wins a tie, and NaN
@@ -58,7 +56,8 @@ pub fn arg_reduce<T: Number, E: Extreme>(
     if out.is_empty() {
         return Ok(());
     }
-    for_each_block(&x, axes, out, &mut |block, out| block.locate::<E>(out))
+    Walk::new(&x, axes)
+        .map(|walk| walk.for_each_block(out, &mut |block, out| block.locate::<E>(out)))
 }
 
 /// The sum of squared deviations from the mean, over `max(n - correction, 0)`.
@@ -77,13 +76,14 @@ pub fn variance<T: Float>(
         return Ok(());
     }
     let counts = [count, count.saturating_sub(correction)].map(T::from_count);
-    for_each_block(&x, axes, out, &mut |block, out| {
+    Walk::new(&x, axes)?.for_each_block(out, &mut |block, out| {
         if ROOMY && out.len() > 1 {
             block_variance::<T, TILE>(block, counts, out);
         } else {
             block_variance::<T, 1>(block, counts, out);
         }
-    })
+    });
+    Ok(())
 }
 
 fn block_variance<T: Float, const ROOM: usize>(

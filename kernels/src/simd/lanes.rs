@@ -154,14 +154,6 @@ impl<T: Number> Neg for Single<T> {
     }
 }
 
-/// Defines methods that are always inlined, one to a line.
-macro_rules! inlined {
-    ($(fn $name:ident $arguments:tt $(-> $output:ty)? $body:block)*) => {
-        $(#[inline(always)] fn $name $arguments $(-> $output)? $body)*
-    };
-}
-pub(crate) use inlined;
-
 impl<T: Number> Lanes for Single<T> {
     type Scalar = T;
     type Mask = bool;

@@ -1,5 +1,13 @@
 //! One source for every instruction set: kernels are generic over [`Isa`] and its [`Lanes`].
 
+/// Defines methods that are always inlined, one to a line.
+macro_rules! inlined {
+    ($(fn $name:ident $arguments:tt $(-> $output:ty)? $body:block)*) => {
+        $(#[inline(always)] fn $name $arguments $(-> $output)? $body)*
+    };
+}
+
+pub(crate) mod cache;
 mod lanes;
 #[cfg_attr(all(target_arch = "x86_64", target_feature = "sse2"), path = "x86.rs")]
 #[cfg_attr(all(target_arch = "aarch64", target_feature = "neon"), path = "neon.rs")]
@@ -110,7 +118,8 @@ macro_rules! dispatch {
     ($isa:ident => $body:expr) => {
         $crate::simd::dispatch!(if true, $isa => $body)
     };
-    (if $vectorise:expr, $isa:ident => $body:expr) => {
+    (if $vectorise:expr, $isa:ident => $body:expr) => {{
+        #[allow(unused_labels, reason = "a processor with no vector level never breaks")]
         'dispatch: {
             if const { $vectorise } {
                 $crate::simd::native_dispatch!('dispatch, $isa => $body);
@@ -118,6 +127,6 @@ macro_rules! dispatch {
             let $isa = $crate::simd::Portable;
             $body
         }
-    };
+    }};
 }
 pub(crate) use {dispatch, native::*};

@@ -8,7 +8,7 @@ macro_rules! isa {
             type F64 = fearless_simd::$f64s<Self>;
             const REGISTERS: usize = $registers;
 
-            $crate::simd::lanes::inlined! {
+            inlined! {
                 fn f32s(self, value: f32) -> Self::F32 { fearless_simd::SimdBase::splat(self, value) }
                 fn f64s(self, value: f64) -> Self::F64 { fearless_simd::SimdBase::splat(self, value) }
             }
@@ -22,7 +22,6 @@ macro_rules! lanes {
     ($token:ty, $vector:ident, $scalar:ty $(, $scale:ident)?) => {
         const _: () = {
             use fearless_simd::{Select, SimdBase, SimdFloat};
-            use $crate::simd::lanes::inlined;
             type V = fearless_simd::$vector<$token>;
             const LEN: usize = <V as SimdBase<$token>>::LEN;
 

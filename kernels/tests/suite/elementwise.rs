@@ -79,6 +79,20 @@ fn a_copy_into_a_layout_touches_nothing_else() {
 }
 
 #[test]
+fn a_result_too_large_for_the_cache_is_written_whole() {
+    let (x, row): (Vec<_>, Vec<_>) =
+        ((0..2001 * 1003).map(f64::from).collect(), (0..1003).map(f64::from).collect());
+    let mut out = vec![-1.0; x.len() + 2];
+    at_every_level(|| {
+        out.fill(-1.0);
+        binary(op::Sub, View::new(&x, [2001, 1003]).unwrap(), &row[..], &mut out[1..=x.len()])
+            .unwrap();
+        let expected = (0..x.len()).map(|k| (k - k % 1003) as f64);
+        assert!(out.iter().copied().eq([-1.0].into_iter().chain(expected).chain([-1.0])));
+    });
+}
+
+#[test]
 fn integers_wrap_and_refuse_a_zero_divisor() {
     let x = &[i8::MIN, 127, -7][..];
     assert_writes(&[0, -2, -14], |out| binary(op::Add, x, x, out));

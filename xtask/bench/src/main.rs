@@ -7,7 +7,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 use workloads::{Data, WORKLOADS};
 
-const ROUND: Duration = Duration::from_millis(150);
+const ROUND: Duration = Duration::from_millis(50);
 const SAMPLES: usize = 64;
 
 fn main() -> Result<()> {

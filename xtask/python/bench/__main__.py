@@ -10,7 +10,7 @@ import numpy as np
 from bench.systems import SYSTEMS
 from bench.workloads import prepare
 
-ROUND_SECONDS = 0.15
+ROUND_SECONDS = 0.05
 SAMPLES = 64
 
 

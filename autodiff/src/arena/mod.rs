@@ -1,0 +1,303 @@
+//! A back end that lives in memory which the caller lends, for programs with no allocator.
+//!
+//! It runs every operation, rule and user function. Running out of room is an error like any other.
+//!
+//! ```
+//! use keepdim_autodiff::arena::{Arena, OnlyF32, Tables, Training};
+//! use keepdim_autodiff::grad;
+//!
+//! static WEIGHTS: [f32; 3] = [1.0, 2.0, 3.0];
+//!
+//! let (mut bytes, mut tables) = ([0; 256], Tables::<_, 12, 6>::new());
+//! let arena = Arena::<Training, OnlyF32>::new(&mut bytes, &mut tables);
+//!
+//! let weights = arena.borrow(&WEIGHTS, [3])?;
+//! let x = arena.device().array([1.0_f32, 1.0, 1.0]);
+//! let mut dx = [0.0_f32; 3];
+//! grad(|x| (x * &weights).square().sum(..), &x).copy_to(&mut dx)?;
+//! assert_eq!(dx, [2.0, 8.0, 18.0]);
+//! assert!(arena.peak().bytes <= 256);
+//! # Ok::<(), keepdim_autodiff::Error>(())
+//! ```
+
+mod backend;
+mod slots;
+mod tape;
+
+use crate::backend::{NoTape, Tape, primitives::Reshape};
+use crate::parameters::Node;
+use crate::{Array, Backend, Caller, DType, Device, Element, Error, Result, Type};
+pub use backend::Handle;
+use core::cell::{Cell, RefCell};
+use core::{fmt, marker::PhantomData, mem::ManuallyDrop};
+use keepdim_shape::{IntoIntegers, Shape};
+use slots::{ALIGN, Slot, Slots};
+pub use tape::ArenaTape;
+use tape::{Entries, Entry};
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// Whether an arena can differentiate: [`Training`] or [`Inference`].
+pub trait Mode: Sized + sealed::Sealed + 'static {
+    /// Its tape.
+    type Tape<'a, D: DTypes>: Tape<Arena<'a, Self, D>>;
+}
+
+/// An arena that records operations on tracked arrays.
+#[derive(Clone, Copy, Debug)]
+pub enum Training {}
+
+/// An arena that records nothing, and so links no derivative rule.
+#[derive(Clone, Copy, Debug)]
+pub enum Inference {}
+
+impl sealed::Sealed for Training {}
+impl Mode for Training {
+    type Tape<'a, D: DTypes> = ArenaTape;
+}
+
+impl sealed::Sealed for Inference {}
+impl Mode for Inference {
+    type Tape<'a, D: DTypes> = NoTape;
+}
+
+/// The dtypes whose kernels an arena links. Implement it for any other choice.
+pub trait DTypes: 'static {
+    /// See [`Backend::DTYPES`](crate::Backend::DTYPES).
+    const DTYPES: &'static [DType];
+}
+
+/// Arithmetic in `f32` alone. Comparisons and `select` work, and `i64` serves for indices and labels.
+#[derive(Clone, Copy, Debug)]
+pub enum OnlyF32 {}
+
+/// Arithmetic in every dtype.
+#[derive(Clone, Copy, Debug)]
+pub enum AllDTypes {}
+
+impl DTypes for OnlyF32 {
+    const DTYPES: &'static [DType] = &[DType::F32];
+}
+
+impl DTypes for AllDTypes {
+    const DTYPES: &'static [DType] = DType::ALL;
+}
+
+/// Room for `SLOTS` live arrays and `TAPE` recorded operations, for the arena `A`. Each is at most
+/// 65,000. Clones of an array share its slot; a view has its own.
+pub struct Tables<'a, A: Backend, const SLOTS: usize, const TAPE: usize> {
+    // Neither holds anything to drop, and a destructor would keep an arena from borrowing them for `'a`.
+    slots: ManuallyDrop<heapless::Vec<Slot<'a>, SLOTS>>,
+    entries: ManuallyDrop<heapless::Vec<Entry<A>, TAPE>>,
+}
+
+impl<A: Backend, const SLOTS: usize, const TAPE: usize> Tables<'_, A, SLOTS, TAPE> {
+    /// Empty tables. It is `const`, so that they can be a `static`.
+    pub const fn new() -> Self {
+        const {
+            assert!(SLOTS <= 65_000 && TAPE <= 65_000, "an arena's tables have at most 65,000 rows")
+        };
+        Self {
+            slots: ManuallyDrop::new(heapless::Vec::new()),
+            entries: ManuallyDrop::new(heapless::Vec::new()),
+        }
+    }
+}
+
+impl<A: Backend, const SLOTS: usize, const TAPE: usize> Default for Tables<'_, A, SLOTS, TAPE> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<A: Backend, const SLOTS: usize, const TAPE: usize> fmt::Debug for Tables<'_, A, SLOTS, TAPE> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tables").field("slots", &SLOTS).field("tape", &TAPE).finish()
+    }
+}
+
+/// An amount of each thing that an arena can run out of.
+///
+/// The amounts do not depend on the processor. So the [`peak`](Arena::peak) of a run on the host is
+/// enough for the same path through the same code on a board.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The length of the byte buffer, with what aligning its start may cost.
+    pub bytes: usize,
+    /// `SLOTS` of [`Tables`].
+    pub slots: usize,
+    /// `TAPE` of [`Tables`].
+    pub tape: usize,
+}
+
+/// The back end, and the memory of its arrays.
+///
+/// Memory comes back as soon as the last array that uses it is dropped. Allocation compacts when it
+/// must, so it fails only if the live arrays do not fit. A failed array holds just a flag: the arena
+/// keeps the first error, and every failed array reports that one, until [`reset`](Self::reset).
+pub struct Arena<'a, M: Mode, D: DTypes> {
+    bytes: RefCell<&'a mut [u8]>,
+    slots: RefCell<Slots<'a>>,
+    entries: RefCell<Entries<'a, Self>>,
+    error: Cell<Option<Error>>,
+    profile: PhantomData<(M, D)>,
+}
+
+impl<'a, M: Mode, D: DTypes> Arena<'a, M, D> {
+    /// An empty arena over `bytes`, which may hold anything, and `tables`.
+    pub fn new<const SLOTS: usize, const TAPE: usize>(
+        bytes: &'a mut [u8],
+        tables: &'a mut Tables<'a, Self, SLOTS, TAPE>,
+    ) -> Self {
+        let skipped = bytes.as_ptr().addr().wrapping_neg() % ALIGN;
+        let slots = Slots::new(tables.slots.as_mut_view(), bytes.len(), skipped);
+        Self {
+            bytes: RefCell::new(bytes.get_mut(skipped..).unwrap_or_default()),
+            slots: RefCell::new(slots),
+            entries: RefCell::new(Entries::new(tables.entries.as_mut_view())),
+            error: Cell::new(None),
+            profile: PhantomData,
+        }
+    }
+
+    /// What makes arrays in this arena.
+    pub fn device(&'a self) -> Device<Self> {
+        Device::new(self)
+    }
+
+    /// An array that reads `values` where they lie, such as in flash. It takes a slot and no bytes.
+    #[track_caller]
+    pub fn borrow<T: Element>(
+        &'a self,
+        values: &'a [T],
+        shape: impl IntoIntegers,
+    ) -> Result<Array<Self>> {
+        let shape =
+            Shape::new([values.len()]).and_then(|line| line.reshape(shape)).map_err(Error::from);
+        let array = shape.and_then(|shape| {
+            self.borrow_bytes(&Type::new(T::DTYPE, shape), bytemuck::cast_slice(values))
+        });
+        self.device().finish(Caller::of("borrow"), array).check()
+    }
+
+    /// As [`state::load`](crate::state::load), but the arrays read `bytes` where they lie, which must
+    /// be aligned to 8. An optimiser copies into the arena only those that it trains.
+    #[track_caller]
+    pub fn borrow_state(
+        &'a self,
+        parts: &mut [&mut Node<'_, Self>],
+        bytes: &'a [u8],
+    ) -> Result<()> {
+        let caller = Caller::of("borrow_state");
+        if cfg!(target_endian = "big") || !bytes.as_ptr().addr().is_multiple_of(ALIGN) {
+            let reason =
+                "to be borrowed, state must be aligned to 8 bytes, on a little-endian processor";
+            return Err(Error::from(crate::ErrorKind::State(reason)).blamed_on(caller));
+        }
+        // A view gives each array a slot of its own, which its replacement will free.
+        let prepare = |array: &mut Array<Self>| {
+            let ty = array.ty()?;
+            array.value = Self::apply(&Reshape { from: ty.shape }, &[&array.value], &ty)?;
+            Ok(())
+        };
+        crate::state::restore(caller, parts, bytes, &prepare, &|_, ty, bytes| {
+            self.borrow_bytes(ty, bytes)
+        })
+    }
+
+    /// The first error since the last [`reset`](Self::reset).
+    pub fn error(&self) -> Option<Error> {
+        self.error.get()
+    }
+
+    /// Forgets the error, and starts the [`peak`](Self::peak) again. Arrays stay as they are.
+    pub fn reset(&self) {
+        self.error.set(None);
+        self.slots.borrow_mut().reset_peak();
+        self.entries.borrow_mut().count.reset_peak();
+    }
+
+    /// What is in use now.
+    pub fn usage(&self) -> Usage {
+        self.measure(|gauge| gauge.now)
+    }
+
+    /// The most of each that has been in use since the last [`reset`](Self::reset).
+    pub fn peak(&self) -> Usage {
+        self.measure(|gauge| gauge.peak)
+    }
+
+    fn measure(&self, read: fn(&Gauge) -> usize) -> Usage {
+        let (slots, entries) = (self.slots.borrow(), self.entries.borrow());
+        Usage {
+            bytes: read(&slots.bytes) + ALIGN - 1,
+            slots: read(&slots.count),
+            tape: read(&entries.count),
+        }
+    }
+}
+
+impl<M: Mode, D: DTypes> fmt::Debug for Arena<'_, M, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Arena").field("usage", &self.usage()).field("error", &self.error()).finish()
+    }
+}
+
+/// An amount in use, and the most that it has been.
+#[derive(Default)]
+struct Gauge {
+    now: usize,
+    peak: usize,
+}
+
+impl Gauge {
+    fn add(&mut self, amount: usize) {
+        self.now += amount;
+        self.peak = self.peak.max(self.now);
+    }
+
+    fn reset_peak(&mut self) {
+        self.peak = self.now;
+    }
+}
+
+/// The number of handles to a row of a table. At 0 the row is free. One that reaches the top stays
+/// there, so the row leaks and is never freed while in use.
+#[derive(Clone, Copy, PartialEq)]
+struct References(u16);
+
+impl References {
+    const ONE: Self = Self(1);
+
+    fn is_free(self) -> bool {
+        self.0 == 0
+    }
+
+    fn add(&mut self) {
+        self.0 = self.0.saturating_add(1);
+    }
+
+    /// Says whether that was the last.
+    fn remove(&mut self) -> bool {
+        self.0 -= u16::from(self.0 != u16::MAX);
+        self.is_free()
+    }
+}
+
+/// Puts `row` in the first free place of `table`, and gives that place.
+fn insert<T>(
+    table: &mut heapless::VecView<T>,
+    is_free: impl Fn(&T) -> bool,
+    row: T,
+) -> Option<u16> {
+    match table.iter_mut().zip(0..).find(|(row, _)| is_free(row)) {
+        Some((free, position)) => {
+            *free = row;
+            Some(position)
+        }
+        None => table.push(row).ok().map(|()| table.len() as u16 - 1),
+    }
+}

@@ -1,0 +1,10 @@
+//! Tests of `Tensor` through the public API. The values of each op are in the conformance cases.
+
+mod creation;
+mod derivatives;
+mod errors;
+mod primitives;
+mod programs;
+mod scalar_functions;
+mod support;
+mod threads;

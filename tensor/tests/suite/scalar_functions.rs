@@ -1,0 +1,106 @@
+//! User functions and dual numbers.
+
+use crate::support::*;
+use keepdim::Dual;
+use keepdim::prelude::*;
+
+/// Written with no thought of this library.
+fn series<T: Float>(x: T) -> T {
+    let (mut term, mut sum, mut n) = (T::one(), T::zero(), 0);
+    while term.abs() > T::epsilon().powi(2) {
+        sum = sum + term;
+        n += 1;
+        term = term * x / T::from(n).unwrap();
+    }
+    sum
+}
+
+#[test]
+fn an_existing_generic_function_maps_and_differentiates_to_third_order() {
+    for (dtype, tolerance) in [(F32, 1e-5), (F64, 1e-12)] {
+        let mut f: Box<dyn Fn(&Tensor) -> Tensor> = Box::new(|x| x.map(scalar_fn!(|x| series(x))));
+        let x = Tensor::new([0.5, 1.0]).cast(dtype);
+        for _ in 0..=3 {
+            assert_close(&f(&x), &[0.5_f64.exp(), 1.0_f64.exp()], tolerance);
+            f = Box::new(move |x| grad(|x| f(x).sum(..), x));
+        }
+        assert!(message(f(&x)).contains("up to third order"));
+    }
+}
+
+#[test]
+fn eight_arguments_broadcast_and_sum_their_gradients() {
+    let shapes: [&[usize]; 8] = [&[3, 3], &[3], &[3, 1], &[], &[1, 1], &[2, 1, 3], &[1], &[3, 3]];
+    let arguments: [Tensor; 8] = std::array::from_fn(|k| positive(shapes[k], k as u64));
+    let f =
+        scalar_fn!(|a, b, c, d, e, f, g, h| if a > b { c * d.sin() + e } else { f / g - h * a });
+    let [a, b, c, d, e, f_, g, h] = &arguments;
+    assert_close(
+        &f.apply(arguments.each_ref()),
+        &values(&a.gt(b).select(c * d.sin() + e, f_ / g - h * a)),
+        1e-15,
+    );
+    gradcheck(|arguments| f.apply(arguments.each_ref()), &arguments).unwrap();
+}
+
+#[test]
+fn an_argument_that_needs_no_gradient_adds_no_nan() {
+    let (f, zero) = (scalar_fn!(|a, b| a * 2.0 + b.sqrt()), Tensor::new(0.0));
+    assert_eq!(values(&grad(|a| f.apply([a, &zero]), &zero)), [2.0]);
+}
+
+const OFFSET: f64 = 0.25;
+const TERMS: usize = 2;
+
+scalar_fn! {
+    fn horner(x: f64, coefficients: &[f64]) -> f64 {
+        coefficients.iter().rev().fold(0.0, |sum, &c| sum * x + c)
+    }
+}
+
+#[test]
+fn the_macro_lifts_literals_constants_and_captures() {
+    for (scale, flip) in [(2.0_f32, false), (3.0, true)] {
+        let coefficients = [1.0, 2.0, 3.0];
+        let f = scalar_fn!([coefficients: [f64; 3], flip: bool] |x: f64| {
+            let scale = scale * 2f64;
+            let mut total: f64 = f64::max(OFFSET, 1e-3) + std::f64::consts::PI.floor();
+            for k in 0..TERMS {
+                total += k as f64 * x;
+            }
+            if flip {
+                return -total;
+            }
+            total + scale * horner(x, &coefficients)
+        });
+        let (y, dx) = value_and_grad(|x| x.map(f), &Tensor::new(2.0));
+        assert_eq!(
+            [values(&y)[0], values(&dx)[0]],
+            if flip { [-5.25, -1.0] } else { [73.25, 57.0] }
+        );
+    }
+}
+
+#[test]
+fn every_method_of_a_dual_matches_finite_differences_to_second_order() {
+    macro_rules! check {
+        ($(|$x:ident| $body:expr),* $(,)?) => {$({
+            fn f<T: Real>($x: T) -> T { $body }
+            let (x, h) = (0.6, 1e-4);
+            let nested = f(Dual::variable(Dual::variable(x)));
+            let (slope, curve) = ((f(x + h) - f(x - h)) / (2.0 * h), (f(x + h) - 2.0 * f(x) + f(x - h)) / (h * h));
+            let found = Tensor::new([nested.value().value(), nested.derivative().value(), nested.derivative().derivative()]);
+            assert_close(&found, &[f(x), slope, curve], 1e-5);
+        })*};
+    }
+    check! {
+        |x| x.fract(), |x| (-x).abs(), |x| x.recip(), |x| x.sqrt(), |x| x.cbrt(), |x| x.exp(), |x| x.exp2(),
+        |x| x.exp_m1(), |x| x.ln(), |x| x.log2(), |x| x.log10(), |x| x.ln_1p(), |x| x.sin(), |x| x.cos(),
+        |x| x.tan(), |x| x.asin(), |x| x.acos(), |x| x.atan(), |x| x.sinh(), |x| x.cosh(), |x| x.tanh(),
+        |x| x.asinh(), |x| x.recip().acosh(), |x| x.atanh(), |x| x.to_degrees(), |x| x.to_radians(),
+        |x| Real::erf(x), |x| x.floor() + x.signum(), |x| x.powi(-3), |x| x.powi(0), |x| x.powf(x.sin()),
+        |x| x.log(x.exp()), |x| x.max(x * x), |x| x.min(x * x), |x| x.hypot(x.exp()), |x| x.atan2(-x.exp()),
+        |x| x.mul_add(x.sin(), x.exp()), |x| x.exp() % (x * x), |x| x.exp().copysign(-x), |x| x.sin_cos().1,
+        |x| x.exp().abs_sub(x), |x| [x, x.sin()].into_iter().product::<T>(), |x| x / (x - T::E()),
+    }
+}

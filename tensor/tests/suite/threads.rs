@@ -1,0 +1,55 @@
+//! Results are the same, bit for bit, on any number of threads.
+
+use keepdim::prelude::*;
+
+fn results() -> Vec<Vec<u32>> {
+    let mut rng = Rng::new(0);
+    let mut draw = |shape: &[usize]| Tensor::normal(shape, F32, &mut rng);
+    let (x, tall, images, filters) =
+        (draw(&[37, 131, 257]), draw(&[601, 259]), draw(&[5, 8, 40, 40]), draw(&[16, 8, 3, 3]));
+    let convolved = |(x, w): &(Tensor, Tensor)| x.conv2d(w, Window::new(), 1).square().sum(..);
+    let (dx, dw) = grad(convolved, &(images, filters));
+    let results = [
+        (&x * x.index(0) + 1).exp(),
+        x.flip(0).map(scalar_fn!(|x| x.sin())),
+        x.sum(..),
+        x.sum(0),
+        x.sum([0, 1]),
+        x.max([0, 2]),
+        x.var(1, 0),
+        x.var(0, 0),
+        x.argmin(-1).cast(F32),
+        x.softmax(-1),
+        x.sort(-1, Order::Ascending),
+        x.matmul(&x.transpose(1, 2)),
+        tall.matmul(&tall.transpose(0, 1)),
+        x.reshape([-1, 257]).tile([4, 1]).matmul(&x.index((0, 0))),
+        grad(|w| tall.linear(w, None).square().sum(..), &tall),
+        dx,
+        dw,
+    ];
+    results
+        .iter()
+        .map(|x| x.to_vec::<f32>().unwrap().into_iter().map(f32::to_bits).collect())
+        .collect()
+}
+
+#[test]
+fn results_do_not_depend_on_the_number_of_threads() {
+    let on = |threads| {
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(results)
+    };
+    let alone = on(1);
+    for threads in [2, 5] {
+        for (position, (found, expected)) in on(threads).iter().zip(&alone).enumerate() {
+            assert!(found == expected, "result {position} differs on {threads} threads");
+        }
+    }
+}
+
+#[test]
+fn a_tracked_tensor_can_be_differentiated_on_another_thread() {
+    let x = Tensor::new(3.0).tracked();
+    let y = x.square();
+    assert_eq!(std::thread::spawn(move || y.backward(&x)?.item::<f64>()).join().unwrap(), Ok(6.0));
+}
