@@ -1,0 +1,26 @@
+//! Writes the memory map of the emulated board for this target.
+
+use std::{env, fs, path::PathBuf};
+
+fn main() {
+    let target = env::var("TARGET").unwrap();
+    let map = |flash, ram| format!("MEMORY {{\nFLASH : ORIGIN = {flash}\nRAM : ORIGIN = {ram}\n}}\n");
+    let script = match target.as_str() {
+        // xtask enlarges this board to match.
+        "thumbv6m-none-eabi" => map("0, LENGTH = 1M", "0x20000000, LENGTH = 256K"),
+        "thumbv7em-none-eabihf" => map("0, LENGTH = 4M", "0x20000000, LENGTH = 4M"),
+        "thumbv8m.main-none-eabihf" => map("0, LENGTH = 512K", "0x20000000, LENGTH = 512K"),
+        "riscv32imac-unknown-none-elf" => {
+            println!("cargo::rustc-link-arg=-Tmemory.x");
+            let regions = ["TEXT FLASH", "RODATA FLASH", "DATA RAM", "BSS RAM", "HEAP RAM", "STACK RAM"];
+            let aliases = regions.map(|pair| format!("REGION_ALIAS(\"REGION_{});\n", pair.replace(' ', "\", ")));
+            map("0x80000000, LENGTH = 4M", "0x80400000, LENGTH = 4M") + &aliases.concat()
+        }
+        other => panic!("there is no emulated board for {other}"),
+    };
+    let out = PathBuf::from(env::var_os("OUT_DIR").unwrap());
+    fs::write(out.join("memory.x"), script).unwrap();
+    println!("cargo::rustc-link-search={}", out.display());
+    println!("cargo::rustc-link-arg=-Tlink.x");
+    println!("cargo::rerun-if-changed=build.rs");
+}
