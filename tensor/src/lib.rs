@@ -45,3 +45,10 @@ pub mod prelude {
     pub use crate::{grad, gradcheck, hessian, hvp, jacobian, jvp, scalar_fn, value_and_grad, vjp};
     pub use keepdim_autodiff::num_traits::Float;
 }
+
+/// Compiles and runs the Rust in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/ops.md")]
+#[doc = include_str!("../../docs/embedded.md")]
+struct Manual;

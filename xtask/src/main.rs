@@ -1,9 +1,11 @@
 //! The project's own commands, one to a module.
 
 mod bench;
+mod board;
 mod ci;
 mod conformance;
 mod python;
+mod setup;
 mod shell;
 
 use clap::Parser;
@@ -14,7 +16,9 @@ use std::process::ExitCode;
 enum Command {
     /// Run every check that a change must pass.
     Ci,
-    /// Check results and derivatives against cases computed by PyTorch.
+    /// Install the Rust targets, emulators and linkers that the checks need.
+    Setup,
+    /// Check results and derivatives against PyTorch's. With no flags, on the host and on every board.
     Conformance(conformance::Options),
     /// Time keepdim beside its peers, which are installed under target/.
     Bench(bench::Options),
@@ -24,6 +28,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Setup => setup::run(),
         Command::Ci => ci::run(),
         Command::Conformance(options) => conformance::run(&options),
         Command::Bench(options) => bench::run(&options),

@@ -9,6 +9,7 @@ use std::sync::{Mutex, PoisonError};
 pub fn at_every_level(mut test: impl FnMut()) {
     static LEVEL: Mutex<()> = Mutex::new(());
     let _guard = LEVEL.lock().unwrap_or_else(PoisonError::into_inner);
+    assert!(!cfg!(target_arch = "aarch64") || Level::available().any(|level| level == Level::Neon));
     for level in Level::available() {
         level.force().unwrap();
         assert_eq!(Level::current(), level);

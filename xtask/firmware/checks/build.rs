@@ -4,7 +4,8 @@ use std::{env, fs, path::PathBuf};
 
 fn main() {
     let target = env::var("TARGET").unwrap();
-    let map = |flash, ram| format!("MEMORY {{\nFLASH : ORIGIN = {flash}\nRAM : ORIGIN = {ram}\n}}\n");
+    let map =
+        |flash, ram| format!("MEMORY {{\nFLASH : ORIGIN = {flash}\nRAM : ORIGIN = {ram}\n}}\n");
     let script = match target.as_str() {
         // xtask enlarges this board to match.
         "thumbv6m-none-eabi" => map("0, LENGTH = 1M", "0x20000000, LENGTH = 256K"),
@@ -12,8 +13,10 @@ fn main() {
         "thumbv8m.main-none-eabihf" => map("0, LENGTH = 512K", "0x20000000, LENGTH = 512K"),
         "riscv32imac-unknown-none-elf" => {
             println!("cargo::rustc-link-arg=-Tmemory.x");
-            let regions = ["TEXT FLASH", "RODATA FLASH", "DATA RAM", "BSS RAM", "HEAP RAM", "STACK RAM"];
-            let aliases = regions.map(|pair| format!("REGION_ALIAS(\"REGION_{});\n", pair.replace(' ', "\", ")));
+            let regions =
+                ["TEXT FLASH", "RODATA FLASH", "DATA RAM", "BSS RAM", "HEAP RAM", "STACK RAM"];
+            let aliases = regions
+                .map(|pair| format!("REGION_ALIAS(\"REGION_{});\n", pair.replace(' ', "\", ")));
             map("0x80000000, LENGTH = 4M", "0x80400000, LENGTH = 4M") + &aliases.concat()
         }
         other => panic!("there is no emulated board for {other}"),

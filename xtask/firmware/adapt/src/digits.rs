@@ -5,8 +5,10 @@
 use keepdim_autodiff::{Array, Backend, Device, Rng};
 
 const COUNT: usize = 1797;
-static IMAGES: &[u8] = elements(include_bytes!("../../../../tensor/examples/data/digits_images.npy"), COUNT * 64);
-static LABELS: &[u8] = elements(include_bytes!("../../../../tensor/examples/data/digits_labels.npy"), COUNT);
+static IMAGES: &[u8] =
+    elements(include_bytes!("../../../../tensor/examples/data/digits_images.npy"), COUNT * 64);
+static LABELS: &[u8] =
+    elements(include_bytes!("../../../../tensor/examples/data/digits_labels.npy"), COUNT);
 
 /// What follows the header of a `.npy` file of bytes.
 const fn elements(file: &[u8], count: usize) -> &[u8] {
@@ -35,7 +37,8 @@ impl Digit {
 
 /// `[n, 64]` pixels from 0 to 1, moved `slip` pixels to the right.
 pub fn images<B: Backend>(device: &Device<B>, batch: &[Digit], slip: usize) -> Array<B> {
-    let pixel = |k: usize| if k % 8 < slip { 0 } else { IMAGES[batch[k / 64].0 * 64 + k % 64 - slip] };
+    let pixel =
+        |k: usize| if k % 8 < slip { 0 } else { IMAGES[batch[k / 64].0 * 64 + k % 64 - slip] };
     device.from_fn([batch.len(), 64], |k| f32::from(pixel(k)) / 16.0)
 }
 

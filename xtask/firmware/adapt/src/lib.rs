@@ -7,7 +7,9 @@ pub mod digits;
 use digits::Digit;
 use keepdim_autodiff::nn::{Init, LayerNorm, Linear};
 use keepdim_autodiff::optim::{Optimizer, Sgd};
-use keepdim_autodiff::{Array, Backend, Device, Differentiable, Parameters, Result, Rng, value_and_grad};
+use keepdim_autodiff::{
+    Array, Backend, Device, Differentiable, Parameters, Result, Rng, value_and_grad,
+};
 
 const STEPS: usize = 10_000;
 const REPORT_EVERY: usize = 1000;
@@ -30,7 +32,11 @@ impl<B: Backend> Clone for Network<B> {
 
 impl<B: Backend> Network<B> {
     pub fn new(init: &mut Init<B>) -> Self {
-        Self { hidden: Linear::new(64, 40, init), norm: LayerNorm::new(40, init), head: Linear::new(40, 10, init) }
+        Self {
+            hidden: Linear::new(64, 40, init),
+            norm: LayerNorm::new(40, init),
+            head: Linear::new(40, 10, init),
+        }
     }
 
     fn features(&self, images: &Array<B>) -> Array<B> {
@@ -54,21 +60,35 @@ impl<B: Backend> Network<B> {
 
 /// What happens along the way.
 pub enum Event {
-    Accuracy { when: &'static str, percent: usize },
+    Accuracy {
+        when: &'static str,
+        percent: usize,
+    },
     /// The mean loss since the last report.
-    Loss { step: usize, loss: f32 },
+    Loss {
+        step: usize,
+        loss: f32,
+    },
 }
 
 /// Trains the head alone, on one slipped digit at a time. The other layers need no gradient, and
 /// stay wherever they are.
-pub fn adapt<B: Differentiable>(network: &mut Network<B>, device: &Device<B>, mut report: impl FnMut(Event)) -> Result<()> {
+pub fn adapt<B: Differentiable>(
+    network: &mut Network<B>,
+    device: &Device<B>,
+    mut report: impl FnMut(Event),
+) -> Result<()> {
     report(Event::Accuracy { when: "as trained", percent: network.accuracy(device, 0)? });
     report(Event::Accuracy { when: "after the slip", percent: network.accuracy(device, SLIP)? });
     let (mut sgd, mut rng, mut total) = (Sgd::new(&network.head, 0.02), Rng::new(0), 0.0);
     for step in 1..=STEPS {
         let batch = [Digit::sample(&mut rng)];
-        let (features, labels) = (network.features(&digits::images(device, &batch, SLIP)), digits::labels(device, &batch));
-        let (loss, gradients) = value_and_grad(|head| head.forward(&features).cross_entropy(&labels), &network.head);
+        let (features, labels) = (
+            network.features(&digits::images(device, &batch, SLIP)),
+            digits::labels(device, &batch),
+        );
+        let (loss, gradients) =
+            value_and_grad(|head| head.forward(&features).cross_entropy(&labels), &network.head);
         sgd.step(&mut network.head, &gradients)?;
         total += loss.item::<f32>()?;
         if step % REPORT_EVERY == 0 {
@@ -86,7 +106,12 @@ impl core::fmt::Display for Event {
             Self::Loss { step, loss } => {
                 // Formatting a float would take flash and stack that the board is short of.
                 let millionths = (loss * 1e6) as u32;
-                write!(f, "loss at step {step}: {}.{:06}", millionths / 1_000_000, millionths % 1_000_000)
+                write!(
+                    f,
+                    "loss at step {step}: {}.{:06}",
+                    millionths / 1_000_000,
+                    millionths % 1_000_000
+                )
             }
         }
     }

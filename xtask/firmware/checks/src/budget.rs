@@ -26,12 +26,21 @@ impl<B: Backend> Network<B> {
     /// Random weights.
     pub fn new(device: &Device<B>) -> Self {
         let init = &mut Init::on(device.clone(), 0);
-        Self { hidden: Linear::new(16, 32, init), norm: LayerNorm::new(32, init), output: Linear::new(32, 4, init) }
+        Self {
+            hidden: Linear::new(16, 32, init),
+            norm: LayerNorm::new(32, init),
+            output: Linear::new(32, 4, init),
+        }
     }
 
     /// The cross-entropy of one fixed batch.
     pub fn loss(&self, device: &Device<B>) -> Array<B> {
-        let x = device.uniform([BATCH, 16], -1.0..1.0, DType::F32, &mut Rng::new(core::hint::black_box(1)));
+        let x = device.uniform(
+            [BATCH, 16],
+            -1.0..1.0,
+            DType::F32,
+            &mut Rng::new(core::hint::black_box(1)),
+        );
         let logits = self.output.forward(&self.norm.forward(&self.hidden.forward(&x)).relu());
         logits.cross_entropy(&device.from_fn([BATCH], |k| (k % 4) as i64))
     }

@@ -19,7 +19,9 @@ use semihosting::{fs::File, println, process::exit};
 /// The number of checks that have already run.
 pub fn skipped() -> usize {
     let mut count = [0; 4];
-    File::open(c"skip").and_then(|mut file| file.read_exact(&mut count)).expect("xtask writes `skip`");
+    File::open(c"skip")
+        .and_then(|mut file| file.read_exact(&mut count))
+        .expect("xtask writes `skip`");
     u32::from_le_bytes(count) as usize
 }
 

@@ -13,7 +13,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut adam = Adam::new(&network, 3e-3);
     for _ in 0..1500 {
         let batch = [(); 32].map(|()| Digit::sample(&mut rng));
-        let (images, labels) = (digits::images(&device, &batch, 0), digits::labels(&device, &batch));
+        let (images, labels) =
+            (digits::images(&device, &batch, 0), digits::labels(&device, &batch));
         let gradients = grad(|network| network.forward(&images).cross_entropy(&labels), &network);
         adam.step(&mut network, &gradients)?;
     }

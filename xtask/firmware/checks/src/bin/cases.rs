@@ -14,7 +14,8 @@ use semihosting::{fs::File, println};
 enum AllButF64 {}
 
 impl DTypes for AllButF64 {
-    const DTYPES: &'static [DType] = &[DType::F32, DType::I32, DType::I64, DType::I8, DType::U8, DType::Bool];
+    const DTYPES: &'static [DType] =
+        &[DType::F32, DType::I32, DType::I64, DType::I8, DType::U8, DType::Bool];
 }
 
 /// The smallest board has 256 KiB, which this shares with the tables and the stack.
@@ -52,7 +53,8 @@ report_panics!();
 #[entry]
 fn main() -> ! {
     let file = File::open(c"cases").expect("xtask writes `cases`");
-    let stream = Paged(RefCell::new((file, [Page { number: usize::MAX, len: 0, bytes: [0; PAGE] }; 8])));
+    let stream =
+        Paged(RefCell::new((file, [Page { number: usize::MAX, len: 0, bytes: [0; PAGE] }; 8])));
     let (mut bytes, mut tables) = ([0xa5; BYTES], Tables::<_, 256, 256>::new());
     let arena = Arena::<Training, AllButF64>::new(&mut bytes, &mut tables);
     let empty = arena.usage();

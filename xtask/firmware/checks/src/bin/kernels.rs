@@ -7,7 +7,16 @@ use keepdim_board_checks::{Random, suite};
 use keepdim_kernels::shape::{Convolution, Layout, Shape, Window, step};
 use keepdim_kernels::*;
 
-suite!(maps, reductions, long_sums, products, convolution, indexing, functions, overflow_is_an_error);
+suite!(
+    maps,
+    reductions,
+    long_sums,
+    products,
+    convolution,
+    indexing,
+    functions,
+    overflow_is_an_error
+);
 
 /// Small whole numbers, whose sums are exact.
 fn numbers(random: &mut Random) -> [f32; 1600] {
@@ -15,7 +24,11 @@ fn numbers(random: &mut Random) -> [f32; 1600] {
 }
 
 /// A matrix that may be transposed, stepped or reversed.
-fn matrix<'a>(random: &mut Random, data: &'a [f32; 1600], [rows, columns]: [usize; 2]) -> View<'a, f32> {
+fn matrix<'a>(
+    random: &mut Random,
+    data: &'a [f32; 1600],
+    [rows, columns]: [usize; 2],
+) -> View<'a, f32> {
     let order = [[0, 1], [1, 0]][random.below(2)];
     let layout = Layout::contiguous(Shape::new([40, 40]).unwrap()).permute(order).unwrap();
     let layout = layout.slice(0, step(.., [1, 2, -1][random.below(3)])).unwrap();
@@ -24,7 +37,8 @@ fn matrix<'a>(random: &mut Random, data: &'a [f32; 1600], [rows, columns]: [usiz
 
 fn at(x: View<'_, f32>, row: usize, column: usize) -> f32 {
     let (layout, strides) = (x.layout(), x.layout().strides());
-    x.data()[(layout.offset() as isize + row as isize * strides[0] + column as isize * strides[1]) as usize]
+    x.data()[(layout.offset() as isize + row as isize * strides[0] + column as isize * strides[1])
+        as usize]
 }
 
 /// Runs `check` on random pairs of matrices of one shape.
@@ -38,7 +52,11 @@ fn for_random(check: fn(View<'_, f32>, View<'_, f32>, [usize; 2])) {
 }
 
 #[track_caller]
-fn assert_writes([rows, columns]: [usize; 2], expected: impl Fn(usize, usize) -> f32, kernel: impl FnOnce(&mut [f32]) -> Result) {
+fn assert_writes(
+    [rows, columns]: [usize; 2],
+    expected: impl Fn(usize, usize) -> f32,
+    kernel: impl FnOnce(&mut [f32]) -> Result,
+) {
     let out = &mut [99.0; 1600][..rows * columns];
     kernel(out).unwrap();
     for (k, &found) in out.iter().enumerate() {
@@ -52,12 +70,24 @@ fn maps() {
         let column = b.arrange(|b| b.slice(1, ..1)).unwrap();
         assert_writes(sizes, |i, j| at(a, i, j), |out| copy(a, out));
         assert_writes(sizes, |i, j| at(a, i, j).max(0.0), |out| unary(op::Relu, a, out));
-        assert_writes(sizes, |i, j| at(a, i, j) - at(b, i, 0), |out| binary(op::Sub, a, column, out));
-        assert_writes(sizes, |i, j| at(if at(a, i, j) == 0.0 { b } else { a }, i, j), |out| select(a, a, b, out));
-        assert_writes(sizes, |i, j| at(a, i, j) * at(b, i, j), |out| {
-            copy(a, out)?;
-            binary(op::Mul, Operand::output(*a.shape()), b, out)
-        });
+        assert_writes(
+            sizes,
+            |i, j| at(a, i, j) - at(b, i, 0),
+            |out| binary(op::Sub, a, column, out),
+        );
+        assert_writes(
+            sizes,
+            |i, j| at(if at(a, i, j) == 0.0 { b } else { a }, i, j),
+            |out| select(a, a, b, out),
+        );
+        assert_writes(
+            sizes,
+            |i, j| at(a, i, j) * at(b, i, j),
+            |out| {
+                copy(a, out)?;
+                binary(op::Mul, Operand::output(*a.shape()), b, out)
+            },
+        );
     });
 }
 
@@ -65,36 +95,57 @@ fn reductions() {
     for_random(|x, _, [rows, columns]| {
         let row = |i| (0..columns).map(move |j| at(x, i, j));
         let mean = |i| row(i).sum::<f32>() / columns as f32;
-        assert_writes([1, columns], |_, j| (0..rows).map(|i| at(x, i, j)).sum(), |out| reduce(op::Sum, x, 0, out));
-        assert_writes([rows, 1], |i, _| row(i).fold(-9.0, f32::max), |out| reduce(op::Max, x, 1, out));
+        assert_writes(
+            [1, columns],
+            |_, j| (0..rows).map(|i| at(x, i, j)).sum(),
+            |out| reduce(op::Sum, x, 0, out),
+        );
+        assert_writes(
+            [rows, 1],
+            |i, _| row(i).fold(-9.0, f32::max),
+            |out| reduce(op::Max, x, 1, out),
+        );
         assert_writes([rows, columns], |i, j| row(i).take(j + 1).sum(), |out| cumsum(x, 1, out));
-        let spread = |i, _| row(i).map(|x| (x - mean(i)) * (x - mean(i))).sum::<f32>() / columns as f32;
+        let spread =
+            |i, _| row(i).map(|x| (x - mean(i)) * (x - mean(i))).sum::<f32>() / columns as f32;
         assert_writes([rows, 1], spread, |out| variance(x, 1, 0, out));
         let places = &mut [0; 20][..rows];
         arg_reduce(op::Min, x, 1, places).unwrap();
-        assert!((0..rows).all(|i| row(i).position(|x| x == row(i).fold(9.0, f32::min)) == Some(places[i] as usize)));
+        assert!(
+            (0..rows).all(|i| row(i).position(|x| x == row(i).fold(9.0, f32::min))
+                == Some(places[i] as usize))
+        );
     });
 }
 
 fn long_sums() {
-    let tenths = View::scalar(&0.1_f32).arrange(|x| x.broadcast_to(&Shape::new([200_000])?)).unwrap();
+    let tenths =
+        View::scalar(&0.1_f32).arrange(|x| x.broadcast_to(&Shape::new([200_000])?)).unwrap();
     assert_writes([1, 1], |_, _| 20_000.0, |out| reduce(op::Sum, tenths, .., out));
 }
 
 fn products() {
     for_random(|a, b, [rows, depth]| {
         let dot = |i, j| (0..depth).map(|k| at(a, i, k) * at(b, j, k)).sum();
-        assert_writes([rows, rows], dot, |out| matmul(a, b.arrange(|b| b.permute([1, 0]))?, out, &mut []));
+        assert_writes([rows, rows], dot, |out| {
+            matmul(a, b.arrange(|b| b.permute([1, 0]))?, out, &mut [])
+        });
     });
 }
 
 fn convolution() {
     let data = numbers(&mut Random(3));
-    let (x, w) = (View::new(&data[..22], [1, 2, 11]).unwrap(), View::new(&data[22..40], [3, 2, 3]).unwrap());
-    let plan = Convolution::new(x.shape(), w.shape(), &Window::new().stride([2]).padding([1]), 1).unwrap();
-    let padded = |channel: usize, cell: usize| if (1..12).contains(&cell) { data[channel * 11 + cell - 1] } else { 0.0 };
-    let expected = |o, at| (0..6).map(|k| padded(k / 3, 2 * at + k % 3) * data[22 + o * 6 + k]).sum();
-    let (x, w) = (View::new(x.data(), plan.input()).unwrap(), View::new(w.data(), plan.weight()).unwrap());
+    let (x, w) =
+        (View::new(&data[..22], [1, 2, 11]).unwrap(), View::new(&data[22..40], [3, 2, 3]).unwrap());
+    let plan =
+        Convolution::new(x.shape(), w.shape(), &Window::new().stride([2]).padding([1]), 1).unwrap();
+    let padded = |channel: usize, cell: usize| {
+        if (1..12).contains(&cell) { data[channel * 11 + cell - 1] } else { 0.0 }
+    };
+    let expected =
+        |o, at| (0..6).map(|k| padded(k / 3, 2 * at + k % 3) * data[22 + o * 6 + k]).sum();
+    let (x, w) =
+        (View::new(x.data(), plan.input()).unwrap(), View::new(w.data(), plan.weight()).unwrap());
     assert_writes([3, 6], expected, |out| convolve(&plan, x, w, out, &mut []));
 }
 
@@ -103,20 +154,33 @@ fn indexing() {
         let order = &mut [0; 740][..rows * columns];
         arg_top_k(op::Min, x, columns, order).unwrap();
         let rank = |i, value: f32| (0..columns).filter(|&j| at(x, i, j) <= value).count();
-        let sorted = |i, j| (0..columns).map(|k| at(x, i, k)).filter(|&value| rank(i, value) > j).fold(9.0, f32::min);
-        assert_writes([rows, columns], sorted, |out| gather(x, View::new(order, [rows, columns])?, 1, out));
+        let sorted = |i, j| {
+            (0..columns)
+                .map(|k| at(x, i, k))
+                .filter(|&value| rank(i, value) > j)
+                .fold(9.0, f32::min)
+        };
+        assert_writes([rows, columns], sorted, |out| {
+            gather(x, View::new(order, [rows, columns])?, 1, out)
+        });
     });
 }
 
 fn functions() {
     fn check(op: impl op::UnaryOp<f32>, reference: fn(f32) -> f32) {
-        let mut x: [f32; 1000] = core::array::from_fn(|k| if k % 2 == 0 { f32::from_bits(k as u32 * 4_294_967) } else { k as f32 / 50.0 - 10.0 });
+        let mut x: [f32; 1000] = core::array::from_fn(|k| {
+            if k % 2 == 0 { f32::from_bits(k as u32 * 4_294_967) } else { k as f32 / 50.0 - 10.0 }
+        });
         x[..3].copy_from_slice(&[f32::INFINITY, f32::NEG_INFINITY, 1e-42]);
         let mut out = [0.0; 1000];
         unary(op, &x[..], &mut out).unwrap();
         for (x, found) in x.into_iter().zip(out) {
             let expected = reference(x);
-            assert!(found.to_bits().abs_diff(expected.to_bits()) <= 4 || found.is_nan() && expected.is_nan(), "at {x}");
+            assert!(
+                found.to_bits().abs_diff(expected.to_bits()) <= 4
+                    || found.is_nan() && expected.is_nan(),
+                "at {x}"
+            );
         }
     }
     check(op::Exp, libm::expf);
@@ -127,7 +191,8 @@ fn functions() {
 }
 
 fn overflow_is_an_error() {
-    let stretch = |sizes| View::scalar(&1.0_f32).arrange(|x| x.broadcast_to(&Shape::new(sizes)?)).unwrap();
+    let stretch =
+        |sizes| View::scalar(&1.0_f32).arrange(|x| x.broadcast_to(&Shape::new(sizes)?)).unwrap();
     let (column, row) = (stretch([65_536, 1]), stretch([1, 65_536]));
     assert!(binary(op::Add, column, row, &mut []).is_err(), "the count would wrap to 0");
     assert!(matmul(column, row, &mut [], &mut []).is_err());

@@ -6,7 +6,15 @@
 use keepdim_board_checks::{Random, suite};
 use keepdim_shape::*;
 
-suite!(sizes_overflow_at_32_bits, derived_shapes_overflow, strides_overflow, windows_overflow, errors_keep_large_shapes, views_stay_in_bounds, plans_match_numpy);
+suite!(
+    sizes_overflow_at_32_bits,
+    derived_shapes_overflow,
+    strides_overflow,
+    windows_overflow,
+    errors_keep_large_shapes,
+    views_stay_in_bounds,
+    plans_match_numpy
+);
 
 fn shape<const N: usize>(sizes: [usize; N]) -> Shape {
     Shape::new(sizes).unwrap()
@@ -64,13 +72,22 @@ fn views_stay_in_bounds() {
         }
         let mut merged = [layout];
         merge_axes(&mut merged).unwrap();
-        assert!(layout.offsets().all(|offset| offset < whole.count()) && layout.offsets().eq(merged[0].offsets()));
+        assert!(
+            layout.offsets().all(|offset| offset < whole.count())
+                && layout.offsets().eq(merged[0].offsets())
+        );
     }
 }
 
 fn plans_match_numpy() {
     assert_eq!(shape([3, 1]).broadcast(&shape([0])).unwrap(), [3, 0]);
     assert_eq!(*Reduction::new(&shape([2, 4, 8]), keep([0, -1])).unwrap().output(), [1, 4, 1]);
-    assert_eq!(*Matmul::new(&shape([5, 1, 2, 3]), &shape([7, 3, 4])).unwrap().output(), [5, 7, 2, 4]);
-    assert_eq!(*Indexing::new(&shape([2, 3, 4]), (-1, Index::Ellipsis, 1..3)).unwrap().output(), [3, 2]);
+    assert_eq!(
+        *Matmul::new(&shape([5, 1, 2, 3]), &shape([7, 3, 4])).unwrap().output(),
+        [5, 7, 2, 4]
+    );
+    assert_eq!(
+        *Indexing::new(&shape([2, 3, 4]), (-1, Index::Ellipsis, 1..3)).unwrap().output(),
+        [3, 2]
+    );
 }

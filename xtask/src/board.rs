@@ -1,0 +1,147 @@
+//! The emulated boards: building firmware for them, and running it under QEMU.
+
+use crate::setup;
+use crate::shell::{self, cargo, root, target};
+use anyhow::{Context, Result};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::time::Duration;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Board {
+    pub triple: &'static str,
+    pub emulator: &'static str,
+    /// QEMU's arguments for the machine.
+    machine: &'static str,
+}
+
+pub const CORTEX_M4: Board = Board {
+    triple: "thumbv7em-none-eabihf",
+    emulator: "qemu-system-arm",
+    machine: "-M mps2-an386",
+};
+/// A micro:bit as it is sold, with 16 KiB of RAM.
+pub const STOCK_CORTEX_M0: Board =
+    Board { triple: "thumbv6m-none-eabi", emulator: "qemu-system-arm", machine: "-M microbit" };
+
+pub const BOARDS: [Board; 4] = [
+    Board {
+        machine: "-M microbit -global nrf51-soc.sram-size=262144 -global nrf51-soc.flash-size=1048576",
+        ..STOCK_CORTEX_M0
+    },
+    CORTEX_M4,
+    Board {
+        triple: "thumbv8m.main-none-eabihf",
+        emulator: "qemu-system-arm",
+        machine: "-M mps3-an547",
+    },
+    Board {
+        triple: "riscv32imac-unknown-none-elf",
+        emulator: "qemu-system-riscv32",
+        machine: "-M virt -bios none",
+    },
+];
+
+/// Cargo on one of the packages under `xtask/firmware`, each of which is a workspace of its own.
+pub fn firmware_cargo(package: &str, arguments: &str) -> Command {
+    let mut command = cargo(arguments);
+    command
+        .current_dir(root().join("xtask/firmware").join(package))
+        .env("CARGO_TARGET_DIR", target().join("firmware"));
+    command
+}
+
+impl Board {
+    /// Builds one program of a firmware package, and gives its path.
+    pub fn build(
+        &self,
+        package: &str,
+        profile: &str,
+        program: &str,
+        features: &str,
+    ) -> Result<PathBuf> {
+        let arguments = format!(
+            "build --quiet --locked --target {} --profile {profile} --bin {program} --features={features}",
+            self.triple
+        );
+        shell::run(setup::for_target(&mut firmware_cargo(package, &arguments), self.triple)?)?;
+        Ok(target().join("firmware").join(self.triple).join(profile).join(program))
+    }
+
+    /// Starts `firmware`, which sees the files in `folder`.
+    pub fn start(&self, firmware: &Path, folder: &Path) -> Result<Running> {
+        let mut command = Command::new(self.emulator);
+        command
+            .args(self.machine.split(' '))
+            .args("-display none -serial none -monitor none".split(' '));
+        command.args(["-semihosting-config", "enable=on,target=native", "-kernel"]).arg(firmware);
+        let started =
+            command.current_dir(folder).stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
+        let mut process = started.with_context(|| {
+            format!("could not start {}: run `cargo xtask setup`", self.emulator)
+        })?;
+        let (output, (sender, lines)) =
+            (process.stdout.take().context("QEMU has no output")?, channel());
+        std::thread::spawn(move || {
+            let mut lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
+            lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into_owned()))
+        });
+        Ok(Running { process, lines })
+    }
+
+    /// All that `firmware` prints. It must exit with success.
+    pub fn output(&self, firmware: &Path) -> Result<String> {
+        let (mut running, mut text) = (self.start(firmware, root())?, String::new());
+        loop {
+            match running.line() {
+                Ok(line) => text += &(line + "\n"),
+                Err(Silence::Exited { is_success: true }) => return Ok(text),
+                Err(silence) => anyhow::bail!("{silence} after printing: {text}"),
+            }
+        }
+    }
+}
+
+pub struct Running {
+    process: Child,
+    lines: Receiver<String>,
+}
+
+/// Why there is no next line.
+pub enum Silence {
+    Exited { is_success: bool },
+    Hung,
+}
+
+impl std::fmt::Display for Silence {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if let Self::Hung = self {
+            "the firmware hung"
+        } else {
+            "the firmware panicked or faulted"
+        })
+    }
+}
+
+impl Running {
+    pub fn line(&mut self) -> Result<String, Silence> {
+        self.line_within(Duration::from_secs(120))
+    }
+
+    pub fn line_within(&mut self, patience: Duration) -> Result<String, Silence> {
+        self.lines.recv_timeout(patience).map_err(|error| match error {
+            RecvTimeoutError::Timeout => Silence::Hung,
+            RecvTimeoutError::Disconnected => Silence::Exited {
+                is_success: self.process.wait().is_ok_and(|status| status.success()),
+            },
+        })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}

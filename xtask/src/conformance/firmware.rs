@@ -1,0 +1,106 @@
+//! Whole programs: the size budgets, and the example that adapts a model on the board.
+
+use super::Report;
+use crate::board::{CORTEX_M4, STOCK_CORTEX_M0, firmware_cargo};
+use crate::shell;
+use anyhow::{Context, Result, ensure};
+use object::{Object, ObjectSection, ObjectSymbol, SectionKind};
+
+/// The most bytes of flash, of RAM apart from the stack, and of stack.
+const BUDGETS: [(&str, [u64; 3]); 2] =
+    [("training", [99_000, 99_000, 99_000]), ("inference", [99_000, 99_000, 99_000])];
+
+pub fn run(report: &mut Report) -> Result<()> {
+    let cell = report.cell("budgets", CORTEX_M4.triple);
+    for (program, budget) in BUDGETS {
+        cell.check(program, check_budget(program, budget));
+    }
+    report.cell("adapt example", STOCK_CORTEX_M0.triple).check("adapt", check_example());
+    Ok(())
+}
+
+fn check_budget(program: &str, budget: [u64; 3]) -> Result<()> {
+    let path = CORTEX_M4.build("checks", "release", program, "autodiff")?;
+    let stack = u64::from_str_radix(CORTEX_M4.output(&path)?.trim(), 16)?;
+    let bytes = std::fs::read(path)?;
+    let elf = object::File::parse(&*bytes).map_err(anyhow::Error::msg)?;
+    let total = |kinds: &[SectionKind]| {
+        elf.sections()
+            .filter(|section| kinds.contains(&section.kind()))
+            .map(|section| section.size())
+            .sum()
+    };
+    let flash: u64 = total(&[
+        SectionKind::Text,
+        SectionKind::ReadOnlyData,
+        SectionKind::ReadOnlyString,
+        SectionKind::Data,
+    ]);
+    let ram: u64 = total(&[SectionKind::Data, SectionKind::UninitializedData]);
+    println!("{program}: {flash} bytes of flash, {ram} of RAM, {stack} of stack");
+    for ((name, used), most) in
+        [("flash", flash), ("RAM", ram), ("stack", stack)].into_iter().zip(budget)
+    {
+        ensure!(used <= most, "{used} bytes of {name} are over the budget of {most}");
+    }
+    let has_tape = elf
+        .symbols()
+        .any(|symbol| symbol.name().is_ok_and(|name| name.contains("keepdim_autodiff4tape")));
+    ensure!(has_tape == (program == "training"), "only training may link the tape and its rules");
+    Ok(())
+}
+
+/// The host's half of the example, which writes the model that the board's half includes.
+pub fn train_example() -> Result<String> {
+    eprintln!("training the example's model on the host");
+    shell::output(&mut firmware_cargo(
+        "adapt",
+        "run --quiet --locked --release --features host --bin host",
+    ))
+}
+
+fn check_example() -> Result<()> {
+    let host = train_example()?;
+    let board = STOCK_CORTEX_M0.output(&STOCK_CORTEX_M0.build("adapt", "board", "board", "")?)?;
+    let values = |text: &str, prefix: &str| -> Vec<String> {
+        text.lines()
+            .filter(|line| line.starts_with(prefix))
+            .filter_map(|line| Some(line.split_once(": ")?.1.to_owned()))
+            .collect()
+    };
+    let numbers = |text, prefix| {
+        values(text, prefix)
+            .iter()
+            .map(|value| value.trim_end_matches('%').parse())
+            .collect::<Result<Vec<f64>, _>>()
+    };
+
+    let (expected, losses) = (numbers(&host, "loss")?, numbers(&board, "loss")?);
+    let gap = losses
+        .iter()
+        .zip(&expected)
+        .map(|(a, b)| (a - b).abs())
+        .reduce(f64::max)
+        .context("no loss was printed")?;
+    ensure!(
+        losses.len() == expected.len() && gap <= 1e-4,
+        "the board's losses are {losses:?}, and the host's {expected:?}"
+    );
+    let [trained, slipped, adapted] = numbers(&board, "accuracy")?[..] else {
+        anyhow::bail!("three accuracies were expected")
+    };
+    println!(
+        "adapt: accuracy {trained}%, {slipped}% after the slip, {adapted}% adapted; losses within {gap:.0e} of the host's"
+    );
+    ensure!(slipped < 70.0 && adapted > 88.0, "the accuracy did not fall and recover");
+    let in_use = values(&board, "in use");
+    ensure!(
+        in_use.len() == losses.len() && in_use.iter().all(|usage| *usage == in_use[0]),
+        "memory grew: {in_use:?}"
+    );
+    ensure!(
+        values(&board, "peak") == values(&host, "peak"),
+        "the host's figure for memory is not the board's"
+    );
+    Ok(())
+}

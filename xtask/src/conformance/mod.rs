@@ -1,0 +1,99 @@
+//! `cargo xtask conformance`.
+
+mod aarch64;
+mod boards;
+mod firmware;
+mod host;
+mod report;
+
+use crate::board::{BOARDS, Board};
+use anyhow::{Context, Result, bail};
+use clap::{Args, ValueEnum};
+pub use firmware::train_example;
+use keepdim_conformance::{Cases, SUITES, encode};
+use report::Report;
+use std::path::PathBuf;
+
+#[derive(Args, Default, PartialEq)]
+pub struct Options {
+    /// A file with one case a line, in place of the project's own cases.
+    #[arg(long, value_name = "FILE")]
+    cases: Option<PathBuf>,
+    /// How the programs run [default: eager].
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// Run the arena mode on this emulated board.
+    #[arg(long, value_name = "TRIPLE")]
+    target: Option<String>,
+    /// Keep only the cases whose name contains this.
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Mode {
+    Eager,
+    Fused,
+    Arena,
+}
+
+/// Encoded cases, and the name of their file.
+struct Suite {
+    name: String,
+    stream: Vec<u8>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let (suites, mut report) = (suites(options)?, Report::default());
+    match (options.mode, &options.target) {
+        _ if *options == Options::default() => everything(&suites, &mut report)?,
+        (Some(Mode::Fused), _) => bail!("the fused mode is not built yet"),
+        (Some(Mode::Eager), Some(_)) => bail!("a board runs only the arena mode"),
+        (_, Some(triple)) => boards::cases(board(triple)?, suites.iter(), &mut report)?,
+        (Some(Mode::Arena), None) => host::arena(&suites, &mut report),
+        (Some(Mode::Eager) | None, None) => host::eager(&suites, &mut report),
+    }
+    report.finish()
+}
+
+fn everything(suites: &[Suite], report: &mut Report) -> Result<()> {
+    host::eager(suites, report);
+    host::arena(suites, report);
+    for board in BOARDS {
+        // The large cases are for the host's vectors and threads, and few fit a board.
+        boards::cases(board, suites.iter().filter(|suite| suite.name != "large"), report)?;
+        boards::crates_alone(board, report)?;
+    }
+    firmware::run(report)?;
+    aarch64::run(report)?;
+    report.print_table();
+    Ok(())
+}
+
+fn board(triple: &str) -> Result<Board> {
+    let known = || BOARDS.map(|board| board.triple).join(", ");
+    BOARDS
+        .into_iter()
+        .find(|board| board.triple == triple)
+        .with_context(|| format!("no board has the target {triple}; they are {}", known()))
+}
+
+fn suites(options: &Options) -> Result<Vec<Suite>> {
+    let suite = |name: &str, lines: &str| {
+        let mut stream = encode(lines).with_context(|| name.to_owned())?;
+        if let Some(only) = &options.only {
+            let each = lines.lines().flat_map(encode);
+            stream = each
+                .filter(|case| Cases::new(case).any(|case| case.name().as_str().contains(only)))
+                .flatten()
+                .collect();
+        }
+        Ok(Suite { name: name.into(), stream })
+    };
+    let Some(path) = &options.cases else {
+        return SUITES.iter().map(|(name, lines)| suite(name, lines)).collect();
+    };
+    let lines = std::fs::read_to_string(path)
+        .with_context(|| format!("could not read {}", path.display()))?;
+    Ok(vec![suite(&path.display().to_string(), &lines)?])
+}
