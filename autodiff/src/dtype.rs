@@ -93,7 +93,6 @@ pub(crate) enum Takes {
     Any,
     Numbers,
     Floats,
-    Integers,
     Bools,
 }
 
@@ -102,7 +101,7 @@ impl Takes {
         let expected = match self {
             Self::Numbers if found == DType::Bool => "numbers",
             Self::Floats if !found.is_float() => "floats",
-            Self::Integers if !found.is_integer() => "integers",
+
             Self::Bools if found != DType::Bool => "bool",
             _ => return Ok(()),
         };
@@ -232,7 +231,7 @@ pub trait Element: Constant + Default + Into<Scalar> + sealed::Sealed {
     /// Its tag.
     const DTYPE: DType;
 
-    /// `scalar` in this type, unless that would change more than its rounding.
+    /// `scalar` in this type. A float takes the nearest value, and the others only an exact one.
     fn from_scalar(scalar: Scalar) -> Option<Self>;
 }
 

@@ -22,11 +22,13 @@ type Outcome = Result<(), ErrorKind>;
 pub(crate) fn evaluate(op: &Op, inputs: &[Source<'_>], ty: &Type, output: &mut [u8]) -> Outcome {
     let parts = (work(op, inputs, ty.shape()) / GRAIN).min(MOST_PARTS);
     let cut = if parts < 2 { None } else { Cut::choose(op, inputs, ty.shape(), parts) };
-    match cut {
-        None => evaluate_whole(op, inputs, ty, output),
+    let outcome = match cut {
+        None => return evaluate_whole(op, inputs, ty, output),
         Some(cut) if cut.is_reduced => cut.in_two_stages(op, &inputs[0], ty, output),
         Some(cut) => cut.by_output(op, inputs, ty, output),
-    }
+    };
+    // A part's error names the part's shape, so the error to report is that of the whole.
+    outcome.map_err(|error| evaluate_whole(op, inputs, ty, output).err().unwrap_or(error))
 }
 
 fn evaluate_whole(op: &Op, inputs: &[Source<'_>], ty: &Type, output: &mut [u8]) -> Outcome {
@@ -182,7 +184,7 @@ pub(crate) fn threads() -> usize {
     1
 }
 
-/// Calls `f` on each chunk of `output` with its number. The error is that of the first that fails.
+/// Calls `f` on each chunk of `output` with its number.
 pub(crate) fn share<T: Send>(
     output: &mut [T],
     chunk: usize,
@@ -192,13 +194,13 @@ pub(crate) fn share<T: Send>(
     #[cfg(feature = "threads")]
     if let helpers @ 1.. = threads().min(parts.len()).saturating_sub(1) {
         use std::sync::{Mutex, PoisonError};
-        let (parts, errors) = (Mutex::new(parts), Mutex::new(std::collections::BTreeMap::new()));
+        let (parts, first_error) = (Mutex::new(parts), std::sync::OnceLock::new());
         let next = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
         let work = || {
-            while let Some((part, output)) = next() {
-                if let Err(error) = f(part, output) {
-                    errors.lock().unwrap_or_else(PoisonError::into_inner).insert(part, error);
-                }
+            if let Err(error) =
+                std::iter::from_fn(next).try_for_each(|(part, output)| f(part, output))
+            {
+                first_error.get_or_init(|| error);
             }
         };
         // The caller works too, and so loses nothing while the helpers wake.
@@ -206,8 +208,7 @@ pub(crate) fn share<T: Send>(
             (0..helpers).for_each(|_| scope.spawn(|_| work()));
             work();
         });
-        let errors = errors.into_inner().unwrap_or_else(PoisonError::into_inner);
-        return errors.into_values().next().map_or(Ok(()), Err);
+        return first_error.into_inner().map_or(Ok(()), Err);
     }
     parts.try_for_each(|(part, output)| f(part, output))
 }

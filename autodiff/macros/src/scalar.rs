@@ -125,6 +125,14 @@ impl Rewriter<'_> {
     }
 }
 
+/// The constants whose value depends on the float type, and the method that gives each.
+const LIMITS: [(&str, &str); 4] = [
+    ("EPSILON", "epsilon"),
+    ("MIN_POSITIVE", "min_positive_value"),
+    ("MAX", "max_value"),
+    ("MIN", "min_value"),
+];
+
 fn is_float(ident: &Ident) -> bool {
     ident == "f32" || ident == "f64"
 }
@@ -155,7 +163,13 @@ impl VisitMut for Rewriter<'_> {
                 let segments = &mut path.path.segments;
                 let Some(last) = segments.last().map(|last| last.ident.clone()) else { return };
                 let name = last.to_string();
-                if !name.contains(char::is_lowercase) && name.contains(char::is_uppercase) {
+                let limit = LIMITS.iter().find(|(constant, _)| {
+                    name == *constant && segments.iter().any(|part| is_float(&part.ident))
+                });
+                if let Some((_, method)) = limit {
+                    let method = Ident::new(method, last.span());
+                    *expr = parse_quote!(<__Real as #root::num_traits::Float>::#method());
+                } else if !name.contains(char::is_lowercase) && name.contains(char::is_uppercase) {
                     *expr = parse_quote!(#root::__private::Lift::<__Real>::lift(#path));
                 } else if segments.len() == 2 && is_float(&segments[0].ident) {
                     *expr = if last == "from" {

@@ -129,7 +129,7 @@ impl<'a, M: Mode, D: DTypes> Backend for Arena<'a, M, D> {
         value.arena
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn inspect(value: &Self::Value) -> Result<Type> {
         match value.arena.slots.borrow().get(value.slot) {
             Some(slot) => Ok(Type::new(slot.dtype, *slot.layout.shape())),

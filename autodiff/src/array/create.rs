@@ -5,7 +5,7 @@ use crate::{
     Array, Backend, Caller, Constant, DType, Element, Error, ErrorKind, Result, Rng, Scalar, Type,
 };
 use core::{borrow::Borrow, fmt, ops::Range};
-use keepdim_shape::{Integer, Integers, IntoIntegers, Shape};
+use keepdim_shape::{AxisSet, Integer, Integers, IntoIntegers, Shape};
 
 /// Where arrays of back end `B` live, and so what makes new ones.
 ///
@@ -111,9 +111,15 @@ impl<B: Backend> Device<B> {
     }
 
     /// One stored element, stretched to `ty`.
-    pub(crate) fn constant(&self, ty: &Type, value: Scalar) -> Result<Array<B>> {
-        let single = ty.with_shape(&Shape::SCALAR.with_rank_at_least(ty.shape.rank()));
-        self.generate_scalars(&single, &|_| value)?.stretch(&ty.shape)
+    pub(crate) fn constant(&self, ty: &Type, value: Scalar) -> Array<B> {
+        let (single, mut bytes) = (ty.with_shape(&ty.shape.reduced(!AxisSet::EMPTY)), [0; 8]);
+        let encoded = Self::encode(value, ty.dtype, &mut bytes);
+        let fill =
+            &mut |out: &mut [u8]| out.iter_mut().zip(bytes).for_each(|(out, byte)| *out = byte);
+        match encoded.and_then(|()| B::upload(&self.0, &single, fill)) {
+            Ok(value) => Array::from_value(value).stretch(&ty.shape),
+            Err(kind) => self.fail(kind.into()),
+        }
     }
 
     #[track_caller]
@@ -156,7 +162,7 @@ impl<B: Backend> Device<B> {
 
     #[track_caller]
     fn filled(&self, name: &'static str, shape: Integers, value: Scalar, dtype: DType) -> Array<B> {
-        self.make(name, || self.constant(&Type::new(dtype, Shape::new(shape)?), value))
+        self.make(name, || Ok(self.constant(&Type::new(dtype, Shape::new(shape)?), value)))
     }
 
     /// See [`Array::full`].
@@ -270,7 +276,7 @@ impl<B: Backend> Array<B> {
     /// An array of the same dtype and shape, with `value` everywhere.
     #[track_caller]
     pub fn full_like(&self, value: impl Into<Scalar>) -> Self {
-        self.op("full_like", |ty| self.device().constant(ty, value.into()))
+        self.op("full_like", |ty| Ok(self.device().constant(ty, value.into())))
     }
 
     /// This `i64` counter plus 1, even on a back end that has no integer kernels.
@@ -285,7 +291,7 @@ impl<B: Backend> Array<B> {
     /// Zeros of the same dtype and shape.
     #[track_caller]
     pub fn zeros_like(&self) -> Self {
-        self.op("zeros_like", |ty| self.device().constant(ty, 0.into()))
+        self.op("zeros_like", |ty| Ok(self.device().constant(ty, 0.into())))
     }
 }
 

@@ -7,8 +7,9 @@ mod read;
 
 use crate::backend::{MAX_INPUTS, Primitive, Rule, Saves};
 use crate::tape::{Link, Step, Storage};
-use crate::{Backend, Caller, Error, ErrorKind, Result, Type};
+use crate::{Backend, Caller, DType, Error, ErrorKind, Result, Type};
 pub use create::{Device, Nested};
+use keepdim_shape::Shape;
 pub use operand::Operand;
 pub(crate) use operand::{Given, align};
 
@@ -28,8 +29,6 @@ impl<B: Backend> Clone for Array<B> {
         Self { value: self.value.clone(), link: self.link.clone() }
     }
 }
-
-type Evaluate<'a, V> = dyn Fn(&[&V]) -> Result<V, ErrorKind> + 'a;
 
 impl<B: Backend> Array<B> {
     /// Wraps a back end's value, as a constant.
@@ -51,8 +50,15 @@ impl<B: Backend> Array<B> {
         B::inspect(&self.value).is_err()
     }
 
+    /// The type, for a step inside an operation. A failed array gives one that means nothing, which
+    /// is harmless: whatever is made from it carries its error.
+    pub(crate) fn known(&self) -> Type {
+        B::inspect(&self.value).unwrap_or(Type::new(DType::F32, Shape::SCALAR))
+    }
+
+    /// A failed array with `error`, unless this one already has an earlier error.
     pub(crate) fn fail(&self, error: impl Into<Error>) -> Self {
-        self.device().fail(error.into())
+        if self.is_failed() { self.detach() } else { self.device().fail(error.into()) }
     }
 
     /// Runs the public operation `name` on this array. See [`operation`](Self::operation).
@@ -71,52 +77,50 @@ impl<B: Backend> Array<B> {
         others: &[&Self],
         body: impl FnOnce(&Type) -> Result<Self>,
     ) -> Self {
-        match self.begin(others) {
-            Ok(ty) => self.device().finish(caller, body(&ty)),
-            Err(failed) => failed,
+        match self.first_failed(others) {
+            None => self.device().finish(caller, body(&self.known())),
+            Some(failed) => failed.detach(),
         }
     }
 
-    fn begin(&self, others: &[&Self]) -> Result<Type, Self> {
-        match (B::inspect(&self.value), others.iter().find(|other| other.is_failed())) {
-            (Ok(ty), None) => Ok(ty),
-            (Ok(_), Some(failed)) => Err(failed.detach()),
-            (Err(_), _) => Err(self.detach()),
+    fn first_failed<'a>(&'a self, others: &[&'a Self]) -> Option<&'a Self> {
+        if self.is_failed() {
+            Some(self)
+        } else {
+            others.iter().copied().find(|other| other.is_failed())
         }
     }
 
     /// Evaluates a primitive whose derivative is zero, or does not exist.
+    #[inline]
     pub(crate) fn apply_constant<P: Primitive>(
         primitive: P,
         inputs: &[&Self],
         output: &Type,
     ) -> Self {
-        Self::evaluate(inputs, &|values| B::apply(&primitive, values, output))
+        Self::evaluate(inputs, output, &primitive)
     }
 
     /// Evaluates a primitive, and records it if an input is tracked.
+    #[inline]
     pub(crate) fn apply<P: Rule>(primitive: P, inputs: &[&Self], output: &Type) -> Self {
-        Self::apply_constant(primitive, inputs, output).recorded(primitive, inputs)
+        Self::evaluate_and_record(inputs, output, &primitive)
     }
 
     /// As [`apply`](Self::apply) for an elementwise pair, over an input that nothing else needs.
-    pub(crate) fn apply_pair<P: Rule>(
-        primitive: P,
-        [mut a, mut b]: [Self; 2],
-        output: &Type,
-    ) -> Self {
-        let saves = Self::saves(&[&a, &b], P::saves);
+    fn apply_pair(primitive: &dyn Pair<B>, a: &mut Self, b: &mut Self, output: &Type) -> Self {
+        let saves = Self::saves(&[a, b], primitive);
         for target in (0..2).filter(|&target| !saves.contains(target)) {
-            match B::apply_in_place(&primitive, [&mut a.value, &mut b.value], target) {
-                Some(Ok(())) => return [&a, &b][target].detach().recorded(primitive, &[&a, &b]),
+            match primitive.apply_in_place([&mut a.value, &mut b.value], target) {
+                Some(Ok(())) => return [&*a, b][target].detach().recorded(primitive, &[a, b]),
                 Some(Err(kind)) => return a.fail(kind),
                 None => {}
             }
         }
-        Self::apply(primitive, &[&a, &b], output)
+        Self::evaluate_and_record(&[a, b], output, primitive)
     }
 
-    fn evaluate(inputs: &[&Self], evaluate: &Evaluate<'_, B::Value>) -> Self {
+    fn evaluate(inputs: &[&Self], output: &Type, primitive: &dyn Evaluated<B>) -> Self {
         let mut values = [&inputs[0].value; MAX_INPUTS];
         for (value, input) in values.iter_mut().zip(inputs) {
             if input.is_failed() {
@@ -124,22 +128,76 @@ impl<B: Backend> Array<B> {
             }
             *value = &input.value;
         }
-        evaluate(&values[..inputs.len()]).map_or_else(|kind| inputs[0].fail(kind), Self::from_value)
+        primitive
+            .apply(&values[..inputs.len()], output)
+            .map_or_else(|kind| inputs[0].fail(kind), Self::from_value)
+    }
+
+    fn evaluate_and_record(inputs: &[&Self], output: &Type, primitive: &dyn Recorded<B>) -> Self {
+        Self::evaluate(inputs, output, primitive).recorded(primitive, inputs)
     }
 
     /// What the rules of the tracked `inputs` need.
-    fn saves(inputs: &[&Self], saves: fn(usize) -> Saves) -> Saves {
+    fn saves(inputs: &[&Self], primitive: &dyn Recorded<B>) -> Saves {
         let tracked = (0..inputs.len()).filter(|&wrt| inputs[wrt].link.is_some());
-        tracked.map(saves).fold(Saves::NOTHING, Saves::and)
+        tracked.map(|wrt| primitive.saves(wrt)).fold(Saves::NOTHING, Saves::and)
     }
 
-    fn recorded<P: Rule>(self, primitive: P, inputs: &[&Self]) -> Self {
-        // The constant keeps rules out of a program whose back end has no tape.
-        if const { <B::Tape as Storage<B>>::RECORDS }
-            && inputs.iter().any(|input| input.link.is_some())
-        {
-            return self.record(&Step::primitive(primitive), inputs, Self::saves(inputs, P::saves));
+    fn recorded(self, primitive: &dyn Recorded<B>, inputs: &[&Self]) -> Self {
+        if inputs.iter().all(|input| input.link.is_none()) {
+            return self;
         }
-        self
+        self.record(&primitive.step(), inputs, Self::saves(inputs, primitive))
+    }
+}
+
+// A primitive passes through the code above as one of these objects, so that the code is compiled
+// once and not for each primitive.
+
+pub(crate) trait Evaluated<B: Backend> {
+    fn apply(&self, inputs: &[&B::Value], output: &Type) -> Result<B::Value, ErrorKind>;
+}
+
+pub(crate) trait Recorded<B: Backend>: Evaluated<B> {
+    fn saves(&self, wrt: usize) -> Saves;
+    fn step(&self) -> Step<B>;
+}
+
+pub(crate) trait Pair<B: Backend>: Recorded<B> {
+    fn apply_in_place(
+        &self,
+        inputs: [&mut B::Value; 2],
+        target: usize,
+    ) -> Option<Result<(), ErrorKind>>;
+}
+
+impl<B: Backend, P: Primitive> Evaluated<B> for P {
+    fn apply(&self, inputs: &[&B::Value], output: &Type) -> Result<B::Value, ErrorKind> {
+        B::apply(self, inputs, output)
+    }
+}
+
+impl<B: Backend, P: Rule> Recorded<B> for P {
+    fn saves(&self, wrt: usize) -> Saves {
+        P::saves(wrt)
+    }
+
+    fn step(&self) -> Step<B> {
+        // The constant keeps rules out of a program whose back end has no tape.
+        if const { <B::Tape as Storage<B>>::RECORDS } {
+            Step::primitive(*self)
+        } else {
+            Step::Variable
+        }
+    }
+}
+
+impl<B: Backend, P: Rule> Pair<B> for P {
+    fn apply_in_place(
+        &self,
+        inputs: [&mut B::Value; 2],
+        target: usize,
+    ) -> Option<Result<(), ErrorKind>> {
+        B::apply_in_place(self, inputs, target)
     }
 }

@@ -1,5 +1,6 @@
 //! Operands that may be scalars, and the one place where operands broadcast.
 
+use super::Pair;
 use crate::dtype::Takes;
 use crate::{Array, Backend, Caller, Device, Result, Scalar, Type};
 use keepdim_shape::Shape;
@@ -47,7 +48,7 @@ impl<B: Backend> Given<B> {
     }
 
     /// An array of exactly this type's shape, if the operand stretches to it.
-    pub(crate) fn stretched(self, device: &Device<B>, ty: &Type) -> Result<Array<B>> {
+    pub(crate) fn stretched(self, device: &Device<B>, ty: &Type) -> Array<B> {
         match self {
             Self::Array(array) => array.stretch(&ty.shape),
             Self::Scalar(scalar) => device.constant(ty, scalar),
@@ -64,7 +65,7 @@ pub(crate) fn align<'a, B: Backend + 'a>(
     takes.check(first.dtype)?;
     let mut joint = *first;
     for other in others {
-        let other = other.ty()?;
+        let other = other.known();
         joint.require_dtype(other.dtype)?;
         if other.shape != joint.shape {
             joint.shape = Shape::broadcast(&joint.shape, &other.shape)?;
@@ -81,16 +82,33 @@ impl<B: Backend> Array<B> {
         caller: Caller,
         other: Given<B>,
         takes: Takes,
-        body: fn([Self; 2], &Type) -> Self,
+        body: &Body<'_, B>,
     ) -> Self {
+        if let Some(failed) = self.first_failed(other.array().as_slice()) {
+            return failed.detach();
+        }
         let device = self.device();
-        let joint = match self.begin(other.array().as_slice()) {
-            Ok(ty) => align(&ty, other.array(), takes),
-            Err(failed) => return failed,
+        let result = match align(&self.known(), other.array(), takes) {
+            Ok(ref ty) => {
+                let (mut a, mut b) =
+                    (Given::Array(self).stretched(&device, ty), other.stretched(&device, ty));
+                Ok(body(&mut a, &mut b, ty))
+            }
+            Err(error) => Err(error),
         };
-        let result = joint.and_then(|ty| {
-            Ok(body([self.stretch(&ty.shape)?, other.stretched(&device, &ty)?], &ty))
-        });
         device.finish(caller, result)
     }
+
+    /// Runs the public operation `caller`, which is this elementwise primitive.
+    pub(crate) fn binary(
+        self,
+        caller: Caller,
+        primitive: &dyn Pair<B>,
+        other: Given<B>,
+        takes: Takes,
+    ) -> Self {
+        self.pairwise(caller, other, takes, &|a, b, ty| Self::apply_pair(primitive, a, b, ty))
+    }
 }
+
+type Body<'a, B> = dyn Fn(&mut Array<B>, &mut Array<B>, &Type) -> Array<B> + 'a;

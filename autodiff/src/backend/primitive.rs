@@ -72,7 +72,7 @@ pub(crate) trait Rule: Primitive + TryFrom<Op> {
 
 macro_rules! primitive_type {
     ($name:ident) => {
-        #[derive(Clone, Copy, Default)]
+        #[derive(Clone, Copy)]
         pub(crate) struct $name;
     };
     ($name:ident $($field:ident: $type:ty),+) => {

@@ -40,12 +40,12 @@ fn rows<B: Differentiable>(
         let (rank, count) = (output.shape.rank(), output.shape.count());
         let shape = output.shape.splice(rank..rank, &input.shape)?;
         if shape.count() == 0 {
-            return device.constant(&input.with_shape(&shape), 0.into());
+            return Ok(device.constant(&input.with_shape(&shape), 0.into()));
         }
         let row = |row| {
             let basis = device.from_fn(output.shape, |k| k == row).cast(output.dtype);
             pullback.apply(&basis).flatten(0, -1)
         };
-        Array::join(0..count, 0, &row)?.reshaped(&shape)
+        Ok(Array::join(0..count, 0, &row)?.reshaped(&shape))
     })
 }

@@ -139,8 +139,8 @@ impl<B: Differentiable> Array<B> {
     /// The gradient of this one-element array for `variables`, which were
     /// [`tracked`](Parameters::tracked) before it was computed. It is an error if one is not reached.
     ///
-    /// The gradients are plain values, and nothing accumulates: a second call gives them again. For
-    /// higher derivatives, nest [`grad`].
+    /// Nothing accumulates: a second call gives the same gradients. They are constants, unless the
+    /// loss is inside a [`grad`] or uses the result of one. For higher derivatives, nest `grad`.
     ///
     /// ```
     /// # use keepdim::prelude::*;
@@ -150,7 +150,12 @@ impl<B: Differentiable> Array<B> {
     /// ```
     #[track_caller]
     pub fn backward<X: Parameters<Backend = B> + Clone>(&self, variables: &X) -> Result<X> {
-        let (caller, pass) = (Caller::of("backward"), Pass { level: 0, is_transposed: false });
+        // A loss that has met another derivative may be inside it, so then every step is recorded.
+        let is_nested = self.levels().is_some_and(|levels| levels.highest > 0);
+        let (caller, pass) = (
+            Caller::of("backward"),
+            Pass { outer: if is_nested { u64::MAX } else { 0 }, ..Pass::at(0) },
+        );
         let mut gradients = variables.clone();
         pull(
             caller,
@@ -176,7 +181,7 @@ impl<B: Backend> Array<B> {
             if ty.shape.count() != 1 {
                 return Err(ErrorKind::NotScalar { shape: ty.shape().into() }.into());
             }
-            self.device().constant(ty, 1.into())
+            Ok(self.device().constant(ty, 1.into()))
         })
     }
 
@@ -223,7 +228,7 @@ fn open<B: Backend>(caller: Caller, variables: &mut Node<'_, B>) -> Pass {
         }
         Ok(())
     });
-    Pass { level: level.unwrap_or(u64::MAX), is_transposed: false }
+    Pass::at(level.unwrap_or(u64::MAX))
 }
 
 /// Replaces each of `variables` by its gradient, given the `seeds` of `outputs`. It takes the links
@@ -265,9 +270,9 @@ fn pull<B: Backend>(
                     None if !variable.is_variable_at(pass.level) => {
                         Err(name.error(Problem::Untracked))
                     }
-                    None if unreached == Unreached::Zero => device.constant(ty, 0.into()),
+                    None if unreached == Unreached::Zero => Ok(device.constant(ty, 0.into())),
                     None if unreached == Unreached::ReportFields && !name.is_field() => {
-                        device.constant(ty, 0.into())
+                        Ok(device.constant(ty, 0.into()))
                     }
                     None => Err(name.error(Problem::Unreached)),
                 }

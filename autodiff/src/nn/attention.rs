@@ -16,7 +16,7 @@ impl<B: Backend> Array<B> {
             let keys = key.transpose(-1, -2);
             let shape = *Matmul::new(&ty.shape, &keys.shape()?)?.output();
             let scores = (self / libm::sqrt(ty.shape.size(-1)? as f64)).matmul(&keys);
-            let weights = match mask.map(|mask| mask.stretch(&shape)).transpose()? {
+            let weights = match mask.map(|mask| mask.stretch(&shape)) {
                 None => scores.softmax(-1),
                 // A finite floor keeps a row with nothing to look at from turning NaN.
                 Some(mask) if mask.dtype()? == DType::Bool => {
@@ -88,7 +88,7 @@ impl<B: Backend> MultiheadAttention<B> {
         let shape = x.shape()?;
         shape.require_rank(Need::AtLeast(2))?;
         let last = shape.require_size(-1, Need::MultipleOf(self.heads))?;
-        Ok(x.reshaped(&shape.splice(last..last + 1, &[self.heads, shape[last] / self.heads])?)?
+        Ok(x.reshaped(&shape.splice(last..last + 1, &[self.heads, shape[last] / self.heads])?)
             .transpose(-2, -3))
     }
 }

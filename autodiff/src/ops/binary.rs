@@ -72,44 +72,32 @@ fn unless_less<B: Backend>(g: Array<B>, a: &Array<B>, b: &Array<B>) -> Array<B> 
 }
 
 impl<B: Backend> Array<B> {
-    /// Runs the public operation `caller`, which is this elementwise primitive.
-    pub(crate) fn binary<P: Rule + Default>(
-        self,
-        caller: Caller,
-        other: impl Operand<B>,
-        takes: Takes,
-    ) -> Self {
-        self.pairwise(caller, other.into(), takes, |pair, ty| {
-            Self::apply_pair(P::default(), pair, ty)
-        })
-    }
-
     /// `self` where `open` is above 0, and 0 elsewhere, even in place of an infinity.
     pub(crate) fn gate(self, open: &Self) -> Self {
-        self.binary::<p::Gate>(Caller::of("relu"), open.detach(), Takes::Floats)
+        self.binary(Caller::of("relu"), &p::Gate, open.detach().into(), Takes::Floats)
     }
 
     /// `self` to the power `exponent`, for floats. See also [`powi`](Self::powi).
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand<B>) -> Self {
-        self.clone().binary::<p::Pow>(Caller::of("pow"), exponent, Takes::Floats)
+        self.clone().binary(Caller::of("pow"), &p::Pow, exponent.into(), Takes::Floats)
     }
 
     /// The angle of the point whose height is `self`.
     #[track_caller]
     pub fn atan2(&self, x: impl Operand<B>) -> Self {
-        self.clone().binary::<p::Atan2>(Caller::of("atan2"), x, Takes::Floats)
+        self.clone().binary(Caller::of("atan2"), &p::Atan2, x.into(), Takes::Floats)
     }
 
     /// The greater of each pair. NaN wins, and a tie splits the gradient evenly.
     #[track_caller]
     pub fn maximum(&self, other: impl Operand<B>) -> Self {
-        self.clone().binary::<p::Maximum>(Caller::of("maximum"), other, Takes::Any)
+        self.clone().binary(Caller::of("maximum"), &p::Maximum, other.into(), Takes::Any)
     }
 
     /// The lesser of each pair. NaN wins, and a tie splits the gradient evenly.
     #[track_caller]
     pub fn minimum(&self, other: impl Operand<B>) -> Self {
-        self.clone().binary::<p::Minimum>(Caller::of("minimum"), other, Takes::Any)
+        self.clone().binary(Caller::of("minimum"), &p::Minimum, other.into(), Takes::Any)
     }
 }

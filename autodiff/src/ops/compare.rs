@@ -38,8 +38,9 @@ macro_rules! methods {
         $(#[$doc])*
         #[track_caller]
         pub fn $method(&self, other: impl Operand<B>) -> Self {
-            self.clone().pairwise(Caller::of(stringify!($method)), other.into(), Takes::Any, |pair, ty| {
-                Self::apply_constant(p::$name, &[&pair[$left], &pair[$right]], &Type::new(DType::Bool, ty.shape))
+            self.clone().pairwise(Caller::of(stringify!($method)), other.into(), Takes::Any, &|a, b, ty| {
+                let pair = [&*a, b];
+                Self::apply_constant(p::$name, &[pair[$left], pair[$right]], &Type::new(DType::Bool, ty.shape))
             })
         }
     )*};
@@ -64,13 +65,13 @@ impl<B: Backend> Array<B> {
     /// Whether both are true.
     #[track_caller]
     pub fn logical_and(&self, other: impl Operand<B>) -> Self {
-        self.clone().binary::<p::Minimum>(Caller::of("logical_and"), other, Takes::Bools)
+        self.clone().binary(Caller::of("logical_and"), &p::Minimum, other.into(), Takes::Bools)
     }
 
     /// Whether either is true.
     #[track_caller]
     pub fn logical_or(&self, other: impl Operand<B>) -> Self {
-        self.clone().binary::<p::Maximum>(Caller::of("logical_or"), other, Takes::Bools)
+        self.clone().binary(Caller::of("logical_or"), &p::Maximum, other.into(), Takes::Bools)
     }
 
     /// Whether each is false.
@@ -144,16 +145,16 @@ impl<B: Backend> Array<B> {
             let joint = align(&first.ty()?, b.array(), Takes::Any)?;
             let (joint, device) =
                 (joint.with_shape(&ty.shape.broadcast(&joint.shape)?), self.device());
-            let (a, b) = (a.stretched(&device, &joint)?, b.stretched(&device, &joint)?);
-            Ok(Self::apply(p::Select, &[&self.stretch(&joint.shape)?, &a, &b], &joint))
+            let (a, b) = (a.stretched(&device, &joint), b.stretched(&device, &joint));
+            Ok(Self::apply(p::Select, &[&self.stretch(&joint.shape), &a, &b], &joint))
         })
     }
 
     /// `low` where an element is at or below it. The element's gradient there is 0.
     #[track_caller]
     pub fn clamp_min(&self, low: impl Operand<B>) -> Self {
-        self.clone().pairwise(Caller::of("clamp_min"), low.into(), Takes::Numbers, |[x, low], _| {
-            x.le(&low).select(low, x)
+        self.clone().pairwise(Caller::of("clamp_min"), low.into(), Takes::Numbers, &|x, low, _| {
+            x.le(&*low).select(&*low, &*x)
         })
     }
 
@@ -164,7 +165,7 @@ impl<B: Backend> Array<B> {
             Caller::of("clamp_max"),
             high.into(),
             Takes::Numbers,
-            |[x, high], _| x.ge(&high).select(high, x),
+            &|x, high, _| x.ge(&*high).select(&*high, &*x),
         )
     }
 

@@ -39,34 +39,43 @@ impl Rule for p::Matmul {
     /// `g bᵀ` and `aᵀ g`, each transposed if its input was, so that it is dense like that input.
     fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
         let (other, [left, right]) = (&at.input(1 - at.wrt()), self.transposes);
-        g.or_fail(|g| match (at.wrt(), self.transposes[at.wrt()]) {
+        let g = &g;
+        match (at.wrt(), self.transposes[at.wrt()]) {
             (0, false) => g.product(other, [false, !right]),
             (0, true) => other.product(g, [right, true]),
             (_, false) => other.product(g, [!left, false]),
             (_, true) => g.product(other, [true, left]),
-        })
+        }
     }
 }
 
 impl<B: Backend> Array<B> {
     /// The product of two stacks of matrices that are known to fit.
-    pub(crate) fn product(&self, other: &Self, transposes: [bool; 2]) -> Result<Self> {
-        let (left, right) = (self.ty()?, other.ty()?);
-        Takes::Numbers.check(left.dtype).and(left.require_dtype(right.dtype))?;
-        let rows = left.shape.size(if transposes[0] { -1 } else { -2 })?;
-        let columns = right.shape.size(if transposes[1] { -2 } else { -1 })?;
-        let shape = left.shape.splice(left.shape.axis(-2)?..left.shape.rank(), &[rows, columns])?;
-        Ok(Self::apply(p::Matmul { transposes }, &[self, other], &left.with_shape(&shape)))
+    pub(crate) fn product(&self, other: &Self, transposes: [bool; 2]) -> Self {
+        let (left, right) = (self.known(), other.known());
+        if let Err(kind) = Takes::Numbers.check(left.dtype).and(left.require_dtype(right.dtype)) {
+            return if other.is_failed() { other.detach() } else { self.fail(kind) };
+        }
+        let (Some(a), Some(b)) = (left.shape.last_chunk::<2>(), right.shape.last_chunk::<2>())
+        else {
+            return if other.is_failed() { other.detach() } else { self.detach() };
+        };
+        let (sizes, rank) =
+            ([a[usize::from(transposes[0])], b[usize::from(!transposes[1])]], left.shape.rank());
+        self.apply_shaped(
+            p::Matmul { transposes },
+            &[self, other],
+            left.shape.splice(rank - 2..rank, &sizes),
+        )
     }
 
-    /// Multiplies the last axis by one matrix. The other axes fold into rows, which makes it one
-    /// product, and the matrix's gradient one too.
-    fn times_matrix(&self, matrix: &Self, is_transposed: bool) -> Result<Self> {
-        let shape = self.shape()?;
-        let rows =
-            Shape::new([shape.select(AxisSet::all(shape.axis(-1)?)).count(), shape.size(-1)?])?;
-        let product = self.reshaped(&rows)?.product(matrix, [false, is_transposed])?;
-        product.reshaped(&shape.with_size(-1, product.shape()?.size(1)?)?)
+    /// Multiplies the last axis by one matrix, to give `output`. The other axes fold into rows, which
+    /// makes it one product, and the matrix's gradient one too.
+    fn times_matrix(&self, matrix: &Self, is_transposed: bool, output: &Shape) -> Self {
+        let shape = self.known().shape;
+        let (&inner, outer) = shape.split_last().unwrap_or((&1, &[]));
+        let rows = self.reshaped(&Shape::new([outer.iter().product(), inner]).unwrap_or_default());
+        rows.product(matrix, [false, is_transposed]).reshaped(output)
     }
 
     /// NumPy's `matmul`: batch axes broadcast, and an operand of rank 1 is a vector.
@@ -74,14 +83,14 @@ impl<B: Backend> Array<B> {
     pub fn matmul(&self, other: &Self) -> Self {
         self.operation(Caller::of("matmul"), &[other], |ty| {
             let plan = Matmul::new(&ty.shape, &other.shape()?)?;
-            let right = other.reshaped(&plan.matrices()[1])?;
+            let right = other.reshaped(&plan.matrices()[1]);
             let product = if plan.matrices()[1].rank() == 2 {
-                self.times_matrix(&right, false)?
+                self.times_matrix(&right, false, plan.output())
             } else {
                 let [rows, columns] = plan.stretched()?;
-                self.stretch(&rows)?.product(&right.stretch(&columns)?, [false; 2])?
+                self.stretch(&rows).product(&right.stretch(&columns), [false; 2])
             };
-            product.reshaped(plan.output())
+            Ok(product.reshaped(plan.output()))
         })
     }
 
@@ -89,11 +98,11 @@ impl<B: Backend> Array<B> {
     #[track_caller]
     pub fn linear(&self, weight: &Self, bias: Option<&Self>) -> Self {
         self.operation(Caller::of("linear"), &[weight, bias.unwrap_or(weight)], |ty| {
-            let shape = weight.shape()?;
+            let shape = weight.known().shape;
             shape.require_rank(Need::Exactly(2)).and(ty.shape.require_match(-1, &shape, 1))?;
-            let product = self.times_matrix(weight, true)?;
+            let product = self.times_matrix(weight, true, &ty.shape.with_size(-1, shape[0])?);
             let Some(bias) = bias else { return Ok(product) };
-            bias.ty()?.require(&ty.with_shape(&shape.select(AxisSet::single(0))))?;
+            bias.known().require(&ty.with_shape(&shape.select(AxisSet::single(0))))?;
             Ok(product + bias)
         })
     }
@@ -109,9 +118,9 @@ impl<B: Backend> Array<B> {
         self.operation(Caller::of("tensordot"), &[other], |ty| {
             let plan = Tensordot::new(&ty.shape, &other.shape()?, axes, other_axes)?;
             let matrix = |x: &Self, side: usize| {
-                x.permuted(plan.orders()[side])?.reshaped(&plan.matrices()[side])
+                x.permuted(plan.orders()[side]).reshaped(&plan.matrices()[side])
             };
-            matrix(self, 0)?.product(&matrix(other, 1)?, [false; 2])?.reshaped(plan.output())
+            Ok(matrix(self, 0).product(&matrix(other, 1), [false; 2]).reshaped(plan.output()))
         })
     }
 }

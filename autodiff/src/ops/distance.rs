@@ -19,7 +19,7 @@ pub enum Metric {
     CosineSimilarity,
     /// `sum(a b)`.
     Dot,
-    /// The number of elements that differ.
+    /// The number of elements that differ: a float for floats, and otherwise an `i64`.
     Hamming,
     /// `1 - sum(min(a, b)) / sum(max(a, b))`, or 0 if the second sum is 0.
     Jaccard,
@@ -31,12 +31,13 @@ impl<B: Backend> Array<B> {
     pub fn distance(&self, other: &Self, axes: impl Into<Axes>, metric: Metric) -> Self {
         let axes = axes.into();
         self.operation(Caller::of("distance"), &[other], |ty| {
-            let is_exact = matches!(
-                metric,
-                Metric::SquaredEuclidean | Metric::Manhattan | Metric::Dot | Metric::Hamming
-            );
-            let joint = align(ty, [other], if is_exact { Takes::Numbers } else { Takes::Floats })?;
-            let (a, b) = (&self.stretch(&joint.shape)?, &other.stretch(&joint.shape)?);
+            let takes = match metric {
+                Metric::Hamming => Takes::Any,
+                Metric::SquaredEuclidean | Metric::Manhattan | Metric::Dot => Takes::Numbers,
+                _ => Takes::Floats,
+            };
+            let joint = align(ty, [other], takes)?;
+            let (a, b) = (&self.stretch(&joint.shape), &other.stretch(&joint.shape));
             let ratio = |top: Self, bottom: Self| bottom.except_at_zero(|bottom| top / bottom);
             Ok(match metric {
                 Metric::Euclidean => (a - b).norm(axes, 2.0),
@@ -48,7 +49,10 @@ impl<B: Backend> Array<B> {
                     ratio((a * b).sum(axes), a.norm(axes, 2.0) * b.norm(axes, 2.0))
                 }
                 Metric::Dot => (a * b).sum(axes),
-                Metric::Hamming => a.ne(b).cast(joint.dtype).sum(axes),
+                Metric::Hamming => a
+                    .ne(b)
+                    .cast(if joint.dtype.is_float() { joint.dtype } else { DType::I64 })
+                    .sum(axes),
                 Metric::Jaccard => {
                     let union = a.maximum(b).sum(axes);
                     ratio(&union - a.minimum(b).sum(axes), union)

@@ -20,7 +20,7 @@ impl<B: Backend> Term<B> {
         let shape = array.shape()?;
         let wide: AxisSet = (0..shape.rank()).filter(|&axis| shape[axis] != 1).collect();
         let mut term = Self {
-            array: array.reshaped(&shape.select(wide))?,
+            array: array.reshaped(&shape.select(wide)),
             labels: wide.iter().map(|k| labels[k]).collect(),
         };
         while let Some(pair) = term.repeated() {
@@ -82,8 +82,8 @@ impl<B: Backend> Term<B> {
             a.grouped([&batch, &rows, &summed], plan),
             b.grouped([&batch, &summed, &columns], plan),
         );
-        let product = if summed.is_empty() { a * b } else { a.product(&b, [false; 2])? };
-        Ok(Self { array: product.reshaped(&shape)?, labels: labels().take(MAX_RANK).collect() })
+        let product = if summed.is_empty() { a * b } else { a.product(&b, [false; 2]) };
+        Ok(Self { array: product.reshaped(&shape), labels: labels().take(MAX_RANK).collect() })
     }
 }
 
@@ -105,10 +105,10 @@ impl<B: Backend> Device<B> {
                 terms.swap_remove(b);
             }
             let result = terms[0].keeping(Labels::of(plan.output()));
-            result
+            Ok(result
                 .array
                 .permute(result.axes(plan.output()).collect::<Integers>())
-                .reshaped(&plan.output_shape()?)
+                .reshaped(&plan.output_shape()?))
         })
     }
 }

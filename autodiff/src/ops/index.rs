@@ -16,7 +16,7 @@ impl Rule for p::Gather {
     }
 
     fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
-        g.or_fail(|g| g.scattered(&at.input(1), self.axis, self.size))
+        g.scattered(&at.input(1), self.axis, self.size)
     }
 }
 
@@ -34,38 +34,40 @@ impl Rule for p::ScatterAdd {
     }
 
     fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
-        g.or_fail(|g| g.gathered(&at.input(1), self.axis))
+        g.gathered(&at.input(1), self.axis)
     }
 }
 
 impl<B: Backend> Array<B> {
-    pub(crate) fn gathered(&self, indices: &Self, axis: usize) -> Result<Self> {
-        let ty = self.ty()?;
-        let gather = p::Gather { axis, size: ty.shape.size(axis)? };
-        Ok(Self::apply(gather, &[self, indices], &ty.with_shape(&indices.shape()?)))
+    pub(crate) fn gathered(&self, indices: &Self, axis: usize) -> Self {
+        let ty = self.known();
+        let gather = p::Gather { axis, size: ty.shape.get(axis).copied().unwrap_or(0) };
+        Self::apply(gather, &[self, indices], &ty.with_shape(&indices.known().shape))
     }
 
-    fn scattered(&self, indices: &Self, axis: usize, size: usize) -> Result<Self> {
-        let ty = self.ty()?;
-        Ok(Self::apply(
+    fn scattered(&self, indices: &Self, axis: usize, size: usize) -> Self {
+        self.apply_shaped(
             p::ScatterAdd { axis },
             &[self, indices],
-            &ty.with_shape(&ty.shape.with_size(axis, size)?),
-        ))
+            self.known().shape.with_size(axis, size),
+        )
+    }
+
+    /// These integers as `i64`.
+    pub(crate) fn widened(&self) -> Self {
+        let found = self.known().dtype;
+        match found {
+            DType::I64 => self.clone(),
+            _ if !found.is_integer() => self.fail(ErrorKind::DType { expected: "integers", found }),
+            // The constant keeps the cast out of firmware that has no integer kernels.
+            _ if const { DType::I64.is_among(B::DTYPES) } => self.cast(DType::I64),
+            _ => self.fail(ErrorKind::Unsupported { what: "indices other than i64" }),
+        }
     }
 
     /// These integers as `i64`, stretched to `shape` on every axis but `axis`.
     fn as_indices(&self, shape: &Shape, axis: usize) -> Result<Self> {
-        let ty = self.ty()?;
-        Takes::Integers.check(ty.dtype)?;
-        // The constant keeps the cast out of firmware that has no integer kernels.
-        let wide = if const { DType::I64.is_among(B::DTYPES) } {
-            self.cast(DType::I64)
-        } else {
-            self.clone()
-        };
-        wide.ty()?.require_dtype(DType::I64)?;
-        wide.stretch(&shape.with_size(axis, ty.shape.size(axis)?)?)
+        Ok(self.widened().stretch(&shape.with_size(axis, self.shape()?.size(axis)?)?))
     }
 
     /// NumPy's `take_along_axis`: `indices` has the same rank, and replaces the position on `axis`.
@@ -79,8 +81,9 @@ impl<B: Backend> Array<B> {
             let others = others.map_err(|error| {
                 ty.shape.require_match_except(&picks, axis).err().unwrap_or(error)
             })?;
-            self.stretch(&others.with_size(axis, ty.shape[axis])?)?
-                .gathered(&indices.as_indices(&others, axis)?, axis)
+            Ok(self
+                .stretch(&others.with_size(axis, ty.shape[axis])?)
+                .gathered(&indices.as_indices(&others, axis)?, axis))
         })
     }
 
@@ -90,9 +93,8 @@ impl<B: Backend> Array<B> {
         self.operation(Caller::of("take"), &[indices], |ty| {
             let (axis, picks) = (ty.shape.axis(axis)?, indices.shape()?);
             let line = ty.shape.reduced(!AxisSet::EMPTY).with_size(axis, picks.count())?;
-            let taken =
-                self.gathered(&indices.reshaped(&line)?.as_indices(&ty.shape, axis)?, axis)?;
-            taken.reshaped(&ty.shape.splice(axis..axis + 1, &picks)?)
+            let taken = self.gathered(&indices.reshaped(&line).as_indices(&ty.shape, axis)?, axis);
+            Ok(taken.reshaped(&ty.shape.splice(axis..axis + 1, &picks)?))
         })
     }
 
@@ -105,8 +107,7 @@ impl<B: Backend> Array<B> {
             Takes::Numbers.check(ty.dtype).and(ty.require_dtype(values.dtype()?))?;
             indices.shape()?.require_rank(Need::Exactly(ty.shape.rank()))?;
             let indices = indices.as_indices(&ty.shape, axis)?;
-            Ok(self
-                + values.stretch(&indices.shape()?)?.scattered(&indices, axis, ty.shape[axis])?)
+            Ok(self + values.stretch(&indices.shape()?).scattered(&indices, axis, ty.shape[axis]))
         })
     }
 
@@ -118,7 +119,7 @@ impl<B: Backend> Array<B> {
             let ones =
                 self.device().ones(shape, if dtype == DType::Bool { DType::U8 } else { dtype });
             Ok(ones
-                .scattered(&self.reshaped(&shape)?.as_indices(&shape, axis)?, axis, classes)?
+                .scattered(&self.reshaped(&shape).as_indices(&shape, axis)?, axis, classes)
                 .cast(dtype))
         })
     }

@@ -100,13 +100,13 @@ impl<B: Backend> Array<B> {
     pub fn pad(&self, pads: &[(usize, usize)], value: impl Into<Scalar>) -> Self {
         self.op("pad", |ty| {
             ty.shape.require_rank(Need::Exactly(pads.len()))?;
-            let filler = self.device().constant(&ty.with_shape(&Shape::SCALAR), value.into())?;
+            let filler = self.device().constant(&ty.with_shape(&Shape::SCALAR), value.into());
             let mut padded = self.clone();
             for (axis, &(before, after)) in
                 pads.iter().enumerate().filter(|&(_, &pad)| pad != (0, 0))
             {
                 let shape = padded.shape()?;
-                let border = |size| filler.stretch(&shape.with_size(axis, size)?);
+                let border = |size| shape.with_size(axis, size).map(|shape| filler.stretch(&shape));
                 let parts = [border(before)?, padded, border(after)?];
                 padded = Self::join(0..3, axis, &|k| parts[k].clone())?;
             }
@@ -151,7 +151,7 @@ impl<B: Backend> Array<B> {
             .and_then(|shape| shape.size(axis).ok()?.checked_div(count))
             .unwrap_or(0);
         // An error needs a piece to carry it.
-        let left = if whole.is_failed() { count.max(1) } else { count };
+        let left = if whole.is_failed() { count.clamp(1, 1024) } else { count };
         Pieces { whole, caller, axis, sizes, equal, start: 0, left }
     }
 }

@@ -50,9 +50,15 @@ impl<B: Backend> Array<B> {
     #[track_caller]
     pub fn cross_entropy(&self, classes: &Self) -> Self {
         self.operation(Caller::of("cross_entropy"), &[classes], |ty| {
-            let (rows, given) = (ty.shape.select(AxisSet::all(ty.shape.axis(-1)?)), classes.ty()?);
-            given.require(&given.with_shape(&rows))?;
-            Ok(-self.log_softmax(-1).gather(&classes.unsqueeze(-1), -1).mean(..))
+            Takes::Floats.check(ty.dtype)?;
+            let (last, given) = (ty.shape.axis(-1)?, classes.known());
+            given.require(&given.with_shape(&ty.shape.select(AxisSet::all(last))))?;
+            let picks = classes.widened().reshaped(&ty.shape.reduced(AxisSet::single(last)));
+            Ok(-self
+                .log_softmax(-1)
+                .gathered(&picks, last)
+                .averaged(!AxisSet::EMPTY)
+                .reshaped(&Shape::SCALAR))
         })
     }
 }

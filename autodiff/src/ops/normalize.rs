@@ -65,7 +65,7 @@ impl<B: Backend> Array<B> {
         name: &'static str,
         axes: Axes,
         fast: impl Rule,
-        composite: impl FnOnce(AxisSet) -> Result<Self>,
+        composite: impl FnOnce(AxisSet) -> Self,
     ) -> Self {
         self.op(name, |ty| {
             Takes::Floats.check(ty.dtype)?;
@@ -74,7 +74,7 @@ impl<B: Backend> Array<B> {
             if B::takes_fast_paths(&self.value) && is_last {
                 Ok(Self::apply(fast, &[self], ty))
             } else {
-                composite(axes)
+                Ok(composite(axes))
             }
         })
     }
@@ -83,8 +83,8 @@ impl<B: Backend> Array<B> {
     #[track_caller]
     pub fn softmax(&self, axes: impl Into<Axes>) -> Self {
         self.over_axes("softmax", axes.into(), p::Softmax, |axes| {
-            let powers = (self - self.peak(axes)?).exp();
-            Ok(&powers / powers.summed(axes)?)
+            let powers = (self - self.peak(axes)).exp();
+            &powers / powers.summed(axes)
         })
     }
 
@@ -92,9 +92,9 @@ impl<B: Backend> Array<B> {
     #[track_caller]
     pub fn log_softmax(&self, axes: impl Into<Axes>) -> Self {
         self.over_axes("log_softmax", axes.into(), p::LogSoftmax, |axes| {
-            let shifted = self - self.peak(axes)?;
-            let total = shifted.exp().summed(axes)?;
-            Ok(shifted - total.log())
+            let shifted = self - self.peak(axes);
+            let total = shifted.exp().summed(axes);
+            shifted - total.log()
         })
     }
 
@@ -102,17 +102,17 @@ impl<B: Backend> Array<B> {
     #[track_caller]
     pub fn standardize(&self, axes: impl Into<Axes>, epsilon: f64) -> Self {
         self.over_axes("standardize", axes.into(), p::Standardize { epsilon }, |axes| {
-            self.centred(axes)?.over_root_mean_square(axes, epsilon)
+            self.centred(axes).over_root_mean_square(axes, epsilon)
         })
     }
 
-    fn over_root_mean_square(&self, axes: AxisSet, epsilon: f64) -> Result<Self> {
-        Ok(self / (self.square().averaged(axes)? + epsilon).sqrt())
+    fn over_root_mean_square(&self, axes: AxisSet, epsilon: f64) -> Self {
+        self / (self.square().averaged(axes) + epsilon).sqrt()
     }
 
     /// The last axes, which a normalisation's `weight` spans.
     fn trailing_axes(ty: &Type, weight: &Self) -> Result<AxisSet> {
-        let weight = weight.ty()?;
+        let weight = weight.known();
         weight.shape.require_rank(Need::AtLeast(1))?;
         ty.shape.require_rank(Need::AtLeast(weight.shape.rank()))?;
         let axes: AxisSet = (ty.shape.rank() - weight.shape.rank()..ty.shape.rank()).collect();
@@ -126,7 +126,7 @@ impl<B: Backend> Array<B> {
     #[track_caller]
     pub fn layer_norm(&self, weight: &Self, bias: &Self, epsilon: f64) -> Self {
         self.operation(Caller::of("layer_norm"), &[weight, bias], |ty| {
-            bias.ty()?.require(&weight.ty()?)?;
+            bias.known().require(&weight.known())?;
             Ok(self.standardize(Self::trailing_axes(ty, weight)?, epsilon) * weight + bias)
         })
     }
@@ -135,7 +135,7 @@ impl<B: Backend> Array<B> {
     #[track_caller]
     pub fn rms_norm(&self, weight: &Self, epsilon: f64) -> Self {
         self.operation(Caller::of("rms_norm"), &[weight], |ty| {
-            Ok(self.over_root_mean_square(Self::trailing_axes(ty, weight)?, epsilon)? * weight)
+            Ok(self.over_root_mean_square(Self::trailing_axes(ty, weight)?, epsilon) * weight)
         })
     }
 }

@@ -13,7 +13,7 @@ macro_rules! operators {
 
             #[track_caller]
             fn $method(self, other: R) -> Self {
-                self.binary::<p::$primitive>(Caller::of($name), other, Takes::$takes)
+                self.binary(Caller::of($name), &p::$primitive, other.into(), Takes::$takes)
             }
         }
 
@@ -40,7 +40,7 @@ macro_rules! operators {
 
                 #[track_caller]
                 fn $method(self, other: Array<B>) -> Array<B> {
-                    other.op($name, |ty| other.device().constant(ty, self.into())).$method(other)
+                    other.op($name, |ty| Ok(other.device().constant(ty, self.into()))).$method(other)
                 }
             }
 

@@ -65,9 +65,8 @@ impl<B: Backend> Array<B> {
                 depth.saturating_mul(block).saturating_mul(block),
                 &[h, w],
             )?;
-            let split =
-                self.reshaped(&channels.shape(shape[0], depth, &[h, block, w, block])?)?;
-            split.permute(channels.deepening(blocks)).reshaped(&deep)
+            let split = self.reshaped(&channels.shape(shape[0], depth, &[h, block, w, block])?);
+            Ok(split.permute(channels.deepening(blocks)).reshaped(&deep))
         })
     }
 
@@ -86,7 +85,7 @@ impl<B: Backend> Array<B> {
                 depth,
                 &[h.saturating_mul(block), w.saturating_mul(block)],
             )?;
-            self.reshaped(&order.apply(&split)?)?.permuted(order.inverse())?.reshaped(&wide)
+            Ok(self.reshaped(&order.apply(&split)?).permuted(order.inverse()).reshaped(&wide))
         })
     }
 
@@ -109,7 +108,7 @@ impl<B: Backend> Array<B> {
                     inner,
                 ]);
             }
-            tiled.reshaped(&output)
+            Ok(tiled.reshaped(&output))
         })
     }
 

@@ -5,7 +5,7 @@
 
 use super::prelude::*;
 use crate::backend::{numbers, ordered};
-use keepdim_shape::{Permutation, Reduction};
+use keepdim_shape::{Permutation, Reduction, step};
 
 impl Primitive for p::Sum {
     fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
@@ -15,7 +15,7 @@ impl Primitive for p::Sum {
 
 impl Rule for p::Sum {
     fn rule<B: Backend>(&self, g: Array<B>, _: &Saved<B>) -> Array<B> {
-        g.or_fail(|g| g.stretch(&self.from))
+        g.stretch(&self.from)
     }
 }
 
@@ -76,24 +76,26 @@ impl<B: Backend> Array<B> {
         self.op(name, |ty| {
             takes.check(ty.dtype)?;
             let plan = Reduction::new(&ty.shape, axes)?;
-            body(&plan, &ty.with_shape(plan.kept()))?.reshaped(plan.output())
+            Ok(body(&plan, &ty.with_shape(plan.kept()))?.reshaped(plan.output()))
         })
     }
 
     /// The sum over `axes`, which stay.
-    pub(crate) fn summed(&self, axes: AxisSet) -> Result<Self> {
-        let ty = self.ty()?;
-        let kept = ty.shape.reduced(axes);
-        if kept == ty.shape {
-            return Ok(self.clone());
+    pub(crate) fn summed(&self, axes: AxisSet) -> Self {
+        let mut ty = self.known();
+        let from = ty.shape;
+        ty.shape = from.reduced(axes);
+        if ty.shape == from {
+            self.clone()
+        } else {
+            Self::apply(p::Sum { axes, from }, &[self], &ty)
         }
-        Ok(Self::apply(p::Sum { axes, from: ty.shape }, &[self], &ty.with_shape(&kept)))
     }
 
     /// The array with `axes` moved to the end as one.
     fn with_last(&self, plan: &Reduction) -> Result<Self> {
         let order = Permutation::move_last(plan.axes(), &self.shape()?);
-        self.permuted(order)?.reshaped(&Shape::new([plan.kept().count(), plan.count()])?)
+        Ok(self.permuted(order).reshaped(&Shape::new([plan.kept().count(), plan.count()])?))
     }
 
     /// The sum over `axes`: `-1`, `[0, 2]`, `..` for all, or any of those inside [`keep`], which leaves
@@ -108,7 +110,7 @@ impl<B: Backend> Array<B> {
     /// ```
     #[track_caller]
     pub fn sum(&self, axes: impl Into<Axes>) -> Self {
-        self.reduction("sum", axes.into(), Takes::Numbers, |plan, _| self.summed(plan.axes()))
+        self.reduction("sum", axes.into(), Takes::Numbers, |plan, _| Ok(self.summed(plan.axes())))
     }
 
     /// The product over `axes`. No derivative divides by an element, so all are exact at zeros.
@@ -122,9 +124,11 @@ impl<B: Backend> Array<B> {
                     product *= factors.slice(1, -1..);
                 }
                 len /= 2;
-                factors = factors.slice(1, ..len) * factors.slice(1, len..2 * len);
+                // Neighbours pair up, so partial products stay near those of a running product.
+                factors =
+                    factors.slice(1, step(..2 * len, 2)) * factors.slice(1, step(1..2 * len, 2));
             }
-            product.reshaped(&kept.shape)
+            Ok(product.reshaped(&kept.shape))
         })
     }
 
@@ -174,7 +178,7 @@ impl<B: Backend> Array<B> {
                 _ => (self.detach().with_last(plan)?, 1),
             };
             let output = Type::new(DType::I64, x.shape()?.reduced(AxisSet::single(axis)));
-            Self::apply_constant(primitive(axis), &[&x], &output).reshaped(&kept.shape)
+            Ok(Self::apply_constant(primitive(axis), &[&x], &output).reshaped(&kept.shape))
         })
     }
 
@@ -182,7 +186,7 @@ impl<B: Backend> Array<B> {
     #[track_caller]
     pub fn any(&self, axes: impl Into<Axes>) -> Self {
         self.reduction("any", axes.into(), Takes::Bools, |plan, kept| match plan.count() {
-            0 => self.device().constant(kept, false.into()),
+            0 => Ok(self.device().constant(kept, false.into())),
             _ => Ok(self.max(keep(plan.axes()))),
         })
     }
@@ -191,7 +195,7 @@ impl<B: Backend> Array<B> {
     #[track_caller]
     pub fn all(&self, axes: impl Into<Axes>) -> Self {
         self.reduction("all", axes.into(), Takes::Bools, |plan, kept| match plan.count() {
-            0 => self.device().constant(kept, true.into()),
+            0 => Ok(self.device().constant(kept, true.into())),
             _ => Ok(self.min(keep(plan.axes()))),
         })
     }

@@ -15,25 +15,24 @@ impl Rule for p::Variance {
     }
 
     fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
-        at.input(0).or_fail(|x| {
-            let divisor = x.shape()?.select(self.axes).count().saturating_sub(self.correction);
-            Ok(x.centred(self.axes)? * (g * 2 / divisor))
-        })
+        let x = at.input(0);
+        x.centred(self.axes)
+            * (g * 2 / x.known().shape.select(self.axes).count().saturating_sub(self.correction))
     }
 }
 
 impl<B: Backend> Array<B> {
     /// The mean over `axes`, which stay.
-    pub(crate) fn averaged(&self, axes: AxisSet) -> Result<Self> {
-        Ok(self.summed(axes)? / self.shape()?.select(axes).count())
+    pub(crate) fn averaged(&self, axes: AxisSet) -> Self {
+        self.summed(axes) / self.known().shape.select(axes).count()
     }
 
     /// The deviations from the mean. Subtracting it a second time removes its rounding error, so a
     /// large mean costs no accuracy, and equal elements give exactly 0.
-    pub(crate) fn centred(&self, axes: AxisSet) -> Result<Self> {
-        let rough = self - self.detach().averaged(axes)?;
-        let error = rough.averaged(axes)?;
-        Ok(rough - error)
+    pub(crate) fn centred(&self, axes: AxisSet) -> Self {
+        let rough = self - self.detach().averaged(axes);
+        let error = rough.averaged(axes);
+        rough - error
     }
 
     /// `f` of the elements that are not 0, and 0 with no gradient at those that are. The operand is
@@ -46,7 +45,7 @@ impl<B: Backend> Array<B> {
     /// The mean over `axes`. That of nothing is NaN.
     #[track_caller]
     pub fn mean(&self, axes: impl Into<Axes>) -> Self {
-        self.reduction("mean", axes.into(), Takes::Floats, |plan, _| self.averaged(plan.axes()))
+        self.reduction("mean", axes.into(), Takes::Floats, |plan, _| Ok(self.averaged(plan.axes())))
     }
 
     /// The variance over `axes`, with `n - correction` as the divisor.
@@ -57,7 +56,7 @@ impl<B: Backend> Array<B> {
             if B::takes_fast_paths(&self.value) {
                 return Ok(Self::apply(p::Variance { axes, correction }, &[self], kept));
             }
-            Ok(self.centred(axes)?.square().summed(axes)? / plan.count().saturating_sub(correction))
+            Ok(self.centred(axes).square().summed(axes) / plan.count().saturating_sub(correction))
         })
     }
 
@@ -99,19 +98,19 @@ impl<B: Backend> Array<B> {
     #[track_caller]
     pub fn logsumexp(&self, axes: impl Into<Axes>) -> Self {
         self.reduction("logsumexp", axes.into(), Takes::Floats, |plan, _| {
-            let peak = self.peak(plan.axes())?;
+            let peak = self.peak(plan.axes());
             let shift = peak.isfinite().select(&peak, 0);
-            Ok((self - &shift).exp().summed(plan.axes())?.log() + shift)
+            Ok((self - &shift).exp().summed(plan.axes()).log() + shift)
         })
     }
 
     /// The greatest element over `axes`, which stay, as a constant. That of nothing is 0.
-    pub(crate) fn peak(&self, axes: AxisSet) -> Result<Self> {
-        let ty = self.ty()?;
+    pub(crate) fn peak(&self, axes: AxisSet) -> Self {
+        let ty = self.known();
         let kept = ty.with_shape(&ty.shape.reduced(axes));
         if ty.shape.count() == 0 {
             return self.device().constant(&kept, 0.into());
         }
-        Ok(Self::apply_constant(p::Max { axes }, &[self], &kept))
+        Self::apply_constant(p::Max { axes }, &[self], &kept)
     }
 }

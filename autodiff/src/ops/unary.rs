@@ -147,7 +147,12 @@ impl<B: Backend> Array<B> {
             (if power < 0 { Takes::Floats } else { Takes::Numbers }).check(ty.dtype)?;
             let base = if power < 0 { self.reciprocal() } else { self.clone() };
             let Some(top) = power.unsigned_abs().checked_ilog2() else {
-                return Ok(self.full_like(1));
+                // The gate is always shut, so the gradient is 0, but `self` still counts as reached.
+                return Ok(if ty.dtype.is_float() {
+                    self.clone().gate(&self.zeros_like()) + 1
+                } else {
+                    self.full_like(1)
+                });
             };
             let step = |product: Self, bit: u32| match power.unsigned_abs() >> bit & 1 {
                 0 => product.square(),

@@ -43,10 +43,10 @@ macro_rules! views {
 }
 
 views! {
-    Reshape: |self, x, shape| x.reshape(shape), |g| g.or_fail(|g| g.reshaped(&self.from));
-    Broadcast: |self, x, shape| x.broadcast_to(shape).ok(), |g| g.or_fail(|g| g.summed(self.axes));
-    Permute: |self, x, _shape| x.permute_by(&self.order).ok(), |g| g.or_fail(|g| g.permuted(self.order.inverse()));
-    Slice: |self, x, _shape| x.span(self.axis, self.span).ok(), |g| g.or_fail(|g| g.unslice(self));
+    Reshape: |self, x, shape| x.reshape(shape), |g| g.reshaped(&self.from);
+    Broadcast: |self, x, shape| x.broadcast_to(shape).ok(), |g| g.summed(self.axes);
+    Permute: |self, x, _shape| x.permute_by(&self.order).ok(), |g| g.permuted(self.order.inverse());
+    Slice: |self, x, _shape| x.span(self.axis, self.span).ok(), |g| g.unslice(self);
     Contiguous: |self, x, _shape| x.is_contiguous().then_some(*x), |g| g;
 }
 
@@ -59,70 +59,77 @@ impl Primitive for p::Unslice {
 
 impl Rule for p::Unslice {
     fn rule<B: Backend>(&self, g: Array<B>, _: &Saved<B>) -> Array<B> {
-        g.or_fail(|g| g.spanned(self.axis, self.span))
+        g.spanned(self.axis, self.span)
     }
 }
 
-/// Steps inside other operations, with arguments that are already checked.
+/// Steps inside other operations. Like those, they pass on a failed array.
 impl<B: Backend> Array<B> {
-    /// The result of such a step, as an array that may have failed.
-    pub(crate) fn or_fail(self, step: impl FnOnce(&Self) -> Result<Self>) -> Self {
-        step(&self).unwrap_or_else(|error| self.fail(error))
+    /// Applies a primitive whose result has this array's dtype, and a shape that may be refused.
+    pub(crate) fn apply_shaped(
+        &self,
+        primitive: impl Rule,
+        inputs: &[&Self],
+        shape: keepdim_shape::Result<Shape>,
+    ) -> Self {
+        match shape {
+            Ok(shape) => Self::apply(primitive, inputs, &Type::new(self.known().dtype, shape)),
+            Err(error) => self.fail(error),
+        }
     }
 
-    pub(crate) fn reshaped(&self, shape: &Shape) -> Result<Self> {
-        let ty = self.ty()?;
+    pub(crate) fn reshaped(&self, shape: &Shape) -> Self {
+        let mut ty = self.known();
         if ty.shape == *shape {
-            return Ok(self.clone());
+            return self.clone();
         }
-        Ok(Self::apply(p::Reshape { from: ty.shape }, &[self], &ty.with_shape(shape)))
+        let from = core::mem::replace(&mut ty.shape, *shape);
+        Self::apply(p::Reshape { from }, &[self], &ty)
     }
 
     /// The one way in which an array comes to have repeated elements.
-    pub(crate) fn stretch(&self, shape: &Shape) -> Result<Self> {
-        let ty = self.ty()?;
+    pub(crate) fn stretch(&self, shape: &Shape) -> Self {
+        let ty = self.known();
         if ty.shape == *shape {
-            return Ok(self.clone());
+            return self.clone();
         }
-        self.stretch_by(&Broadcast::new(&ty.shape, shape)?, &ty.with_shape(shape))
+        match Broadcast::new(&ty.shape, shape) {
+            Ok(ref plan) => self.stretch_by(plan, &ty.with_shape(shape)),
+            Err(error) => self.fail(error),
+        }
     }
 
-    fn stretch_by(&self, plan: &Broadcast, output: &Type) -> Result<Self> {
-        let (aligned, axes) = (self.reshaped(plan.aligned())?, plan.stretched());
-        Ok(if axes.is_empty() {
+    fn stretch_by(&self, plan: &Broadcast, output: &Type) -> Self {
+        let (aligned, axes) = (self.reshaped(plan.aligned()), plan.stretched());
+        if axes.is_empty() {
             aligned
         } else {
             Self::apply(p::Broadcast { axes }, &[&aligned], output)
-        })
-    }
-
-    pub(crate) fn permuted(&self, order: Permutation) -> Result<Self> {
-        let ty = self.ty()?;
-        let output = ty.with_shape(&order.apply(&ty.shape)?);
-        Ok(if order.is_identity() {
-            self.clone()
-        } else {
-            Self::apply(p::Permute { order }, &[self], &output)
-        })
-    }
-
-    pub(crate) fn spanned(&self, axis: usize, span: Span) -> Result<Self> {
-        let ty = self.ty()?;
-        let size = ty.shape.size(axis)?;
-        if span == Span::from(0..size) {
-            return Ok(self.clone());
         }
-        let output = ty.with_shape(&ty.shape.with_size(axis, span.len())?);
-        Ok(Self::apply(p::Slice { axis, span, size }, &[self], &output))
     }
 
-    fn unslice(&self, &p::Slice { axis, span, size }: &p::Slice) -> Result<Self> {
-        let ty = self.ty()?;
-        Ok(Self::apply(
+    pub(crate) fn permuted(&self, order: Permutation) -> Self {
+        if order.is_identity() {
+            return self.clone();
+        }
+        self.apply_shaped(p::Permute { order }, &[self], order.apply(&self.known().shape))
+    }
+
+    pub(crate) fn spanned(&self, axis: usize, span: Span) -> Self {
+        let shape = self.known().shape;
+        let size = shape.get(axis).copied().unwrap_or(0);
+        if span == Span::from(0..size) {
+            return self.clone();
+        }
+        self.apply_shaped(p::Slice { axis, span, size }, &[self], shape.with_size(axis, span.len()))
+    }
+
+    fn unslice(&self, &p::Slice { axis, span, size }: &p::Slice) -> Self {
+        self.apply_shaped(
             p::Unslice { axis, span },
             &[self],
-            &ty.with_shape(&ty.shape.with_size(axis, size)?),
-        ))
+            self.known().shape.with_size(axis, size),
+        )
     }
 }
 
@@ -131,37 +138,37 @@ impl<B: Backend> Array<B> {
     /// copies only if strides cannot do it.
     #[track_caller]
     pub fn reshape(&self, sizes: impl IntoIntegers) -> Self {
-        self.op("reshape", |ty| self.reshaped(&ty.shape.reshape(sizes)?))
+        self.op("reshape", |ty| Ok(self.reshaped(&ty.shape.reshape(sizes)?)))
     }
 
     /// Makes one axis of those from `first` to `last`, both included.
     #[track_caller]
     pub fn flatten(&self, first: impl Integer, last: impl Integer) -> Self {
-        self.op("flatten", |ty| self.reshaped(&ty.shape.flatten(first, last)?))
+        self.op("flatten", |ty| Ok(self.reshaped(&ty.shape.flatten(first, last)?)))
     }
 
     /// Drops an axis of size 1.
     #[track_caller]
     pub fn squeeze(&self, axis: impl Integer) -> Self {
-        self.op("squeeze", |ty| self.reshaped(&ty.shape.squeeze(axis)?))
+        self.op("squeeze", |ty| Ok(self.reshaped(&ty.shape.squeeze(axis)?)))
     }
 
     /// Inserts an axis of size 1.
     #[track_caller]
     pub fn unsqueeze(&self, axis: impl Integer) -> Self {
-        self.op("unsqueeze", |ty| self.reshaped(&ty.shape.unsqueeze(axis)?))
+        self.op("unsqueeze", |ty| Ok(self.reshaped(&ty.shape.unsqueeze(axis)?)))
     }
 
     /// Reorders the axes: axis `k` of the result is axis `order[k]`.
     #[track_caller]
     pub fn permute(&self, order: impl IntoIntegers) -> Self {
-        self.op("permute", |ty| self.permuted(Permutation::new(order, &ty.shape)?))
+        self.op("permute", |ty| Ok(self.permuted(Permutation::new(order, &ty.shape)?)))
     }
 
     /// Swaps two axes.
     #[track_caller]
     pub fn transpose(&self, a: impl Integer, b: impl Integer) -> Self {
-        self.op("transpose", |ty| self.permuted(Permutation::swap(a, b, &ty.shape)?))
+        self.op("transpose", |ty| Ok(self.permuted(Permutation::swap(a, b, &ty.shape)?)))
     }
 
     /// Reverses some axes.
@@ -176,7 +183,7 @@ impl<B: Backend> Array<B> {
     /// Stretches to `shape` by NumPy's rule, without a copy.
     #[track_caller]
     pub fn broadcast_to(&self, shape: impl IntoIntegers) -> Self {
-        self.op("broadcast_to", |_| self.stretch(&Shape::new(shape)?))
+        self.op("broadcast_to", |_| Ok(self.stretch(&Shape::new(shape)?)))
     }
 
     /// Stretches to `shape`, with axis `k` as axis `axes[k]` of the result. Sizes of 1 stretch too.
@@ -185,7 +192,7 @@ impl<B: Backend> Array<B> {
         self.op("broadcast_in_dim", |ty| {
             let output = ty.with_shape(&Shape::new(shape)?);
             let (order, plan) = Broadcast::in_dim(&ty.shape, &output.shape, axes)?;
-            self.permuted(order)?.stretch_by(&plan, &output)
+            Ok(self.permuted(order).stretch_by(&plan, &output))
         })
     }
 
@@ -194,7 +201,7 @@ impl<B: Backend> Array<B> {
     pub fn slice(&self, axis: impl Integer, range: impl Into<Slice>) -> Self {
         self.op("slice", |ty| {
             let axis = ty.shape.axis(axis)?;
-            self.spanned(axis, range.into().resolve(ty.shape[axis])?)
+            Ok(self.spanned(axis, range.into().resolve(ty.shape[axis])?))
         })
     }
 
@@ -211,10 +218,10 @@ impl<B: Backend> Array<B> {
     pub fn index(&self, indices: impl IntoIndices) -> Self {
         self.op("index", |ty| {
             let plan = Indexing::new(&ty.shape, indices)?;
-            let mut spans = plan.spans().iter().enumerate();
-            spans
-                .try_fold(self.clone(), |x, (axis, &span)| x.spanned(axis, span))?
-                .reshaped(plan.output())
+            let spans = plan.spans().iter().enumerate();
+            Ok(spans
+                .fold(self.clone(), |x, (axis, &span)| x.spanned(axis, span))
+                .reshaped(plan.output()))
         })
     }
 

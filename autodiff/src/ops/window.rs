@@ -112,7 +112,7 @@ impl<B: Backend> Array<B> {
     ) -> Self {
         self.operation(caller, &[weight], |ty| {
             let plan = Convolution::new(&ty.shape, &weight.shape()?, window, groups)?;
-            let operands = [self.reshaped(&plan.input())?, weight.as_filters(ty, &plan)?];
+            let operands = [self.reshaped(&plan.input()), weight.as_filters(ty, &plan)?];
             Ok(p::Convolve::of(plan, operands.each_ref()).with_spatial_rank(N))
         })
     }
@@ -127,7 +127,7 @@ impl<B: Backend> Array<B> {
     ) -> Self {
         self.operation(caller, &[weight], |ty| {
             let plan = Convolution::transposed(&ty.shape, &weight.shape()?, window, groups, extra)?;
-            let operands = [self.reshaped(&plan.output())?, weight.as_filters(ty, &plan)?];
+            let operands = [self.reshaped(&plan.output()), weight.as_filters(ty, &plan)?];
             Ok(p::ConvolveInputAdjoint::of(plan, operands.each_ref()).with_spatial_rank(N))
         })
     }
@@ -135,7 +135,7 @@ impl<B: Backend> Array<B> {
     /// This weight, dense, since only then can the kernels treat it as a matrix.
     fn as_filters(&self, input: &Type, plan: &Convolution) -> Result<Self> {
         Takes::Floats.check(input.dtype).and(input.require_dtype(self.dtype()?))?;
-        self.contiguous().reshaped(&plan.weight())
+        Ok(self.contiguous().reshaped(&plan.weight()))
     }
 
     /// Drops the height of 1 that a one-dimensional window was given.
@@ -183,20 +183,28 @@ impl<B: Backend> Array<B> {
             let plan =
                 Convolution::new(&planes, &Shape::new(size)?.with_rank_at_least(N + 2), window, 1)?;
             let is_blind = |slide: &Slide| {
-                [0, slide.outputs() - 1].iter().any(|&k| slide.taps_reading(k).is_empty())
+                {
+                    // Between the ends, a window can miss the input only by stepping over all of it.
+                    let middle =
+                        if slide.dilation() > slide.size() { 1..slide.outputs() } else { 0..0 };
+                    [0, slide.outputs() - 1]
+                        .into_iter()
+                        .chain(middle)
+                        .any(|k| slide.taps_reading(k).is_empty())
+                }
             };
             if plan.slides().iter().any(is_blind) {
                 return Err(ErrorKind::argument("a window holds nothing but padding").into());
             }
-            let pooled = pool(&self.reshaped(&plan.input())?, &plan)?;
-            Ok(pooled.reshaped(&plan.output().splice(0..2, &shape[..2])?)?.with_spatial_rank(N))
+            let pooled = pool(&self.reshaped(&plan.input()), &plan)?;
+            Ok(pooled.reshaped(&plan.output().splice(0..2, &shape[..2])?).with_spatial_rank(N))
         })
     }
 
     fn window_max(&self, plan: &Convolution) -> Result<Self> {
         let winners = p::WindowArgMax { slides: *plan.slides() };
         let winners = Self::apply_constant(winners, &[self], &Type::new(DType::I64, plan.output()));
-        self.flatten(2, 3).gathered(&winners.flatten(2, 3), 2)
+        Ok(self.flatten(2, 3).gathered(&winners.flatten(2, 3), 2))
     }
 
     fn window_mean(&self, plan: &Convolution) -> Result<Self> {

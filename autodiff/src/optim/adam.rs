@@ -28,8 +28,8 @@ fields!([M: Parameters] Adam<M>, M::Backend; 0 Frozen step, 1 Frozen corrections
 impl<M: Parameters + Clone> Adam<M> {
     /// Adam for `model`, with betas of 0.9 and 0.999, an epsilon of 1e-8, and no weight decay.
     pub fn new(model: &M, rate: f64) -> Self {
-        let zero = first_trainable(model)
-            .map(|first| first.or_fail(|x| Ok(x.device().zeros((), x.dtype()?))));
+        let zero =
+            first_trainable(model).map(|first| first.device().zeros((), first.known().dtype));
         Self {
             rate,
             betas: [0.9, 0.999],

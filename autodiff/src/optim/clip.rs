@@ -16,9 +16,7 @@ pub fn clip_norm<M: Parameters>(gradients: &mut M, limit: f64) -> Result<Array<M
         if name.trains(gradient) {
             let sum = gradient.operation(caller, &[], |_| Ok(gradient.square().sum(..)));
             squares = Some(
-                squares
-                    .take()
-                    .map_or(sum.clone(), |total| total.or_fail(|t| Ok(t + sum.cast(t.dtype()?)))),
+                squares.take().map_or(sum.clone(), |total| sum.cast(total.known().dtype) + total),
             );
         }
     });

@@ -1,4 +1,5 @@
-//! The derivative of each method of `Float`. Edge conventions are those of the array operations.
+//! The derivative of each method of `Float`. Values are those of the plain float, and slopes at
+//! ties and zeros are those of the array operations.
 
 use super::Dual;
 use core::num::FpCategory;

@@ -132,7 +132,7 @@ impl ScalarKernel {
             let joint = align(ty, arrays.iter().copied(), Takes::Floats)?;
             let mut inputs = heapless::Vec::<_, MAX_INPUTS>::new();
             for array in arrays {
-                let _ = inputs.push(array.stretch(&joint.shape)?);
+                let _ = inputs.push(array.stretch(&joint.shape));
             }
             if bytes > 0 {
                 let _ = inputs.push(
@@ -141,13 +141,13 @@ impl ScalarKernel {
                         .upload(&Type::new(DType::U8, Shape::new([bytes])?), constants)?,
                 );
             }
-            self.over(&inputs)
+            Ok(self.over(&inputs))
         })
     }
 
-    fn over<B: Backend>(self, inputs: &[Array<B>]) -> Result<Array<B>> {
+    fn over<B: Backend>(self, inputs: &[Array<B>]) -> Array<B> {
         let references: heapless::Vec<_, MAX_INPUTS> = inputs.iter().collect();
-        Ok(Array::apply(p::Map { kernel: self }, &references, &inputs[0].ty()?))
+        Array::apply(p::Map { kernel: self }, &references, &inputs[0].known())
     }
 
     fn evaluate<T: bytemuck::Pod>(
@@ -206,7 +206,7 @@ impl Rule for p::Map {
         (*slot, partial.order) = (at.wrt() as u8, partial.order + 1);
         let inputs: heapless::Vec<_, MAX_INPUTS> =
             (0..at.inputs()).map(|position| at.input(position)).collect();
-        g.or_fail(|g| Ok(g * partial.over(&inputs)?))
+        g * partial.over(&inputs)
     }
 }
 

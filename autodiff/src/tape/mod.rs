@@ -87,10 +87,11 @@ pub enum Step<B: Backend> {
     Primitive(Op, fn(&Op, Array<B>, &Saved<B>) -> Array<B>),
     Custom(CustomRule<B>),
     /// It stands for the backward rule of the `Custom` entry that is its second input, for that
-    /// entry's input `wrt`. Its transpose is the forward rule.
+    /// entry's input `wrt` in the sweep at `level`. Its transpose is the forward rule.
     Transposable {
-        wrt: usize,
+        wrt: u8,
         forward: RuleFn<B>,
+        level: u64,
     },
 }
 

@@ -12,19 +12,22 @@ pub(crate) struct Pass {
     pub level: u64,
     /// Whether the pass will itself be transposed, to give forward mode.
     pub is_transposed: bool,
+    /// Its steps are recorded where they depend on a level below this.
+    pub outer: u64,
 }
 
 impl Pass {
+    pub fn at(level: u64) -> Self {
+        Self { level, is_transposed: false, outer: level }
+    }
+
     fn reaches(self, levels: Levels) -> bool {
         levels.lowest <= self.level && self.level <= levels.highest
     }
 
     /// `array`, detached unless a derivative that encloses this pass depends on it.
     pub fn release<B: Backend>(self, mut array: Array<B>) -> Array<B> {
-        let is_outer = |levels: Levels| {
-            if self.level == 0 { levels.highest > 0 } else { levels.lowest < self.level }
-        };
-        if !array.levels().is_some_and(is_outer) {
+        if array.levels().is_some_and(|levels| levels.lowest >= self.outer) {
             array.link = None;
         }
         array
@@ -164,12 +167,17 @@ impl<B: Backend> Step<B> {
                     );
                 };
                 let entry = Array { value: g.value.clone(), link: Some(at.link.clone()) };
-                let step = Self::Transposable { wrt: at.wrt, forward };
+                let step = Self::Transposable { wrt: at.wrt as u8, forward, level: at.pass.level };
                 at.input(at.wrt).zeros_like().record(&step, &[&g, &entry], Saves::NOTHING)
             }
-            Self::Transposable { wrt, forward } => match B::Tape::parent(&at.link, 1) {
+            Self::Transposable { wrt, forward, level } => match B::Tape::parent(&at.link, 1) {
                 Some(link) if at.wrt == 0 => {
-                    let at = Saved { device: at.device.clone(), link, wrt, pass: at.pass };
+                    let at = Saved {
+                        device: at.device.clone(),
+                        link,
+                        wrt: wrt.into(),
+                        pass: Pass::at(level),
+                    };
                     forward(g, &at).shaped_like(&at.output())
                 }
                 _ => at.missing(),

@@ -94,3 +94,18 @@ fn printing_follows_numpy() {
     assert_eq!(print(Tensor::zeros([1 << 30, 1 << 30], U8)), format!("[{rows}]"));
     assert!(print(Tensor::arange(0..100, 1, I32)).lines().all(|line| line.len() <= 80));
 }
+
+#[test]
+fn intermediate_results_do_not_overflow_for_tame_inputs() {
+    assert_close(&Tensor::new([8.0_f32, 0.125]).tile([64]).prod(..), &[1.0], 0.0);
+    for dtype in [U8, Bool] {
+        assert_eq!(
+            values(&Tensor::zeros([256], dtype).distance(
+                &Tensor::ones([256], dtype),
+                ..,
+                Metric::Hamming
+            )),
+            [256.0]
+        );
+    }
+}

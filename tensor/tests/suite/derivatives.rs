@@ -204,3 +204,20 @@ fn a_million_operations_differentiate_and_drop_on_a_small_stack() {
     };
     std::thread::Builder::new().stack_size(256 << 10).spawn(run).unwrap().join().unwrap();
 }
+
+#[test]
+fn backward_after_a_finished_grad_is_never_half_recorded() {
+    let x = Tensor::new(1.0).tracked();
+    let first = (grad(|x| x.powi(3), &x) * &x).backward(&x).unwrap();
+    assert_eq!([values(&first), values(&first.backward(&x).unwrap())], [[9.0], [18.0]]);
+    assert!(x.square().backward(&x).unwrap().backward(&x).is_err());
+    assert_eq!(values(&x.powi(0).backward(&x).unwrap()), [0.0]);
+}
+
+#[test]
+fn a_forward_rule_leaves_nothing_on_the_tape() {
+    let rule = CustomRule::new(|g: Tensor, _| g).with_forward(|t, at| t * at.input(0));
+    let tangent = |x: &Tensor| jvp(|x| rule.apply([x], |[x]| x), x, x).1;
+    // A rule's function is refused if its result is still tracked.
+    assert_eq!(values(&rule.apply([&Tensor::new(3.0)], |[x]| tangent(&x))), [9.0]);
+}

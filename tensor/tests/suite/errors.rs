@@ -57,3 +57,19 @@ fn reads_check_the_dtype_and_the_length() {
     assert!(Tensor::from_vec(vec![1, 2, 3], [2, 2]).is_err());
     assert!(x.chunk(2, 0).into_array::<3>().iter().all(|piece| piece.shape().is_err()));
 }
+
+#[test]
+fn an_operation_that_was_cut_for_threads_names_the_whole_shape() {
+    let indices = Tensor::from_fn([1024, 1024], |k| k as i64);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+    let error = message(pool.install(|| Tensor::zeros([1024, 1024], F32).gather(&indices, 1)));
+    assert!(error.ends_with("index 1024 is out of range for axis 1 of [1024, 1024]"), "{error}");
+}
+
+#[test]
+fn a_window_of_padding_alone_is_refused_wherever_it_is() {
+    let (x, window) = (Tensor::ones([1, 1, 1], F32), Window::new().dilation([2]).padding([2]));
+    for pooled in [x.avg_pool1d([2], window), x.max_pool1d([2], window)] {
+        assert!(message(pooled).contains("nothing but padding"));
+    }
+}

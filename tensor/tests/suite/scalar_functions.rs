@@ -104,3 +104,22 @@ fn every_method_of_a_dual_matches_finite_differences_to_second_order() {
         |x| x.exp().abs_sub(x), |x| [x, x.sin()].into_iter().product::<T>(), |x| x / (x - T::E()),
     }
 }
+
+#[test]
+fn float_limits_are_those_of_the_dtype() {
+    let limits = scalar_fn!(|k| if k > 1.0 {
+        f64::MAX
+    } else if k > 0.0 {
+        f64::MIN_POSITIVE
+    } else {
+        f64::EPSILON
+    });
+    assert_eq!(
+        Tensor::arange(0..3, 1, F32).map(limits).to_vec::<f32>().unwrap(),
+        [f32::EPSILON, f32::MIN_POSITIVE, f32::MAX]
+    );
+    assert_eq!(
+        values(&Tensor::arange(0..3, 1, F64).map(limits)),
+        [f64::EPSILON, f64::MIN_POSITIVE, f64::MAX]
+    );
+}
