@@ -147,15 +147,18 @@ fn check<B: Backend>(parts: &[&mut Node<'_, B>], bytes: &[u8]) -> Result<Largest
     };
     let (mut largest, differs) = (Largest::default(), Cell::new(false));
     let compare = &mut |at: usize, byte| differs.set(differs.get() || bytes.get(at) != Some(&byte));
-    let expected_end =
-        for_each_record(parts.iter().map(|part| &**part), compare, &mut |name, _, elements| {
-            largest.offer(elements.len());
+    let expected_end = for_each_record(
+        parts.iter().map(|part| &**part),
+        compare,
+        &mut |name, array, elements| {
+            largest.offer(&array.ty()?);
             if differs.get() || elements.end > end {
                 Err(name.error(Problem::Mismatched))
             } else {
                 Ok(())
             }
-        })?;
+        },
+    )?;
     if expected_end == end {
         Ok(largest)
     } else {

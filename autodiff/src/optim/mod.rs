@@ -18,7 +18,7 @@ mod schedule;
 mod sgd;
 
 use crate::parameters::{Name, Node, walk, walk_mut};
-use crate::{Array, Backend, Caller, Error, ErrorKind, Parameters, Problem, Result};
+use crate::{Array, Backend, Caller, Error, ErrorKind, Parameters, Problem, Result, Type};
 pub use adam::Adam;
 pub use clip::{clip_norm, clip_value};
 pub use schedule::Schedule;
@@ -91,13 +91,18 @@ fn update<B: Backend, const N: usize>(
                 B::make_unique(&mut name.find_mut(*state).ok_or_else(|| missing(name))?.value)?;
             }
             B::make_unique(&mut parameter.value)?;
-            largest.offer(parameter.ty()?.bytes());
+            largest.offer(&parameter.ty()?);
         }
         Ok(())
     })?;
     largest.first(|is_due| {
         walk_mut(model, &Name::ROOT, &mut |name, parameter| {
             if !name.trains(parameter) || !is_due() {
+                return Ok(());
+            }
+            if parameter.shape()?.count() == 0 {
+                // There is nothing to compute, and trying could take more slots than the largest did.
+                *parameter = parameter.detach();
                 return Ok(());
             }
             let gradient = name.counterpart(parameter, gradients)?.detach();
@@ -129,13 +134,15 @@ fn blame<B: Backend>(error: Error, gradients: &Node<'_, B>, caller: Caller) -> E
 pub(crate) struct Largest {
     seen: usize,
     position: usize,
-    bytes: usize,
+    size: (usize, usize, usize),
 }
 
 impl Largest {
-    pub fn offer(&mut self, bytes: usize) {
-        if bytes > self.bytes {
-            (self.position, self.bytes) = (self.seen, bytes);
+    pub fn offer(&mut self, ty: &Type) {
+        // Within one block of 8 bytes, stretching a scalar to more elements or axes takes more slots.
+        let size = (ty.bytes().div_ceil(8), ty.shape.count(), ty.shape.rank());
+        if size > self.size {
+            (self.position, self.size) = (self.seen, size);
         }
         self.seen += 1;
     }
