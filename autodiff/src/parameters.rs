@@ -170,8 +170,9 @@ impl Name<'_> {
         self.any_key(|key| matches!(key, Key::Field(_)))
     }
 
-    /// Whether `array`, which has this name, gets a gradient. A failed one does, to pass on its error.
-    pub(crate) fn trains<B: Backend>(&self, array: &Array<B>) -> bool {
+    /// Whether `array`, which has this name, gets a gradient, or is one. It does unless it is frozen or
+    /// not a float. A failed one does too, to pass on its error.
+    pub fn trains<B: Backend>(&self, array: &Array<B>) -> bool {
         !self.is_frozen()
             && array.ty().map_or_else(
                 |error| !matches!(error.kind(), ErrorKind::NoGradient),

@@ -52,9 +52,7 @@ pub fn lint() -> Result<()> {
 }
 
 pub fn regenerate_cases() -> Result<()> {
-    shell::run(
-        Environment::with("peers", TORCH)?
-            .module("cases")
-            .arg(root().join("xtask/conformance/cases")),
-    )
+    let torch = Environment::with("peers", TORCH)?;
+    shell::run(torch.module("cases").arg(root().join("xtask/conformance/cases")))?;
+    shell::run(torch.module("layers").arg(root().join("autodiff/tests/data/layers.json")))
 }

@@ -53,7 +53,7 @@ impl<'a, M: Mode, D: DTypes> Arena<'a, M, D> {
         Handle { arena: self, slot }
     }
 
-    pub(super) fn borrow_bytes(&'a self, ty: &Type, bytes: &'a [u8]) -> Result<Array<Self>> {
+    pub(super) fn borrow_bytes(&'a self, ty: &Type, bytes: &'a [u8]) -> Result<Array<&'a Self>> {
         let slot = self.slots.borrow_mut().insert_borrowed(ty, bytes)?;
         Ok(Array::from_value(self.handle(slot)))
     }
@@ -119,13 +119,13 @@ impl<'a, M: Mode, D: DTypes> Arena<'a, M, D> {
     }
 }
 
-impl<'a, M: Mode, D: DTypes> Backend for Arena<'a, M, D> {
-    type Device = &'a Self;
+impl<'a, M: Mode, D: DTypes> Backend for &'a Arena<'a, M, D> {
+    type Device = Self;
     type Value = Handle<'a, M, D>;
     type Tape = M::Tape<'a, D>;
     const DTYPES: &'static [DType] = D::DTYPES;
 
-    fn device(value: &Self::Value) -> &'a Self {
+    fn device(value: &Self::Value) -> Self {
         value.arena
     }
 
@@ -141,7 +141,7 @@ impl<'a, M: Mode, D: DTypes> Backend for Arena<'a, M, D> {
     }
 
     #[inline(never)]
-    fn fail(arena: &&'a Self, error: Error) -> Self::Value {
+    fn fail(arena: &Self, error: Error) -> Self::Value {
         arena.handle(match arena.error() {
             _ if matches!(error.kind(), ErrorKind::NoGradient) => NO_GRADIENT,
             None => {
@@ -164,7 +164,7 @@ impl<'a, M: Mode, D: DTypes> Backend for Arena<'a, M, D> {
     }
 
     fn upload(
-        arena: &&'a Self,
+        arena: &Self,
         ty: &Type,
         fill: &mut dyn FnMut(&mut [u8]),
     ) -> Result<Self::Value, ErrorKind> {
@@ -190,7 +190,7 @@ impl<'a, M: Mode, D: DTypes> Backend for Arena<'a, M, D> {
         inputs: &[&Self::Value],
         output: &Type,
     ) -> Result<Self::Value, ErrorKind> {
-        Self::evaluate(inputs, output, &|input| primitive.view(input, &output.shape), &|call| {
+        Arena::evaluate(inputs, output, &|input| primitive.view(input, &output.shape), &|call| {
             primitive.evaluate::<Self>(call)
         })
     }
@@ -200,13 +200,13 @@ impl<'a, M: Mode, D: DTypes> Backend for Arena<'a, M, D> {
         inputs: [&mut Self::Value; 2],
         target: usize,
     ) -> Option<Result<(), ErrorKind>> {
-        Self::overwrite(inputs, target, &|call| primitive.evaluate::<Self>(call))
+        Arena::overwrite(inputs, target, &|call| primitive.evaluate::<Self>(call))
     }
 
     fn make_unique(value: &mut Self::Value) -> Result<(), ErrorKind> {
         let is_unique = value.arena.slots.borrow().exclusive(value.slot).is_some();
         if !is_unique && let Ok(ty) = Self::inspect(value) {
-            *value = Self::evaluate(&[value], &ty, &|_| None, &|call| {
+            *value = Arena::evaluate(&[value], &ty, &|_| None, &|call| {
                 Contiguous.evaluate::<Self>(call)
             })?;
         }

@@ -42,7 +42,7 @@ mod sealed {
 /// Whether an arena can differentiate: [`Training`] or [`Inference`].
 pub trait Mode: Sized + sealed::Sealed + 'static {
     /// Its tape.
-    type Tape<'a, D: DTypes>: Tape<Arena<'a, Self, D>>;
+    type Tape<'a, D: DTypes>: Tape<&'a Arena<'a, Self, D>>;
 }
 
 /// An arena that records operations on tracked arrays.
@@ -85,7 +85,7 @@ impl DTypes for AllDTypes {
     const DTYPES: &'static [DType] = DType::ALL;
 }
 
-/// Room for `SLOTS` live arrays and `TAPE` recorded operations, for the arena `A`. Each is at most
+/// Room for `SLOTS` live arrays and `TAPE` recorded operations, for the back end `A`. Each is at most
 /// 65,000. Clones of an array share its slot; a view has its own.
 pub struct Tables<'a, A: Backend, const SLOTS: usize, const TAPE: usize> {
     // Neither holds anything to drop, and a destructor would keep an arena from borrowing them for `'a`.
@@ -125,7 +125,7 @@ impl<A: Backend, const SLOTS: usize, const TAPE: usize> fmt::Debug for Tables<'_
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
-    /// The length of the byte buffer, with what aligning its start may cost.
+    /// The length of the byte buffer. It includes the 7 bytes that aligning its start may cost.
     pub bytes: usize,
     /// `SLOTS` of [`Tables`].
     pub slots: usize,
@@ -133,7 +133,7 @@ pub struct Usage {
     pub tape: usize,
 }
 
-/// The back end, and the memory of its arrays.
+/// The memory of some arrays. A reference to it is their [`Backend`].
 ///
 /// Memory comes back as soon as the last array that uses it is dropped. Allocation compacts when it
 /// must, so it fails only if the live arrays do not fit. A failed array holds just a flag: the arena
@@ -141,7 +141,7 @@ pub struct Usage {
 pub struct Arena<'a, M: Mode, D: DTypes> {
     bytes: RefCell<&'a mut [u8]>,
     slots: RefCell<Slots<'a>>,
-    entries: RefCell<Entries<'a, Self>>,
+    entries: RefCell<Entries<'a, &'a Self>>,
     error: Cell<Option<Error>>,
     profile: PhantomData<(M, D)>,
 }
@@ -150,7 +150,7 @@ impl<'a, M: Mode, D: DTypes> Arena<'a, M, D> {
     /// An empty arena over `bytes`, which may hold anything, and `tables`.
     pub fn new<const SLOTS: usize, const TAPE: usize>(
         bytes: &'a mut [u8],
-        tables: &'a mut Tables<'a, Self, SLOTS, TAPE>,
+        tables: &'a mut Tables<'a, &'a Self, SLOTS, TAPE>,
     ) -> Self {
         let skipped = bytes.as_ptr().addr().wrapping_neg() % ALIGN;
         let slots = Slots::new(tables.slots.as_mut_view(), bytes.len(), skipped);
@@ -164,7 +164,7 @@ impl<'a, M: Mode, D: DTypes> Arena<'a, M, D> {
     }
 
     /// What makes arrays in this arena.
-    pub fn device(&'a self) -> Device<Self> {
+    pub fn device(&'a self) -> Device<&'a Self> {
         Device::new(self)
     }
 
@@ -174,7 +174,7 @@ impl<'a, M: Mode, D: DTypes> Arena<'a, M, D> {
         &'a self,
         values: &'a [T],
         shape: impl IntoIntegers,
-    ) -> Result<Array<Self>> {
+    ) -> Result<Array<&'a Self>> {
         let shape =
             Shape::new([values.len()]).and_then(|line| line.reshape(shape)).map_err(Error::from);
         let array = shape.and_then(|shape| {
@@ -188,7 +188,7 @@ impl<'a, M: Mode, D: DTypes> Arena<'a, M, D> {
     #[track_caller]
     pub fn borrow_state(
         &'a self,
-        parts: &mut [&mut Node<'_, Self>],
+        parts: &mut [&mut Node<'_, &'a Self>],
         bytes: &'a [u8],
     ) -> Result<()> {
         let caller = Caller::of("borrow_state");
@@ -198,9 +198,9 @@ impl<'a, M: Mode, D: DTypes> Arena<'a, M, D> {
             return Err(Error::from(crate::ErrorKind::State(reason)).blamed_on(caller));
         }
         // A view gives each array a slot of its own, which its replacement will free.
-        let prepare = |array: &mut Array<Self>| {
+        let prepare = |array: &mut Array<&'a Self>| {
             let ty = array.ty()?;
-            array.value = Self::apply(&Reshape { from: ty.shape }, &[&array.value], &ty)?;
+            array.value = <&Self>::apply(&Reshape { from: ty.shape }, &[&array.value], &ty)?;
             Ok(())
         };
         crate::state::restore(caller, parts, bytes, &prepare, &|_, ty, bytes| {

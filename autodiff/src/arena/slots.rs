@@ -151,7 +151,10 @@ impl<'a> Slots<'a> {
                 _ => None,
             });
             let Some((start, len)) = blocks.min_by_key(|(start, _)| **start) else { return };
-            bytes.copy_within(*start..*start + len, self.top);
+            // `copy_within` would link a `memmove` of 1.5 KB.
+            let words = bytes.as_chunks_mut::<ALIGN>().0;
+            (0..len.div_ceil(ALIGN))
+                .for_each(|k| words[self.top / ALIGN + k] = words[*start / ALIGN + k]);
             *start = self.top;
             self.top += len.next_multiple_of(ALIGN);
         }

@@ -78,18 +78,18 @@ impl<'a, B: Backend> Entries<'a, B> {
     }
 }
 
-type Trainer<'a, D> = Arena<'a, Training, D>;
+type Trainer<'a, D> = &'a Arena<'a, Training, D>;
 
 /// A counted index of an entry.
 pub struct Link<'a, D: DTypes> {
-    arena: &'a Trainer<'a, D>,
+    arena: Trainer<'a, D>,
     entry: u16,
 }
 
 impl<'a, D: DTypes> Link<'a, D> {
     /// Counts one more reference to `entry`, if that is one.
     #[inline(never)]
-    fn to(arena: &'a Trainer<'a, D>, entry: u16) -> Option<Self> {
+    fn to(arena: Trainer<'a, D>, entry: u16) -> Option<Self> {
         arena.entries.borrow_mut().retain(entry);
         (entry != NONE).then(|| Self { arena, entry })
     }
@@ -116,7 +116,7 @@ impl<D: DTypes> Drop for Link<'_, D> {
 
 /// One sweep. Its gradients are in the entries, and each holds a reference to its entry.
 pub struct Pending<'a, D: DTypes> {
-    arena: &'a Trainer<'a, D>,
+    arena: Trainer<'a, D>,
     depth: u8,
 }
 
@@ -133,7 +133,7 @@ impl<'a, D: DTypes> Storage<Trainer<'a, D>> for ArenaTape {
     type Link = Link<'a, D>;
     type Pending = Pending<'a, D>;
 
-    fn new_level(arena: &&'a Trainer<'a, D>) -> u64 {
+    fn new_level(arena: &Trainer<'a, D>) -> u64 {
         arena.entries.borrow_mut().tick(true).into()
     }
 
@@ -211,7 +211,7 @@ impl<'a, D: DTypes> Storage<Trainer<'a, D>> for ArenaTape {
         Some(Handle { arena: link.arena, slot })
     }
 
-    fn pending(&arena: &&'a Trainer<'a, D>) -> Self::Pending {
+    fn pending(&arena: &Trainer<'a, D>) -> Self::Pending {
         let mut entries = arena.entries.borrow_mut();
         entries.sweeps = entries.sweeps.saturating_add(1);
         Pending { arena, depth: entries.sweeps }

@@ -19,7 +19,9 @@ pub use primitive::{MAX_INPUTS, Op, Primitive};
 pub(crate) use primitive::{Rule, Saves, primitives};
 
 /// Storage for arrays, and a way to evaluate primitives on them.
-pub trait Backend: Sized {
+///
+/// It is `Clone` and `Debug` only so that both can be derived for a model that is generic over it.
+pub trait Backend: Clone + core::fmt::Debug {
     /// Where values live: `()` for a global heap, or a handle to an arena or an accelerator.
     type Device: Clone;
     /// An array's contents, or an error. A clone must be cheap, and shares the contents.

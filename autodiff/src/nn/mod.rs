@@ -19,8 +19,7 @@ pub use linear::{Conv, Embedding, Linear};
 pub use norm::{BatchNorm, LayerNorm, RmsNorm};
 pub use recurrent::{GruCell, LstmCell};
 
-/// Declares a layer: a struct with public arrays and private settings, and its standard impls,
-/// which a derive would bound on the back end.
+/// Declares a layer: a struct with public arrays, which are its `Parameters`, and private settings.
 macro_rules! layer {
     (
         $(#[$doc:meta])*
@@ -30,26 +29,12 @@ macro_rules! layer {
         $($setting:ident: $setting_type:ty),*
     ) => {
         $(#[$doc])*
+        #[derive(Clone, Debug)]
         #[non_exhaustive]
         #[must_use]
         pub struct $name<B: $crate::Backend $(, const $n: usize)?> {
             $($(#[$field_doc])* pub $field: $type,)*
             $($setting: $setting_type,)*
-        }
-
-        impl<B: $crate::Backend $(, const $n: usize)?> Clone for $name<B $(, $n)?> {
-            fn clone(&self) -> Self {
-                Self { $($field: self.$field.clone(),)* $($setting: self.$setting,)* }
-            }
-        }
-
-        impl<B: $crate::Backend $(, const $n: usize)?> core::fmt::Debug for $name<B $(, $n)?> {
-            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-                f.debug_struct(stringify!($name))
-                    $(.field(stringify!($field), &self.$field))*
-                    $(.field(stringify!($setting), &self.$setting))*
-                    .finish()
-            }
         }
 
         $crate::parameters::fields!(

@@ -140,17 +140,11 @@ fn borrowed_state_takes_no_bytes_until_it_is_trained() {
     assert_eq!(bytes_in_use(&arena), (8 + 4 + 12 + 3) * 8);
 }
 
-#[derive(Parameters)]
+#[derive(Clone, Parameters)]
 struct FineTuned<B: Backend> {
     #[parameters(frozen)]
     body: Linear<B>,
     head: Array<B>,
-}
-
-impl<B: Backend> Clone for FineTuned<B> {
-    fn clone(&self) -> Self {
-        Self { body: self.body.clone(), head: self.head.clone() }
-    }
 }
 
 #[test]

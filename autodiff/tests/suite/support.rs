@@ -10,7 +10,7 @@ use keepdim_autodiff::{
     state, value_and_grad,
 };
 
-pub type Trainer<'a> = Arena<'a, Training, AllDTypes>;
+pub type Trainer<'a> = &'a Arena<'a, Training, AllDTypes>;
 
 /// The sizes of the arena of [`roomy`].
 pub const BYTES: usize = 1 << 16;
@@ -109,18 +109,12 @@ pub fn saved<B: Backend>(parts: &[&Node<'_, B>]) -> Vec<u8> {
 }
 
 /// Two layers, of which the second has the largest array, and a frozen scale.
-#[derive(Parameters)]
+#[derive(Clone, Parameters)]
 pub struct Model<B: Backend> {
     pub hidden: Linear<B>,
     pub output: Linear<B>,
     #[parameters(frozen)]
     pub scale: Array<B>,
-}
-
-impl<B: Backend> Clone for Model<B> {
-    fn clone(&self) -> Self {
-        Self { hidden: self.hidden.clone(), output: self.output.clone(), scale: self.scale.clone() }
-    }
 }
 
 impl<B: Backend> Model<B> {

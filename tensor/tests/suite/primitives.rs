@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 thread_local!(static SEEN: RefCell<BTreeSet<&'static str>> = RefCell::default());
 
 /// `Dyn`, but it notes each primitive.
+#[derive(Clone, Debug)]
 struct Watched;
 
 impl Backend for Watched {

@@ -25,7 +25,7 @@ def draw(system: System, shapes: Sequence[Shape]) -> list[Any]:
     """Arrays that are uniform in [-1, 1)."""
     arrays = []
     for number, shape in enumerate(shapes, start=1):
-        bits = (np.arange(math.prod(shape), dtype=np.uint32) + (number << 26)) * 2654435761
+        bits: Any = (np.arange(math.prod(shape), dtype=np.uint32) + (number << 26)) * 2654435761
         bits = ((bits ^ (bits >> 15)) * 2246822519) >> 8
         arrays.append(system.array((bits.astype(np.float32) / 8388608 - 1).reshape(shape)))
     return arrays

@@ -16,18 +16,11 @@ const REPORT_EVERY: usize = 1000;
 /// How far the camera has slipped, in pixels, since the model was trained.
 const SLIP: usize = 1;
 
-#[derive(Parameters)]
+#[derive(Clone, Parameters)]
 pub struct Network<B: Backend> {
     hidden: Linear<B>,
     norm: LayerNorm<B>,
     head: Linear<B>,
-}
-
-// A derive would ask that the back end be `Clone` too.
-impl<B: Backend> Clone for Network<B> {
-    fn clone(&self) -> Self {
-        Self { hidden: self.hidden.clone(), norm: self.norm.clone(), head: self.head.clone() }
-    }
 }
 
 impl<B: Backend> Network<B> {

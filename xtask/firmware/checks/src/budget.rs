@@ -9,17 +9,11 @@ use semihosting::process::exit;
 const BATCH: usize = 8;
 
 /// Linear, layer norm, ReLU, linear.
-#[derive(Parameters)]
+#[derive(Clone, Parameters)]
 pub struct Network<B: Backend> {
     hidden: Linear<B>,
     norm: LayerNorm<B>,
     output: Linear<B>,
-}
-
-impl<B: Backend> Clone for Network<B> {
-    fn clone(&self) -> Self {
-        Self { hidden: self.hidden.clone(), norm: self.norm.clone(), output: self.output.clone() }
-    }
 }
 
 impl<B: Backend> Network<B> {

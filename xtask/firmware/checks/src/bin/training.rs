@@ -13,13 +13,13 @@ type Board = Arena<'static, Training, OnlyF32>;
 #[keepdim_board_checks::entry]
 fn main() -> ! {
     static mut BYTES: [u8; 16384] = [0; 16384];
-    static mut TABLES: Tables<'static, Board, 60, 60> = Tables::new();
+    static mut TABLES: Tables<'static, &Board, 60, 60> = Tables::new();
     static mut ARENA: Option<Board> = None;
     let arena: &Board = ARENA.insert(Arena::new(BYTES, TABLES));
     report(train(&arena.device()))
 }
 
-fn train(device: &Device<Board>) -> Result<bool> {
+fn train(device: &Device<&'static Board>) -> Result<bool> {
     let mut network = Network::new(device);
     let (mut sgd, mut last) = (Sgd::new(&network, 0.1), f32::NAN);
     for _ in 0..100 {
