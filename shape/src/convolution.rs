@@ -1,6 +1,6 @@
 //! The plan of a convolution.
 
-use crate::{Error, Need, Result, Shape, Slide, Window};
+use crate::{Error, Need, Result, Shape, Slide, Spacing, Window};
 
 /// The plan of a grouped 2-D cross-correlation of `[n, c, h, w]` with `[o, c / groups, kh, kw]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,6 +44,18 @@ impl Convolution {
         weight.require_size(0, Need::MultipleOf(groups))?;
         output.require_match(1, weight, 0)?;
         Self::checked(output[0], weight[1].saturating_mul(groups), weight[0], groups, &slides)
+    }
+
+    /// The plan of which these are the input, the weight and the output, all of rank 4.
+    pub fn between(
+        [input, weight, output]: [&Shape; 3],
+        spacing: &Spacing,
+        groups: usize,
+    ) -> Result<Self> {
+        let slides = spacing.slides(input, spatial(weight)?, output)?;
+        weight.require_size(0, Need::MultipleOf(groups))?;
+        input.require_size(1, Need::Exactly(weight[1].saturating_mul(groups)))?;
+        Self::checked(input[0], input[1], weight[0], groups, &slides)
     }
 
     fn checked(
@@ -92,12 +104,6 @@ impl Convolution {
     /// The window along the height and along the width.
     pub fn slides(&self) -> &[Slide; 2] {
         &self.slides
-    }
-
-    /// The same plan for fewer images, so that a batch can be split.
-    #[must_use]
-    pub fn with_batch_at_most(&self, batch: usize) -> Self {
-        Self { batch: self.batch.min(batch), ..*self }
     }
 }
 

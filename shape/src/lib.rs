@@ -52,7 +52,7 @@ pub use merge::merge_axes;
 pub use reduce::Reduction;
 pub use shape::Shape;
 pub use slice::{Slice, Span, step};
-pub use window::{Padding, Slide, Window};
+pub use window::{Padding, Slide, Spacing, Window};
 
 /// The most axes that a [`Shape`] can have.
 pub const MAX_RANK: usize = 8;

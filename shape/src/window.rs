@@ -1,6 +1,6 @@
 //! Windows that slide along axes: the geometry of convolution and pooling.
 
-use crate::{Error, Integer, Result};
+use crate::{Error, Integer, Result, Shape};
 use core::ops::Range;
 
 /// The cells added around one axis. A number converts to that many on both sides, and a pair to
@@ -136,7 +136,7 @@ impl<const N: usize> Window<N> {
     }
 }
 
-const TOO_SMALL: Error = Error::Argument("the transposed window leaves no output");
+const TOO_SMALL: Error = Error::Argument("the window leaves no output");
 
 fn sum<const N: usize>(sizes: [usize; N]) -> Result<usize> {
     let total = sizes.into_iter().fold(0, usize::saturating_add);
@@ -144,6 +144,48 @@ fn sum<const N: usize>(sizes: [usize; N]) -> Result<usize> {
         Ok(total)
     } else {
         Err(Error::Argument("a window's size overflows"))
+    }
+}
+
+/// Where a 2-D window's taps fall, apart from any size. With the shapes of the arrays it gives a
+/// plan again, so it is all that a record of the operation needs to keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Spacing {
+    stride: [usize; 2],
+    dilation: [usize; 2],
+    before: [usize; 2],
+}
+
+impl Spacing {
+    /// The spacing of these slides.
+    pub fn of(slides: &[Slide; 2]) -> Self {
+        let each = |get: fn(&Slide) -> usize| slides.each_ref().map(get);
+        Self {
+            stride: each(Slide::stride),
+            dilation: each(Slide::dilation),
+            before: each(Slide::before),
+        }
+    }
+
+    /// The slides of a window of `taps` between the last two axes of `input` and of `output`.
+    pub fn slides(&self, input: &Shape, taps: [usize; 2], output: &Shape) -> Result<[Slide; 2]> {
+        let slide = |axis: usize| {
+            let (size, outputs) = (input.size(axis as isize - 2)?, output.size(axis as isize - 2)?);
+            let (stride, dilation, before) =
+                (self.stride[axis], self.dilation[axis], self.before[axis]);
+            if outputs == 0 {
+                return Err(TOO_SMALL);
+            }
+            sum([before, size]).map(|_| Slide {
+                size,
+                taps: taps[axis],
+                stride,
+                dilation,
+                before,
+                outputs,
+            })
+        };
+        Ok([slide(0)?, slide(1)?])
     }
 }
 

@@ -32,13 +32,17 @@ pub(crate) fn evaluate(op: &Op, inputs: &[Source<'_>], ty: &Type, output: &mut [
 }
 
 fn evaluate_whole(op: &Op, inputs: &[Source<'_>], ty: &Type, output: &mut [u8]) -> Outcome {
-    let mut scratch = Buffer::new(op.scratch(inputs).saturating_mul(ty.dtype().size()))?;
+    let mut scratch =
+        Buffer::new(op.scratch(inputs, ty.shape()).saturating_mul(ty.dtype().size()))?;
     op.evaluate::<Dyn>(&mut Call::new(inputs, ty, output).with_scratch(&mut scratch))
 }
 
 /// The rough cost of `op`.
 fn work(op: &Op, inputs: &[Source<'_>], output: &Shape) -> usize {
     let first = inputs[0].layout().shape();
+    let convolution = |output: &Shape, weight: &Shape| {
+        output.count().saturating_mul(weight[1..].iter().product()) / 8
+    };
     let weight = match op {
         Op::Matmul { transposes, .. } => {
             return output
@@ -46,11 +50,8 @@ fn work(op: &Op, inputs: &[Source<'_>], output: &Shape) -> usize {
                 .saturating_mul(first[first.rank() - 1 - usize::from(transposes[0])])
                 / 8;
         }
-        Op::Convolve { plan, .. }
-        | Op::ConvolveInputAdjoint { plan, .. }
-        | Op::ConvolveWeightAdjoint { plan, .. } => {
-            return plan.output().count().saturating_mul(plan.weight()[1..].iter().product()) / 8;
-        }
+        Op::Convolve { .. } => return convolution(output, inputs[1].layout().shape()),
+        Op::ConvolveInputAdjoint { .. } => return convolution(first, inputs[1].layout().shape()),
         Op::Gather { .. } => return output.count(),
         Op::Sin { .. }
         | Op::Cos { .. }
@@ -153,12 +154,8 @@ impl Cut {
                 .zip(&layouts)
                 .map(|(input, layout)| input.with_layout(layout))
                 .collect();
-            let (mut op, ty) =
-                (*op, Type::new(ty.dtype(), ty.shape().with_size(self.axis, range.len())?));
-            if let Op::Convolve { plan, .. } | Op::ConvolveInputAdjoint { plan, .. } = &mut op {
-                *plan = plan.with_batch_at_most(range.len());
-            }
-            evaluate_whole(&op, &inputs, &ty, output)
+            let ty = Type::new(ty.dtype(), ty.shape().with_size(self.axis, range.len())?);
+            evaluate_whole(op, &inputs, &ty, output)
         })
     }
 

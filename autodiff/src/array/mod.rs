@@ -144,8 +144,15 @@ impl<B: Backend> Array<B> {
     }
 
     fn recorded(self, primitive: &dyn Recorded<B>, inputs: &[&Self]) -> Self {
-        if inputs.iter().all(|input| input.link.is_none()) {
-            return self;
+        let mut tracked = inputs.iter().enumerate().filter(|(_, input)| input.link.is_some());
+        let Some((wrt, input)) = tracked.next() else { return self };
+        // Adding a constant needs no entry. A variable's entry is not shared, as it is its identity.
+        if tracked.next().is_none()
+            && primitive.is_identity(wrt)
+            && !input.is_variable()
+            && !self.is_failed()
+        {
+            return Self { value: self.value, link: input.link.clone() };
         }
         self.record(&primitive.step(), inputs, Self::saves(inputs, primitive))
     }
@@ -160,6 +167,7 @@ pub(crate) trait Evaluated<B: Backend> {
 
 pub(crate) trait Recorded<B: Backend>: Evaluated<B> {
     fn saves(&self, wrt: usize) -> Saves;
+    fn is_identity(&self, wrt: usize) -> bool;
     fn step(&self) -> Step<B>;
 }
 
@@ -180,6 +188,10 @@ impl<B: Backend, P: Primitive> Evaluated<B> for P {
 impl<B: Backend, P: Rule> Recorded<B> for P {
     fn saves(&self, wrt: usize) -> Saves {
         P::saves(wrt)
+    }
+
+    fn is_identity(&self, wrt: usize) -> bool {
+        P::is_identity(wrt)
     }
 
     fn step(&self) -> Step<B> {

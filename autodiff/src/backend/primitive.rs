@@ -2,7 +2,7 @@
 
 use super::{Backend, Call, ScalarKernel, Source};
 use crate::{Array, DType, ErrorKind, Saved};
-use keepdim_shape::{AxisSet, Convolution, Layout, Permutation, Shape, Slide, Span};
+use keepdim_shape::{AxisSet, Layout, Permutation, Shape, Spacing, Span};
 
 /// The most inputs that a primitive has.
 pub const MAX_INPUTS: usize = 9;
@@ -27,7 +27,7 @@ pub trait Primitive: Copy + Into<Op> + sealed::Sealed {
     }
 
     /// The elements of scratch with which [`evaluate`](Self::evaluate) is fastest. It works with none.
-    fn scratch(&self, _inputs: &[Source<'_>]) -> usize {
+    fn scratch(&self, _inputs: &[Source<'_>], _output: &Shape) -> usize {
         0
     }
 
@@ -63,6 +63,11 @@ pub(crate) trait Rule: Primitive + TryFrom<Op> {
     /// What [`rule`](Self::rule) reads to give the gradient of input `wrt`.
     fn saves(_wrt: usize) -> Saves {
         Saves::NOTHING
+    }
+
+    /// Whether the rule for input `wrt` gives the gradient unchanged.
+    fn is_identity(_wrt: usize) -> bool {
+        false
     }
 
     /// The gradient of input `at.wrt()`, given the gradient `g` of the output. It is written in
@@ -139,9 +144,9 @@ macro_rules! declare {
                 }
             }
 
-            fn scratch(&self, inputs: &[Source<'_>]) -> usize {
+            fn scratch(&self, inputs: &[Source<'_>], output: &Shape) -> usize {
                 match *self {
-                    $(Self::$name { $($field),* } => primitives::$name { $($field),* }.scratch(inputs),)*
+                    $(Self::$name { $($field),* } => primitives::$name { $($field),* }.scratch(inputs, output),)*
                 }
             }
 
@@ -329,23 +334,31 @@ declare! {
     }
     /// Cross-correlates `(input, weight)`.
     Convolve {
-        /// The shapes and the window.
-        plan: Convolution,
+        /// Where the taps fall. `Convolution::between` makes a plan of it and the three shapes.
+        spacing: Spacing,
+        /// The number of groups.
+        groups: usize,
     }
     /// The adjoint of `Convolve` in its input, from `(output, weight)`.
     ConvolveInputAdjoint {
-        /// The plan of that `Convolve`.
-        plan: Convolution,
+        /// Where the taps fall. `Convolution::between` makes a plan of it and the three shapes.
+        spacing: Spacing,
+        /// The number of groups.
+        groups: usize,
     }
     /// The adjoint of `Convolve` in its weight, from `(input, output)`.
     ConvolveWeightAdjoint {
-        /// The plan of that `Convolve`.
-        plan: Convolution,
+        /// Where the taps fall. `Convolution::between` makes a plan of it and the three shapes.
+        spacing: Spacing,
+        /// The number of groups.
+        groups: usize,
     }
     /// The `i64` place, `row * width + column`, of each window's greatest element.
     WindowArgMax {
-        /// The window on the last two axes.
-        slides: [Slide; 2],
+        /// Where the taps fall on the last two axes.
+        spacing: Spacing,
+        /// The size of the window.
+        taps: [usize; 2],
     }
 
     /// A fast path: the variance over axes.

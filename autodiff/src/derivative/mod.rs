@@ -6,7 +6,7 @@ mod matrices;
 
 use crate::dtype::Takes;
 use crate::parameters::{Name, Node, walk, walk_mut};
-use crate::tape::{Pass, Step, Storage, Sweep};
+use crate::tape::{Pass, Storage, Sweep};
 use crate::{
     Array, Backend, Caller, Differentiable, Error, ErrorKind, Parameters, Problem, Result,
 };
@@ -186,9 +186,7 @@ impl<B: Backend> Array<B> {
     }
 
     fn is_variable_at(&self, level: u64) -> bool {
-        let is_variable =
-            self.link.as_ref().is_some_and(|link| matches!(B::Tape::step(link), Step::Variable));
-        is_variable && self.levels().is_some_and(|levels| levels.highest == level)
+        self.is_variable() && self.levels().is_some_and(|levels| levels.highest == level)
     }
 }
 

@@ -11,7 +11,7 @@ const NOTHING: Saves = Saves::NOTHING;
 
 /// Each row: the primitive and kernel, the dtypes, and for each input what its rule saves and the rule.
 macro_rules! binary {
-    ($($name:ident, $dtypes:ident, |$g:ident, $at:ident| [$saves_a:expr => $wrt_a:expr, $saves_b:expr => $wrt_b:expr $(,)?];)*) => {$(
+    ($($name:ident, $dtypes:ident, |$g:ident, $at:ident| [$saves_a:expr => $wrt_a:expr, $saves_b:expr => $wrt_b:expr $(,)?] $(, identity for $identities:tt)?;)*) => {$(
         impl Primitive for p::$name {
             fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
                 let (a, b) = (call.input(0)?, call.input(1)?);
@@ -24,6 +24,10 @@ macro_rules! binary {
                 if wrt == 0 { $saves_a } else { $saves_b }
             }
 
+            $(fn is_identity(wrt: usize) -> bool {
+                $identities.contains(&wrt)
+            })?
+
             fn rule<B: Backend>(&self, $g: Array<B>, $at: &Saved<B>) -> Array<B> {
                 if $at.wrt() == 0 { $wrt_a } else { $wrt_b }
             }
@@ -31,11 +35,12 @@ macro_rules! binary {
     )*};
 }
 
+// Multiplying by -1 writes over a temporary, where negating would copy it.
 binary! {
-    Add, numbers, |g, at| [NOTHING => g, NOTHING => g];
-    Sub, numbers, |g, at| [NOTHING => g, NOTHING => -g];
+    Add, numbers, |g, at| [NOTHING => g, NOTHING => g], identity for [0, 1];
+    Sub, numbers, |g, at| [NOTHING => g, NOTHING => g * -1], identity for [0];
     Mul, numbers, |g, at| [RIGHT => g * at.input(1), LEFT => g * at.input(0)];
-    Div, numbers, |g, at| [RIGHT => g / at.input(1), RIGHT.and(OUTPUT) => -(g * at.output() / at.input(1))];
+    Div, numbers, |g, at| [RIGHT => g / at.input(1), RIGHT.and(OUTPUT) => g * at.output() / at.input(1) * -1];
     Pow, floats, |g, at| [
         BOTH => g * power_slope(&at.input(0), &at.input(1)),
         BOTH.and(OUTPUT) => g * at.output() * power_log(&at.input(0), &at.input(1)),

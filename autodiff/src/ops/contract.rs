@@ -15,7 +15,7 @@ impl p::Matmul {
 }
 
 impl Primitive for p::Matmul {
-    fn scratch(&self, inputs: &[Source<'_>]) -> usize {
+    fn scratch(&self, inputs: &[Source<'_>], _: &Shape) -> usize {
         let layouts = self.layout(inputs, 0).zip(self.layout(inputs, 1));
         layouts.map_or(0, |(a, b)| kernels::matmul_scratch(a.shape(), b.shape()))
     }

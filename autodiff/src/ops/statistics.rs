@@ -30,8 +30,8 @@ impl<B: Backend> Array<B> {
     /// The deviations from the mean. Subtracting it a second time removes its rounding error, so a
     /// large mean costs no accuracy, and equal elements give exactly 0.
     pub(crate) fn centred(&self, axes: AxisSet) -> Self {
-        let rough = self - self.detach().averaged(axes);
-        let error = rough.averaged(axes);
+        let rough = self - self.averaged(axes);
+        let error = rough.detach().averaged(axes);
         rough - error
     }
 

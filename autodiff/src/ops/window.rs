@@ -2,58 +2,74 @@
 
 use super::prelude::*;
 use crate::backend::{Source, floats, ordered};
-use keepdim_shape::{Convolution, Slide, Window};
+use keepdim_shape::{Convolution, Slide, Spacing, Window};
 
 /// The three primitives are one sum of `input * weight * output` with one factor left out, so the
-/// derivative of each is another of them. Each row: the primitive, its kernel, and the two rules.
+/// derivative of each is another of them. Each row: the primitive, its kernel, its operands `a` and
+/// `b` and its result `y` in the order input, weight, output, and its two rules.
 macro_rules! convolutions {
-    ($($name:ident: $kernel:ident -> $shape:ident, |$g:ident, $other:ident| [$first:ident $wrt_first:expr, $second:ident $wrt_second:expr];)*) => {$(
+    ($($name:ident: $kernel:ident, |$a:ident, $b:ident, $y:ident| $order:expr, [$first:ident $wrt_a:expr, $second:ident $wrt_b:expr];)*) => {$(
+        impl p::$name {
+            fn plan(&self, inputs: &[Source<'_>], $y: &Shape) -> Result<Convolution, ErrorKind> {
+                let [$a, $b] = inputs else { return Err(ErrorKind::argument("a convolution has two inputs")) };
+                let ($a, $b) = ($a.shape(), $b.shape());
+                Ok(Convolution::between($order, &self.spacing, self.groups)?)
+            }
+
+            fn of<B: Backend>((spacing, groups): (Spacing, usize), [a, b]: [&Array<B>; 2], shape: &Shape) -> Array<B> {
+                Array::apply(Self { spacing, groups }, &[a, b], &a.known().with_shape(shape))
+            }
+        }
+
         impl Primitive for p::$name {
-            fn scratch(&self, _: &[Source<'_>]) -> usize {
-                kernels::convolution_scratch(&self.plan)
+            fn scratch(&self, inputs: &[Source<'_>], output: &Shape) -> usize {
+                self.plan(inputs, output).map_or(0, |plan| kernels::convolution_scratch(&plan))
             }
 
             fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
-                let (a, b) = (call.input(0)?, call.input(1)?);
+                let (plan, a, b) = (self.plan(call.inputs, &call.ty.shape)?, call.input(0)?, call.input(1)?);
                 floats!(B, a.dtype(), T => {
                     let (out, scratch) = call.output_and_scratch::<T>()?;
-                    kernels::$kernel(&self.plan, a.view()?, b.view()?, out, scratch)
+                    kernels::$kernel(&plan, a.view()?, b.view()?, out, scratch)
                 })
             }
         }
 
-        impl p::$name {
-            fn of<B: Backend>(plan: Convolution, [a, b]: [&Array<B>; 2]) -> Array<B> {
-                a.op("convolution", |ty| Ok(Array::apply(Self { plan }, &[a, b], &ty.with_shape(&plan.$shape()))))
-            }
-        }
-
         impl Rule for p::$name {
-            fn saves(wrt: usize) -> Saves {
-                Saves::input(1 - wrt)
+            fn saves(_: usize) -> Saves {
+                Saves::INPUTS
             }
 
             fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
-                let ($g, $other) = (&g, &at.input(1 - at.wrt()));
-                if at.wrt() == 0 { p::$first::of(self.plan, $wrt_first) } else { p::$second::of(self.plan, $wrt_second) }
+                let ($a, $b, $y, window) = (&at.input(0), &at.input(1), &g, (self.spacing, self.groups));
+                if at.wrt() == 0 {
+                    p::$first::of(window, $wrt_a, &$a.known().shape)
+                } else {
+                    p::$second::of(window, $wrt_b, &$b.known().shape)
+                }
             }
         }
     )*};
 }
 
 convolutions! {
-    Convolve: convolve -> output,
-        |g, other| [ConvolveInputAdjoint [g, other], ConvolveWeightAdjoint [other, g]];
-    ConvolveInputAdjoint: convolve_input_adjoint -> input,
-        |g, other| [Convolve [g, other], ConvolveWeightAdjoint [g, other]];
-    ConvolveWeightAdjoint: convolve_weight_adjoint -> weight,
-        |g, other| [ConvolveInputAdjoint [other, g], Convolve [other, g]];
+    Convolve: convolve, |a, b, y| [a, b, y],
+        [ConvolveInputAdjoint [y, b], ConvolveWeightAdjoint [a, y]];
+    ConvolveInputAdjoint: convolve_input_adjoint, |a, b, y| [y, b, a],
+        [Convolve [y, b], ConvolveWeightAdjoint [y, a]];
+    ConvolveWeightAdjoint: convolve_weight_adjoint, |a, b, y| [a, y, b],
+        [ConvolveInputAdjoint [b, y], Convolve [a, y]];
+}
+
+fn window_of(plan: &Convolution) -> (Spacing, usize) {
+    (Spacing::of(plan.slides()), plan.groups())
 }
 
 impl Primitive for p::WindowArgMax {
     fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
         let x = call.input(0)?;
-        ordered!(B, x.dtype(), T => kernels::window_argmax(x.view::<T>()?, &self.slides, call.output()?))
+        let slides = self.spacing.slides(x.shape(), self.taps, &call.ty.shape)?;
+        ordered!(B, x.dtype(), T => kernels::window_argmax(x.view::<T>()?, &slides, call.output()?))
     }
 }
 
@@ -113,7 +129,8 @@ impl<B: Backend> Array<B> {
         self.operation(caller, &[weight], |ty| {
             let plan = Convolution::new(&ty.shape, &weight.shape()?, window, groups)?;
             let operands = [self.reshaped(&plan.input()), weight.as_filters(ty, &plan)?];
-            Ok(p::Convolve::of(plan, operands.each_ref()).with_spatial_rank(N))
+            Ok(p::Convolve::of(window_of(&plan), operands.each_ref(), &plan.output())
+                .with_spatial_rank(N))
         })
     }
 
@@ -128,7 +145,8 @@ impl<B: Backend> Array<B> {
         self.operation(caller, &[weight], |ty| {
             let plan = Convolution::transposed(&ty.shape, &weight.shape()?, window, groups, extra)?;
             let operands = [self.reshaped(&plan.output()), weight.as_filters(ty, &plan)?];
-            Ok(p::ConvolveInputAdjoint::of(plan, operands.each_ref()).with_spatial_rank(N))
+            Ok(p::ConvolveInputAdjoint::of(window_of(&plan), operands.each_ref(), &plan.input())
+                .with_spatial_rank(N))
         })
     }
 
@@ -202,16 +220,21 @@ impl<B: Backend> Array<B> {
     }
 
     fn window_max(&self, plan: &Convolution) -> Result<Self> {
-        let winners = p::WindowArgMax { slides: *plan.slides() };
+        let winners = p::WindowArgMax {
+            spacing: Spacing::of(plan.slides()),
+            taps: plan.slides().map(|slide| slide.taps()),
+        };
         let winners = Self::apply_constant(winners, &[self], &Type::new(DType::I64, plan.output()));
         Ok(self.flatten(2, 3).gathered(&winners.flatten(2, 3), 2))
     }
 
     fn window_mean(&self, plan: &Convolution) -> Result<Self> {
-        let (dtype, device, one_plane) = (self.dtype()?, self.device(), plan.with_batch_at_most(1));
+        let (dtype, device, one_plane) =
+            (self.dtype()?, self.device(), |shape: Shape| shape.reduced(AxisSet::single(0)));
         Takes::Floats.check(dtype)?;
         let ones = device.ones(plan.weight(), dtype);
-        let counts = p::Convolve::of(one_plane, [&device.ones(one_plane.input(), dtype), &ones]);
-        Ok(p::Convolve::of(*plan, [self, &ones]) / counts)
+        let sums = |x: &Self, shape| p::Convolve::of(window_of(plan), [x, &ones], &shape);
+        Ok(sums(self, plan.output())
+            / sums(&device.ones(one_plane(plan.input()), dtype), one_plane(plan.output())))
     }
 }

@@ -117,6 +117,10 @@ impl<B: Backend> Array<B> {
         self.link.as_ref().map(|link| B::Tape::header(link).levels)
     }
 
+    pub(crate) fn is_variable(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| matches!(B::Tape::step(link), Step::Variable))
+    }
+
     /// This value as the result of `step` on `inputs`, if any is tracked.
     pub(crate) fn record(self, step: &Step<B>, inputs: &[&Self], saves: Saves) -> Self {
         let join = |a: Levels, b: Levels| Levels {

@@ -46,7 +46,7 @@ enum Change {
 
 /// Runs `change` with `spare` of `resource`. Gives its result, and the state before and after.
 fn trial<'a, O: Optimizer<Arrays<'a>>>(
-    arena: &'a Trainer<'a>,
+    arena: Trainer<'a>,
     make: fn(&Arrays<'a>) -> O,
     (start, change): (Start, Change),
     (resource, spare): (Resource, usize),
@@ -80,7 +80,7 @@ fn trial<'a, O: Optimizer<Arrays<'a>>>(
 }
 
 type Trial =
-    for<'a> fn(&'a Trainer<'a>, (Start, Change), (Resource, usize)) -> (Result<()>, [Vec<u8>; 2]);
+    for<'a> fn(Trainer<'a>, (Start, Change), (Resource, usize)) -> (Result<()>, [Vec<u8>; 2]);
 
 const SGD: Trial = |arena, task, room| {
     trial(arena, |model| Sgd::with_momentum(model, 0.1, 0.9).weight_decay(0.01), task, room)

@@ -93,7 +93,7 @@ fn the_first_error_stays_until_reset() {
 }
 
 /// A whole run of training, and the state that it ends in.
-fn run<'a>(arena: &'a Trainer<'a>) -> Result<Vec<u8>> {
+fn run<'a>(arena: Trainer<'a>) -> Result<Vec<u8>> {
     let mut model = Model::new(&arena.device(), 1);
     let mut adam = Adam::new(&model, 0.1);
     model.train(&mut adam, 2)?;
@@ -101,7 +101,7 @@ fn run<'a>(arena: &'a Trainer<'a>) -> Result<Vec<u8>> {
 }
 
 /// Variables that leave just `free` tape entries.
-fn leave_tape<'a>(arena: &'a Trainer<'a>, free: usize) -> Vec<Array<Trainer<'a>>> {
+fn leave_tape<'a>(arena: Trainer<'a>, free: usize) -> Vec<Array<Trainer<'a>>> {
     let variables = vec![arena.borrow(&[0.0], [1]).unwrap(); TAPE - free].tracked();
     assert_eq!(arena.usage().tape, TAPE - free);
     variables

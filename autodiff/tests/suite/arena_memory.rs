@@ -125,7 +125,7 @@ fn borrowed_state_takes_no_bytes_until_it_is_trained() {
     let (state, mut flash) = (saved(&[&original]), Flash([0xff; 1024]));
     flash.0[..state.len()].copy_from_slice(&state);
     let (mut bytes, mut tables) = (vec![0; BYTES], Tables::<_, 64, 32>::new());
-    let arena: Trainer = Arena::new(&mut bytes, &mut tables);
+    let arena: Trainer = &Arena::new(&mut bytes, &mut tables);
     let mut model = Model::blank(&arena.device());
 
     let misaligned = arena.borrow_state(&mut [&mut model], &flash.0[1..]).unwrap_err();

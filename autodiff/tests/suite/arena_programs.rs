@@ -116,7 +116,7 @@ fn a_chain_of_thousands_of_operations_is_differentiated_and_freed() {
 fn mixing_the_arrays_of_two_arenas_is_an_error() {
     let (mut bytes, mut other_bytes) = ([0; 1024], [0; 1024]);
     let (mut tables, mut other_tables) = (Tables::<_, 32, 16>::new(), Tables::<_, 32, 16>::new());
-    let arenas: [Trainer; 2] =
+    let arenas: [Arena<Training, AllDTypes>; 2] =
         [Arena::new(&mut bytes, &mut tables), Arena::new(&mut other_bytes, &mut other_tables)];
     let [a, b] = arenas.each_ref().map(|arena| arena.device().array([1.0, 2.0]));
     let before = arenas.each_ref().map(Arena::usage);

@@ -25,7 +25,7 @@ pub fn host() -> Device<Dyn> {
 pub fn arena_at<const SLOTS: usize, const TAPE: usize, T>(
     offset: usize,
     len: usize,
-    f: impl for<'a> FnOnce(&'a Trainer<'a>) -> T,
+    f: impl for<'a> FnOnce(Trainer<'a>) -> T,
 ) -> T {
     // As floats, these bytes are NaN.
     let mut buffer = vec![0xff; len + 8];
@@ -39,11 +39,11 @@ pub fn arena_at<const SLOTS: usize, const TAPE: usize, T>(
 }
 
 /// Runs `f` in an arena of `len` aligned bytes, and checks that it ends empty.
-pub fn arena_of<T>(len: usize, f: impl for<'a> FnOnce(&'a Trainer<'a>) -> T) -> T {
+pub fn arena_of<T>(len: usize, f: impl for<'a> FnOnce(Trainer<'a>) -> T) -> T {
     arena_at::<SLOTS, TAPE, T>(0, len, f)
 }
 
-pub fn roomy<T>(f: impl for<'a> FnOnce(&'a Trainer<'a>) -> T) -> T {
+pub fn roomy<T>(f: impl for<'a> FnOnce(Trainer<'a>) -> T) -> T {
     arena_of(BYTES, f)
 }
 
@@ -69,12 +69,12 @@ pub(crate) use on_both_back_ends;
 
 /// Arrays that leave just `free` slots, and take nothing else. The sizes of the tables are
 /// constants, so this is how a test varies them.
-pub fn leave_slots<'a>(arena: &'a Trainer<'a>, free: usize) -> Vec<Array<Trainer<'a>>> {
+pub fn leave_slots<'a>(arena: Trainer<'a>, free: usize) -> Vec<Array<Trainer<'a>>> {
     (arena.usage().slots + free..SLOTS).map(|_| arena.borrow(&[0.0], [1]).unwrap()).collect()
 }
 
 /// The bytes that arrays take, without the allowance for alignment.
-pub fn bytes_in_use(arena: &Trainer<'_>) -> usize {
+pub fn bytes_in_use(arena: Trainer<'_>) -> usize {
     arena.usage().bytes - 7
 }
 

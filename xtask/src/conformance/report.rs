@@ -63,7 +63,7 @@ impl Report {
         }
         let places = self.distinct(|cell| cell.place);
         let print_row = |first: &str, cells: &mut dyn Iterator<Item = String>| {
-            println!("{first:<20}{}", cells.map(|cell| format!("{cell:>13}")).collect::<String>());
+            println!("{first:<20}{}", cells.map(|cell| format!("{cell:>14}")).collect::<String>());
         };
         println!();
         print_row(

@@ -29,14 +29,18 @@ impl<B: Backend> Network<B> {
 
     /// The cross-entropy of one fixed batch.
     pub fn loss(&self, device: &Device<B>) -> Array<B> {
-        let x = device.uniform(
+        let mut x = device.uniform(
             [BATCH, 16],
             -1.0..1.0,
             DType::F32,
             &mut Rng::new(core::hint::black_box(1)),
         );
-        let logits = self.output.forward(&self.norm.forward(&self.hidden.forward(&x)).relu());
-        logits.cross_entropy(&device.from_fn([BATCH], |k| (k % 4) as i64))
+        // Each assignment frees the last activation, where nested calls would keep them all.
+        x = self.hidden.forward(&x);
+        x = self.norm.forward(&x);
+        x = x.relu();
+        x = self.output.forward(&x);
+        x.cross_entropy(&device.from_fn([BATCH], |k| (k % 4) as i64))
     }
 }
 

@@ -10,29 +10,32 @@ use keepdim_autodiff::nn::Init;
 use semihosting::{println, process::exit};
 
 // The peak that the host's program prints.
-const BYTES: usize = 5400;
-const SLOTS: usize = 24;
-const TAPE: usize = 14;
+const BYTES: usize = 5087;
+const SLOTS: usize = 19;
+const TAPE: usize = 15;
 
 #[repr(align(8))]
 struct Aligned<T: ?Sized>(T);
 
 static MODEL: &Aligned<[u8]> = &Aligned(*include_bytes!("../../target/model.state"));
 
+type Board = Arena<'static, Training, OnlyF32>;
+
 #[cortex_m_rt::entry]
 fn main() -> ! {
-    if let Err(error) = run() {
+    // `entry` turns each of these into a `&'static mut`.
+    static mut MEMORY: [u8; BYTES] = [0; BYTES];
+    static mut TABLES: Tables<'static, &Board, SLOTS, TAPE> = Tables::new();
+    static mut ARENA: Option<Board> = None;
+
+    if let Err(error) = run(ARENA.insert(Arena::new(MEMORY, TABLES))) {
         println!("error: {error}");
         exit(1);
     }
     exit(0)
 }
 
-fn run() -> Result<()> {
-    // With everything on the stack, running out of RAM is a fault and not silent damage.
-    let (mut bytes, mut tables) = ([0; BYTES], Tables::<_, SLOTS, TAPE>::new());
-    let arena = Arena::<Training, OnlyF32>::new(&mut bytes, &mut tables);
-
+fn run(arena: &'static Board) -> Result<()> {
     let mut network = Network::new(&mut Init::blank(arena.device()));
     arena.borrow_state(&mut [&mut network], &MODEL.0)?;
     adapt(&mut network, &arena.device(), |event| {

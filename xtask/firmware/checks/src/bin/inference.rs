@@ -10,8 +10,8 @@ type Board = Arena<'static, Inference, OnlyF32>;
 
 #[keepdim_board_checks::entry]
 fn main() -> ! {
-    static mut BYTES: [u8; 8192] = [0; 8192];
-    static mut TABLES: Tables<'static, &Board, 20, 0> = Tables::new();
+    static mut BYTES: [u8; 6887] = [0; 6887];
+    static mut TABLES: Tables<'static, &Board, 15, 0> = Tables::new();
     static mut ARENA: Option<Board> = None;
     let arena: &Board = ARENA.insert(Arena::new(BYTES, TABLES));
     let loss = Network::new(&arena.device()).loss(&arena.device());

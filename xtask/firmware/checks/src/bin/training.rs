@@ -12,8 +12,8 @@ type Board = Arena<'static, Training, OnlyF32>;
 
 #[keepdim_board_checks::entry]
 fn main() -> ! {
-    static mut BYTES: [u8; 16384] = [0; 16384];
-    static mut TABLES: Tables<'static, &Board, 60, 60> = Tables::new();
+    static mut BYTES: [u8; 8439] = [0; 8439];
+    static mut TABLES: Tables<'static, &Board, 32, 40> = Tables::new();
     static mut ARENA: Option<Board> = None;
     let arena: &Board = ARENA.insert(Arena::new(BYTES, TABLES));
     report(train(&arena.device()))
