@@ -193,7 +193,7 @@ impl<'a> Sum<'a> {
         mut f: impl FnMut([usize; 4], Row),
     ) {
         let ([down, across], strides) = (self.plan.slides(), self.layouts[0].strides());
-        for tap_column in 0..across.taps() {
+        for tap_column in across.useful_taps() {
             let columns = across.outputs_reading(tap_column);
             let Some(first) =
                 across.source(columns.start, tap_column).filter(|_| !columns.is_empty())
@@ -204,8 +204,8 @@ impl<'a> Sum<'a> {
                 len: columns.len(),
                 stride: strides[3].wrapping_mul(across.stride() as isize),
             };
-            for tap_row in 0..down.taps() {
-                for row in rows.clone() {
+            for row in rows.clone() {
+                for tap_row in down.taps_reading(row) {
                     if let Some(source) = down.source(row, tap_row) {
                         let start = step(step(plane, source, strides[2]), first, strides[3]);
                         f([tap_row, tap_column, row, columns.start], (start, line));

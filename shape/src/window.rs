@@ -246,6 +246,20 @@ impl Slide {
         self.inside(tap.saturating_mul(self.dilation), self.stride, self.outputs)
     }
 
+    /// The taps that read an element for some output. A window may be far longer than its axis, so
+    /// this leaps over the others.
+    pub fn useful_taps(&self) -> impl Iterator<Item = usize> + Clone {
+        let from = |mut tap: usize| loop {
+            let outputs = (tap < self.taps).then(|| self.outputs_reading(tap))?;
+            if !outputs.is_empty() {
+                return Some(tap);
+            }
+            // The next output to reach the elements is the last that still falls short of them.
+            tap = self.taps_reading(outputs.start.checked_sub(1)?).start.max(tap + 1);
+        };
+        core::iter::successors(from(0), move |&tap| from(tap + 1))
+    }
+
     /// The taps of `output` that read an element and not padding.
     pub fn taps_reading(&self, output: usize) -> Range<usize> {
         self.inside(output.saturating_mul(self.stride), self.dilation, self.taps)

@@ -186,7 +186,10 @@ fn a_window_reads_the_cells_that_the_formula_gives() {
         };
         let fits = |output: &usize| output * stride + (taps - 1) * dilation < before + size + after;
         let cells = indices(&[slide.outputs(), taps]);
+        let is_useful =
+            |&tap: &usize| (0..slide.outputs()).any(|output| slide.source(output, tap).is_some());
         (0..).take_while(fits).count() == slide.outputs()
+            && slide.useful_taps().eq((0..taps).filter(is_useful))
             && cells.iter().map(|cell| (cell[0], cell[1])).all(|(output, tap)| {
                 let source = (output * stride + tap * dilation).checked_sub(before);
                 let source = source.filter(|&position| position < size);

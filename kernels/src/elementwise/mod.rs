@@ -3,7 +3,8 @@
 mod tiles;
 
 use crate::op::{BinaryOp, CompareOp, UnaryOp};
-use crate::simd::{cache, dispatch};
+use crate::simd::cache::{CAN_STREAM, Streaming};
+use crate::simd::{Isa, dispatch};
 use crate::{Error, Number, ROOMY, Result, TILE, View};
 use keepdim_shape::{Layout, Shape};
 use num_traits::AsPrimitive;
@@ -16,8 +17,6 @@ pub const MAX_OPERANDS: usize = 8;
 /// About the size of a last-level cache. An operation that touches more would evict its own result,
 /// so it writes that straight to memory.
 const CACHE_BYTES: usize = 24 << 20;
-/// Tiles this short let its reads overlap its writes.
-const STREAMED_TILE: usize = 256;
 
 /// An operand of [`unary`] or [`binary`]: a [`View`], or the output itself.
 #[derive(Clone, Copy, Debug)]
@@ -89,14 +88,17 @@ pub fn binary<'a, T: Number, O: BinaryOp<T>>(
     b: impl Into<Operand<'a, T>>,
     out: &mut [T],
 ) -> Result {
-    run_binary([&a.into(), &b.into()], out, |a, b, out| {
-        dispatch!(if O::VECTORISES, _isa => zip_runs(a, b, out, O::apply));
+    run_binary([&a.into(), &b.into()], out, |a, b, out, streaming| {
+        dispatch!(if O::VECTORISES, isa => match streaming {
+            Some(streaming) if const { CAN_STREAM && O::VECTORISES } => stream_runs(streaming, isa, [a, b], out, O::apply),
+            _ => zip_runs(a, b, out, O::apply),
+        });
         O::accepts(b)
     })
 }
 
 /// A loop over one tile, which says whether its operands were acceptable.
-type BinaryLoop<T> = fn(Run<'_, T>, Run<'_, T>, &mut [T]) -> bool;
+type BinaryLoop<T> = fn(Run<'_, T>, Run<'_, T>, &mut [T], Option<&Streaming>) -> bool;
 
 fn run_binary<T: Number>(
     [a, b]: [&Operand<'_, T>; 2],
@@ -111,37 +113,20 @@ fn run_binary<T: Number>(
             sum.saturating_add(x.layout.shape().count().min(x.data.map_or(0, <[T]>::len)))
         })
     };
-    let streams = cache::CAN_STREAM
-        && !is_in_place
-        && out.len() > TILE
-        && touched() >= CACHE_BYTES / size_of::<T>();
+    let streams =
+        CAN_STREAM && !is_in_place && out.len() > TILE && touched() >= CACHE_BYTES / size_of::<T>();
+    let streaming = if streams { Some(Streaming) } else { None };
     let mut layouts = [a.layout, b.layout];
-    let mut tiles = Tiles::new(&mut layouts, out.len(), is_in_place || streams)?;
-    if streams {
-        tiles.shorten(STREAMED_TILE);
-    }
+    let mut tiles = Tiles::new(&mut layouts, out.len(), is_in_place)?;
     let mut left = Reader::new(a.data.unwrap_or(&[]), &layouts[0], &tiles);
     let mut right = Reader::new(b.data.unwrap_or(&[]), &layouts[1], &tiles);
-    let mut fill = |tiles: &Tiles, out: &mut [T]| {
-        let a = if a.data.is_some() { left.run(tiles) } else { Run::Each(left.snapshot(out)) };
-        let b = if b.data.is_some() { right.run(tiles) } else { Run::Each(right.snapshot(out)) };
-        if streams {
-            [a, b].iter().for_each(|x| cache::read_ahead(x.values()));
-        }
-        if run(a, b, out) { Ok(()) } else { Err(Error::DivisionByZero) }
-    };
-    if streams {
-        return cache::streaming(out, |stream| {
-            let stage = &mut [T::default(); TILE];
-            while let Some(tile) = tiles.advance() {
-                fill(&tiles, &mut stage[..tile.len()])?;
-                stream.write(&stage[..tile.len()]);
-            }
-            Ok(())
-        });
-    }
     while let Some(tile) = tiles.advance() {
-        fill(&tiles, &mut out[tile])?;
+        let out = &mut out[tile];
+        let a = if a.data.is_some() { left.run(&tiles) } else { Run::Each(left.snapshot(out)) };
+        let b = if b.data.is_some() { right.run(&tiles) } else { Run::Each(right.snapshot(out)) };
+        if !run(a, b, out, streaming.as_ref()) {
+            return Err(Error::DivisionByZero);
+        }
     }
     Ok(())
 }
@@ -170,6 +155,22 @@ fn zip_runs<A: Copy, B: Copy, U>(
                 *out = f(a, b);
             }
         }
+    }
+}
+
+#[inline(always)]
+fn stream_runs<T: Number>(
+    streaming: &Streaming,
+    isa: impl Isa,
+    runs: [Run<'_, T>; 2],
+    out: &mut [T],
+    f: impl Fn(T, T) -> T,
+) {
+    match runs {
+        [Run::Each(a), Run::Each(b)] => streaming.write(isa, [a, b], out, f),
+        [Run::Each(a), Run::All(&b)] => streaming.write(isa, [a, a], out, |a, _| f(a, b)),
+        [Run::All(&a), Run::Each(b)] => streaming.write(isa, [b, b], out, |_, b| f(a, b)),
+        [Run::All(&a), Run::All(&b)] => out.fill(f(a, b)),
     }
 }
 

@@ -70,11 +70,6 @@ impl Tiles {
         Ok(Self { sizes, index, split, row_len, most_rows, rows: 0, start: 0, count: out_len })
     }
 
-    /// Makes tiles of at most `len` elements, or of one row if that is longer.
-    pub fn shorten(&mut self, len: usize) {
-        self.most_rows = self.most_rows.min(len / self.row_len).max(1);
-    }
-
     /// Moves to the next tile, and gives its place in the output.
     pub fn advance(&mut self) -> Option<core::ops::Range<usize>> {
         self.start += self.len();

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use super::Isa;
 use crate::Number;
 
 pub(crate) const CAN_STREAM: bool = cfg!(all(target_arch = "x86_64", target_feature = "sse2"));
@@ -21,61 +22,57 @@ pub(crate) fn read_ahead<T>(values: &[T]) {
     let _ = values;
 }
 
-/// Lets `produce` fill `out` through [`Stream::write`], which goes past the cache and so does not
-/// first read what it overwrites.
-pub(crate) fn streaming<T: Number, R>(
-    out: &mut [T],
-    produce: impl FnOnce(&mut Stream<'_, T>) -> R,
-) -> R {
-    produce(&mut Stream { rest: out })
-}
+/// The bytes in a cache line.
+const LINE: usize = 64;
 
-/// What is left to write of an output. Nothing can read that output until this is dropped.
-pub(crate) struct Stream<'a, T> {
-    rest: &'a mut [T],
-}
+/// Lets stores go past the cache, so that they do not first read what they overwrite. Nothing may
+/// touch what was written until this is dropped, which waits for them.
+pub(crate) struct Streaming;
 
-impl<T: Number> Stream<'_, T> {
-    /// Appends `values`.
-    pub fn write(&mut self, values: &[T]) {
-        let Some(out) = self.rest.split_off_mut(..values.len()) else { return };
-        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-        {
-            use core::arch::x86_64::*;
-            macro_rules! blocks {
-                ($isa:ident, $block:ty, $store:ident) => {{
-                    // SAFETY: any bits are a valid vector, and a valid `Number`.
-                    let (head, blocks, tail) = unsafe { out.align_to_mut::<$block>() };
-                    let (first, rest) = values.split_at(head.len());
-                    let (middle, last) = rest.split_at(rest.len() - tail.len());
-                    head.copy_from_slice(first);
-                    tail.copy_from_slice(last);
-                    let middle = middle.chunks_exact(size_of::<$block>() / size_of::<T>());
-                    return fearless_simd::Simd::vectorize($isa, #[inline(always)] || {
-                        for (block, values) in blocks.iter_mut().zip(middle) {
-                            // SAFETY: the token proves the instruction, `values` is as long as the
-                            // aligned `block`, and `drop` fences before the output's borrow ends.
-                            unsafe { $store(block, values.as_ptr().cast::<$block>().read_unaligned()) };
-                        }
-                    });
-                }};
+impl Streaming {
+    /// `out[k] = f(a[k], b[k])`, a cache line at a time.
+    #[inline(always)]
+    pub fn write<T: Number>(
+        &self,
+        isa: impl Isa,
+        [a, b]: [&[T]; 2],
+        out: &mut [T],
+        f: impl Fn(T, T) -> T,
+    ) {
+        let (len, start) = (LINE / size_of::<T>(), out.as_ptr().align_offset(LINE).min(out.len()));
+        let end = out.len() - (out.len() - start) % len;
+        (0..start).chain(end..out.len()).for_each(|k| out[k] = f(a[k], b[k]));
+        let operands = a[start..].chunks_exact(len).zip(b[start..].chunks_exact(len));
+        for (line, (a, b)) in out[start..].chunks_exact_mut(len).zip(operands) {
+            let mut values = [T::NOUGHT; LINE];
+            for k in 0..len {
+                values[k] = f(a[k], b[k]);
             }
-            match super::current() {
-                Some(super::Token::Avx512(isa)) => blocks!(isa, __m512i, _mm512_stream_si512),
-                Some(super::Token::Avx2(isa)) => blocks!(isa, __m256i, _mm256_stream_si256),
-                None => {}
-            }
+            // SAFETY: `values` has a line, `line` is an aligned one, and `drop` fences the store.
+            unsafe { isa.stream_line(values.as_ptr().cast(), line.as_mut_ptr().cast()) };
         }
-        out.copy_from_slice(values);
     }
 }
 
-impl<T> Drop for Stream<'_, T> {
+impl Drop for Streaming {
     fn drop(&mut self) {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
         // SAFETY: SSE is enabled.
         unsafe {
             core::arch::x86_64::_mm_sfence();
         }
+    }
+}
+
+/// The store behind [`Streaming`].
+pub trait StreamLine: Copy {
+    /// Copies one cache line.
+    ///
+    /// # Safety
+    /// `from` is valid for reading a line, and `to` for writing another, aligned one.
+    #[inline(always)]
+    unsafe fn stream_line(self, from: *const u8, to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { from.copy_to_nonoverlapping(to, LINE) }
     }
 }

@@ -80,7 +80,7 @@ impl Level {
 }
 
 /// Proof that an instruction set is present, with its vector types.
-pub trait Isa: Copy {
+pub trait Isa: cache::StreamLine {
     type F32: FloatLanes<Scalar = f32>;
     type F64: FloatLanes<Scalar = f64>;
     const REGISTERS: usize;
@@ -92,6 +92,8 @@ pub trait Isa: Copy {
 /// Vectors of one lane.
 #[derive(Clone, Copy)]
 pub struct Portable;
+
+impl cache::StreamLine for Portable {}
 
 impl Isa for Portable {
     type F32 = Single<f32>;

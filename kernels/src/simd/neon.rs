@@ -6,6 +6,8 @@ use fearless_simd::aarch64::Neon;
 
 isa!(Neon, f32x4, f64x2, 32);
 
+impl super::cache::StreamLine for Neon {}
+
 pub(super) fn has(level: Level) -> bool {
     level == Level::Neon
 }

@@ -4,7 +4,9 @@
 
 use super::Level;
 use super::vector::isa;
-use core::arch::x86_64::{_mm512_scalef_pd, _mm512_scalef_ps};
+use core::arch::x86_64::{
+    __m256i, __m512i, _mm256_stream_si256, _mm512_scalef_pd, _mm512_scalef_ps, _mm512_stream_si512,
+};
 use fearless_simd::x86::{Avx2, Avx512};
 use fearless_simd::{SimdInto, f32x16, f64x8};
 
@@ -24,6 +26,27 @@ fearless_simd::kernel!(
         _mm512_scalef_pd(x.into(), power.into()).simd_into(isa)
     }
 );
+
+macro_rules! stream_line {
+    ($token:ty, $vector:ty, $store:ident) => {
+        impl super::cache::StreamLine for $token {
+            #[inline(always)]
+            unsafe fn stream_line(self, from: *const u8, to: *mut u8) {
+                for k in 0..64 / size_of::<$vector>() {
+                    // SAFETY: the token proves the instruction, and the caller vouches for the line.
+                    unsafe {
+                        $store(
+                            to.cast::<$vector>().add(k),
+                            from.cast::<$vector>().add(k).read_unaligned(),
+                        )
+                    };
+                }
+            }
+        }
+    };
+}
+stream_line!(Avx2, __m256i, _mm256_stream_si256);
+stream_line!(Avx512, __m512i, _mm512_stream_si512);
 
 /// Detects and enables one list of features. `assume_supported` is called safely, so the build
 /// fails if a later `fearless_simd` needs a feature that the list lacks.

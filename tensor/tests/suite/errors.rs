@@ -73,3 +73,10 @@ fn a_window_of_padding_alone_is_refused_wherever_it_is() {
         assert!(message(pooled).contains("nothing but padding"));
     }
 }
+
+#[test]
+fn a_window_far_longer_than_its_axis_takes_no_longer() {
+    let (x, window) = (Tensor::new([[[1.0, 2.0, 6.0]]]), Window::new().padding([Padding::Same]));
+    assert_eq!(values(&x.avg_pool1d([1 << 60], window)), [3.0; 3]);
+    assert_eq!(values(&x.max_pool1d([1 << 60], window)), [6.0; 3]);
+}
