@@ -9,9 +9,9 @@ use keepdim_autodiff::backend::{Call, Op, Primitive, Source};
 use keepdim_shape::{AxisSet, Layout, Shape};
 use std::ops::Range;
 
-/// The least work in a part, in units of one element added: about 25 µs. Waking a thread costs
-/// about as much, so an operation is cut only from twice this.
-const GRAIN: usize = 1 << 18;
+/// The least work in a part, in units of one element added. An operation is cut from twice this.
+/// Measured on two cores, adding or summing 2^19 elements loses by threads, and 2^20 gains 1.8 times.
+const GRAIN: usize = 1 << 19;
 const MOST_PARTS: usize = 64;
 /// A part of a reduction over an outer axis needs rows this long to read memory well.
 const SHORTEST_ROW: usize = 4096;
@@ -41,14 +41,14 @@ fn evaluate_whole(op: &Op, inputs: &[Source<'_>], ty: &Type, output: &mut [u8]) 
 fn work(op: &Op, inputs: &[Source<'_>], output: &Shape) -> usize {
     let first = inputs[0].layout().shape();
     let convolution = |output: &Shape, weight: &Shape| {
-        output.count().saturating_mul(weight[1..].iter().product()) / 8
+        output.count().saturating_mul(weight[1..].iter().product()) / 4
     };
     let weight = match op {
         Op::Matmul { transposes, .. } => {
             return output
                 .count()
                 .saturating_mul(first[first.rank() - 1 - usize::from(transposes[0])])
-                / 8;
+                / 4;
         }
         Op::Convolve { .. } => return convolution(output, inputs[1].layout().shape()),
         Op::ConvolveInputAdjoint { .. } => return convolution(first, inputs[1].layout().shape()),
@@ -58,11 +58,11 @@ fn work(op: &Op, inputs: &[Source<'_>], output: &Shape) -> usize {
         | Op::Pow { .. }
         | Op::Atan2 { .. }
         | Op::Map { .. }
-        | Op::ArgTopK { .. } => 32,
+        | Op::ArgTopK { .. } => 64,
         Op::Exp { .. } | Op::Expm1 { .. } | Op::Log { .. } | Op::Log1p { .. } | Op::Tanh { .. } => {
-            2
+            4
         }
-        Op::Erf { .. } | Op::Sigmoid { .. } | Op::Softmax { .. } | Op::LogSoftmax { .. } => 2,
+        Op::Erf { .. } | Op::Sigmoid { .. } | Op::Softmax { .. } | Op::LogSoftmax { .. } => 4,
         _ => 1,
     };
     first.count().saturating_mul(weight)
