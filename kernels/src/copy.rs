@@ -13,25 +13,29 @@ pub fn copy<T: Copy>(x: View<'_, T>, out: &mut [T]) -> Result {
 /// Writes `x`, broadcast to the shape of `layout`, to the elements of `out` that `layout` picks.
 pub fn copy_into<T: Copy>(x: View<'_, T>, out: &mut [T], layout: &Layout) -> Result {
     check_fit(layout, out.len())?;
-    let mut layouts = [x.layout.broadcast_to(layout.shape())?, *layout];
+    let mut axes = [Axis::UNIT; MAX_RANK];
+    if let Some(rank) = plan(&x.layout, layout, &mut axes)? {
+        copy_axes(x.data, x.layout.offset(), out, layout.offset(), &axes[..rank]);
+    }
+    Ok(())
+}
+
+/// Writes the loops of a copy to `axes`, and gives their number, unless there is nothing to copy.
+fn plan(from: &Layout, to: &Layout, axes: &mut [Axis; MAX_RANK]) -> Result<Option<usize>> {
+    let mut layouts = [from.broadcast_to(to.shape())?, *to];
     merge_axes(&mut layouts)?;
     let [from, to] = &layouts;
-    let mut axes = [Axis::UNIT; MAX_RANK];
     for (axis, ((size, from), (_, to))) in axes.iter_mut().zip(from.axes().zip(to.axes())) {
         *axis = Axis { size, from, to };
     }
-    if from.shape().count() > 0 {
-        let axes = &mut axes[..from.shape().rank()];
-        // Make the axis that is dense in the source one of the inner two, which go by blocks.
-        if ROOMY
-            && let [outer @ .., _] = axes
-            && let Some(dense) = outer.iter().position(|axis| axis.from == 1)
-        {
-            outer[dense..].rotate_left(1);
-        }
-        copy_axes(x.data, from.offset(), out, to.offset(), axes);
+    // Make the axis that is dense in the source one of the inner two, which go by blocks.
+    if ROOMY
+        && let [outer @ .., _] = &mut axes[..from.shape().len()]
+        && let Some(dense) = outer.iter().position(|axis| axis.from == 1)
+    {
+        outer[dense..].rotate_left(1);
     }
-    Ok(())
+    Ok((from.shape().count() > 0).then_some(from.shape().len()))
 }
 
 /// One loop of a copy, with its stride in the source and in the destination.

@@ -14,14 +14,20 @@ pub fn gather<T: Copy, I: Copy + Into<i64>>(
 ) -> Result {
     Error::check_length(indices.shape().count(), out.len())?;
     let dense = Layout::contiguous(*indices.shape());
-    for_each_run(&x.layout, &indices, &dense, x.shape().axis(axis)?, |(from, line), (to, _)| {
-        let out = &mut out[to..][..line.len];
-        if ROOMY && line.stride == 1 && line.len > 1 {
-            out.copy_from_slice(&x.data[from..][..line.len]);
-        } else {
-            out.iter_mut().enumerate().for_each(|(k, out)| *out = x.data[line.at(from, k)]);
-        }
-    })
+    for_each_run(
+        &x.layout,
+        &indices,
+        &dense,
+        x.shape().axis(axis)?,
+        &mut |(from, line), (to, _)| {
+            let out = &mut out[to..][..line.len];
+            if ROOMY && line.stride == 1 && line.len > 1 {
+                out.copy_from_slice(&x.data[from..][..line.len]);
+            } else {
+                out.iter_mut().enumerate().for_each(|(k, out)| *out = x.data[line.at(from, k)]);
+            }
+        },
+    )
 }
 
 /// The adjoint of [`gather`]: adds each of `values` to the element of `out`, which has `shape`,
@@ -36,23 +42,29 @@ pub fn scatter_add<T: Number, I: Copy + Into<i64>>(
     Error::check_length(shape.count(), out.len())?;
     let layout = values.layout.broadcast_to(indices.shape())?;
     let target = Layout::contiguous(*shape);
-    for_each_run(&target, &indices, &layout, shape.axis(axis)?, |(to, line), (from, stride)| {
-        for k in 0..line.len {
-            let sum = &mut out[line.at(to, k)];
-            *sum = sum.plus(values.data[step(from, k, stride)]);
-        }
-    })
+    for_each_run(
+        &target,
+        &indices,
+        &layout,
+        shape.axis(axis)?,
+        &mut |(to, line), (from, stride)| {
+            for k in 0..line.len {
+                let sum = &mut out[line.at(to, k)];
+                *sum = sum.plus(values.data[step(from, k, stride)]);
+            }
+        },
+    )
 }
 
 /// Pairs the elements of `indexed` that `indices` picks with those of `plain`, which has the shape
 /// of `indices`. `f` gets runs that share an index: each side's start and stride, and the length.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn for_each_run<I: Copy + Into<i64>>(
     indexed: &Layout,
     indices: &View<'_, I>,
     plain: &Layout,
     axis: usize,
-    mut f: impl FnMut((usize, Line), (usize, isize)),
+    f: &mut dyn FnMut((usize, Line), (usize, isize)),
 ) -> Result {
     let shape = indexed.shape();
     shape.require_match_except(indices.shape(), axis)?;

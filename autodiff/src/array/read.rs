@@ -34,9 +34,9 @@ impl<B: Backend> Array<B> {
     /// The only element.
     #[track_caller]
     pub fn item<T: Element>(&self) -> Result<T> {
-        let mut item = [T::default()];
-        self.read_all(Caller::of("item"), &mut item)?;
-        Ok(item[0])
+        let mut bytes = [0; 8];
+        self.check_read(Caller::of("item"), T::DTYPE, 1)?;
+        B::download(&self.value, 0, &mut bytes[..T::BYTES]).map(|()| T::read(&bytes))
     }
 
     /// Copies every element to `out`, in row-major order.
@@ -71,10 +71,14 @@ impl<B: Backend> Array<B> {
         Ok(with_element!(ty.dtype, T => T::read(&bytes).into()))
     }
 
-    fn read_all<T: Element>(&self, caller: Caller, out: &mut [T]) -> Result<()> {
+    fn check_read(&self, caller: Caller, dtype: DType, count: usize) -> Result<()> {
         let ty = self.ty()?;
-        (ty.require_dtype(T::DTYPE).and(ErrorKind::check_length(ty.shape.count(), out.len())))
-            .map_err(|kind| Error::from(kind).blamed_on(caller))?;
+        let fits = ty.require_dtype(dtype).and(ErrorKind::check_length(ty.shape.count(), count));
+        fits.map_err(|kind| Error::from(kind).blamed_on(caller))
+    }
+
+    fn read_all<T: Element>(&self, caller: Caller, out: &mut [T]) -> Result<()> {
+        self.check_read(caller, T::DTYPE, out.len())?;
         let mut bytes = [0; CHUNK];
         for (chunk, out) in out.chunks_mut(CHUNK / T::BYTES).enumerate() {
             let bytes = &mut bytes[..out.len() * T::BYTES];
