@@ -131,13 +131,13 @@ fn borrowed_state_takes_no_bytes_until_it_is_trained() {
     let misaligned = arena.borrow_state(&mut [&mut model], &flash.0[1..]).unwrap_err();
     assert!(misaligned.to_string().contains("aligned to 8"));
     arena.borrow_state(&mut [&mut model], &flash.0).unwrap();
-    assert_eq!((bytes_in_use(&arena), arena.usage().slots), (0, 5));
+    assert_eq!((bytes_in_use(arena), arena.usage().slots), (0, 5));
     assert_eq!(saved(&[&model]), state);
 
     let losses = model.train(&mut Sgd::new(&model, 0.1), 3).unwrap();
     assert_close(&losses, &original.train(&mut Sgd::new(&original, 0.1), 3).unwrap(), "losses");
     // The weights and the biases, but not the frozen scale.
-    assert_eq!(bytes_in_use(&arena), (8 + 4 + 12 + 3) * 8);
+    assert_eq!(bytes_in_use(arena), (8 + 4 + 12 + 3) * 8);
 }
 
 #[derive(Clone, Parameters)]
