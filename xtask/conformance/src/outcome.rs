@@ -29,7 +29,7 @@ impl fmt::Display for Message {
 
 /// How a case ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "there is no allocator to box the message")]
+#[allow(clippy::large_enum_variant, reason = "there is no allocator to box the message")]
 pub enum Outcome {
     /// Every expected array matched, or the expected error came.
     Passed,
