@@ -65,7 +65,7 @@ impl Mode for Inference {
 
 /// The dtypes whose kernels an arena links. Implement it for any other choice.
 pub trait DTypes: 'static {
-    /// See [`Backend::DTYPES`](crate::Backend::DTYPES).
+    /// See [`Backend::DTYPES`].
     const DTYPES: &'static [DType];
 }
 
