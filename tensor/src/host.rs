@@ -43,6 +43,7 @@ impl Backend for Dyn {
     type Device = ();
     type Value = Value;
     type Tape = HeapTape;
+    const MAY_ALLOCATE: bool = true;
 
     #[inline]
     fn device(_: &Value) {}

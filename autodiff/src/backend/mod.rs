@@ -33,6 +33,9 @@ pub trait Backend: Clone + core::fmt::Debug {
     /// stored and viewed, and serve as conditions (`bool`) and indices (`i64`).
     const DTYPES: &'static [DType] = DType::ALL;
 
+    /// Whether [`Primitive::evaluate`] may call kernels that allocate, given the `alloc` feature.
+    const MAY_ALLOCATE: bool = false;
+
     /// The device that holds `value`.
     fn device(value: &Self::Value) -> Self::Device;
 

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::backend::{Source, numbers};
+use keepdim_kernels::View;
 use keepdim_shape::{Layout, Matmul, Permutation, Tensordot};
 
 impl p::Matmul {
@@ -26,9 +27,24 @@ impl Primitive for p::Matmul {
         let (a, b) = (call.input(0)?.with_layout(a), call.input(1)?.with_layout(b));
         numbers!(B, call.ty.dtype, T => {
             let (out, scratch) = call.output_and_scratch::<T>()?;
-            kernels::matmul(a.view()?, b.view()?, out, scratch)
+            multiply::<B, T>(a.view()?, b.view()?, out, scratch)
         })
     }
+}
+
+#[cfg_attr(not(feature = "alloc"), expect(clippy::extra_unused_type_parameters))]
+fn multiply<B: Backend, T: kernels::Number>(
+    a: View<'_, T>,
+    b: View<'_, T>,
+    out: &mut [T],
+    scratch: &mut [T],
+) -> kernels::Result {
+    // With no vector level, `matrixmultiply` is twice as fast. With AVX-512, it is the slower.
+    #[cfg(feature = "alloc")]
+    if const { B::MAY_ALLOCATE } && kernels::Level::current() == kernels::Level::Portable {
+        return kernels::matmul_allocating(a, b, out);
+    }
+    kernels::matmul(a, b, out, scratch)
 }
 
 impl Rule for p::Matmul {

@@ -7,4 +7,3 @@ mod primitives;
 mod programs;
 mod scalar_functions;
 mod support;
-mod threads;

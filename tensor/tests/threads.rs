@@ -1,4 +1,6 @@
 //! Results are the same, bit for bit, on any number of threads.
+//!
+//! This is a program of its own, since it forces the instruction set of the whole process.
 
 use keepdim::prelude::*;
 
@@ -39,10 +41,30 @@ fn results_do_not_depend_on_the_number_of_threads() {
     let on = |threads| {
         rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(results)
     };
-    let alone = on(1);
-    for threads in [2, 5] {
-        for (position, (found, expected)) in on(threads).iter().zip(&alone).enumerate() {
-            assert!(found == expected, "result {position} differs on {threads} threads");
+    let mut portable = None;
+    for level in keepdim::Level::available() {
+        level.force().unwrap();
+        let alone = on(1);
+        for threads in [2, 5] {
+            for (position, (found, expected)) in on(threads).iter().zip(&alone).enumerate() {
+                assert!(
+                    found == expected,
+                    "result {position} differs on {threads} threads with {level:?}"
+                );
+            }
+        }
+        // The levels have different loops, and for products different libraries.
+        for (found, expected) in alone.iter().zip(portable.get_or_insert(alone.clone())) {
+            let [found, expected] = [found, &*expected]
+                .map(|bits| Tensor::from_fn([bits.len()], |k| f32::from_bits(bits[k])));
+            assert!(
+                (found - &expected)
+                    .abs()
+                    .le(expected.abs().max(..) * 1e-4)
+                    .all(..)
+                    .item::<bool>()
+                    .unwrap()
+            );
         }
     }
 }
