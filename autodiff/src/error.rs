@@ -75,6 +75,8 @@ pub enum ErrorKind {
     DType { expected: &'static str, found: DType },
     /// `left` and `right` must be the same dtype.
     DTypes { left: DType, right: DType },
+    /// An array of `found` was read as `asked`.
+    Read { asked: DType, found: DType },
     /// `dtype` cannot hold `value`.
     Scalar { value: Scalar, dtype: DType },
     /// An integer was divided by zero.
@@ -175,6 +177,10 @@ impl fmt::Display for ErrorKind {
             Self::Scalar { value, dtype } => write!(f, "{value} does not fit {dtype}"),
             #[cfg(target_os = "none")]
             Self::Scalar { dtype, .. } => write!(f, "the scalar does not fit {dtype}"),
+            Self::Read { asked, found } => write!(
+                f,
+                "the elements are {found}, not {asked}: read them as that, or `cast` first"
+            ),
             Self::DivisionByZero => f.write_str("integer division by zero"),
             Self::OutOfMemory { bytes: usize::MAX } => {
                 f.write_str("the result is too large for any memory")
@@ -206,7 +212,10 @@ impl fmt::Display for ErrorKind {
                     "no gradient reaches {name}: use it in the loss, freeze it, or call `vjp`, which gives zeros"
                 ),
                 Problem::Untracked => {
-                    write!(f, "{name} is not tracked: call `tracked` before using it")
+                    write!(
+                        f,
+                        "{name} is not tracked: call `tracked` before the loss, and again after each update"
+                    )
                 }
                 Problem::Mismatched => {
                     write!(f, "{name} has no counterpart of the same dtype and shape")

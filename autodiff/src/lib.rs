@@ -47,7 +47,7 @@ pub use tape::Saved;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::parameters::Parameters;
-    pub use crate::scalar::{Capture, Lift};
+    pub use crate::scalar::{AsPlain, AsReal, Capture, Lift};
     #[cfg(feature = "macros")]
     pub use keepdim_macros::{KeepdimParameters, expand_scalar_fn};
 }

@@ -43,14 +43,14 @@ impl Parse for Input {
 }
 
 pub fn expand(Input { root, body }: Input) -> Result<TokenStream> {
-    let mut rewriter = Rewriter { root: &root, bound: Vec::new(), free: Vec::new() };
+    let mut rewriter = Rewriter { root: &root, bound: Vec::new(), free: Vec::new(), error: None };
     match body {
         Body::Functions(mut functions) => {
             for function in &mut functions {
                 rewriter.visit_item_fn_mut(function);
                 function.sig.generics.params.push(parse_quote!(__Real: #root::Real));
             }
-            Ok(quote!(#(#functions)*))
+            rewriter.error.map_or(Ok(quote!(#(#[allow(unused_parens)] #functions)*)), Err)
         }
         Body::Closure { declared, closure } => expand_closure(rewriter, &declared, *closure),
     }
@@ -67,15 +67,15 @@ fn expand_closure(
     }
     rewriter.bound.extend(declared.iter().map(|(name, _)| name.clone()));
     rewriter.visit_expr_closure_mut(&mut closure);
+    rewriter.error.take().map_or(Ok(()), Err)?;
     let arguments = closure.inputs.iter().map(|argument| match argument {
         Pat::Type(typed) => &*typed.pat,
         plain => plain,
     });
 
-    let captured = rewriter
-        .free
-        .iter()
-        .map(|name| (name, quote!(f64), quote!(#root::__private::Capture::capture(&#name))));
+    let captured = rewriter.free.iter().map(|(name, value)| {
+        (name, quote!(f64), quote!(#root::__private::Capture::capture(&#value)))
+    });
     let declared =
         declared.iter().map(|(name, ty)| (name, ty.to_token_stream(), name.to_token_stream()));
     let (mut pattern, mut types, mut values, mut lifts) =
@@ -98,7 +98,7 @@ fn expand_closure(
             }
 
             #[inline]
-            #[allow(unused_braces)]
+            #[allow(unused_braces, unused_parens)]
             fn call<__Real: #root::Real>(#pattern: Self::Constants, [#(#arguments),*]: [__Real; #arity]) -> __Real {
                 #lifts
                 #body
@@ -114,10 +114,23 @@ struct Rewriter<'a> {
     root: &'a TokenTree,
     /// The variables in scope, innermost last.
     bound: Vec<Ident>,
-    free: Vec<Ident>,
+    /// Each captured value, and its name in the body.
+    free: Vec<(Ident, Expr)>,
+    error: Option<Error>,
 }
 
 impl Rewriter<'_> {
+    /// Whether this is a variable from outside the body, or a field of one.
+    fn is_free(&self, expr: &Expr) -> bool {
+        match expr {
+            Expr::Field(field) => self.is_free(&field.base),
+            Expr::Path(path) => path.path.get_ident().is_some_and(|name| {
+                !name.to_string().starts_with(char::is_uppercase) && !self.bound.contains(name)
+            }),
+            _ => false,
+        }
+    }
+
     fn scoped(&mut self, visit: impl FnOnce(&mut Self)) {
         let outer = self.bound.len();
         visit(self);
@@ -144,6 +157,7 @@ fn is_float_type(ty: &Type) -> bool {
 impl VisitMut for Rewriter<'_> {
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
         let root = self.root;
+        let is_free = self.is_free(expr);
         match expr {
             Expr::Lit(literal) => {
                 let digits = match &literal.lit {
@@ -154,10 +168,14 @@ impl VisitMut for Rewriter<'_> {
                 let value = syn::LitFloat::new(&format!("{digits}f64"), literal.lit.span());
                 *expr = parse_quote!(<__Real as #root::Real>::constant(#value));
             }
-            Expr::Cast(cast) if is_float_type(&cast.ty) => {
+            Expr::Cast(cast) => {
                 self.visit_expr_mut(&mut cast.expr);
-                let inner = &cast.expr;
-                *expr = parse_quote!(<__Real as #root::Real>::constant(#inner as f64));
+                let (inner, ty) = (&cast.expr, &cast.ty);
+                if is_float_type(ty) {
+                    *expr = parse_quote!(#root::__private::AsReal::<__Real>::convert(#inner));
+                } else if !matches!(**inner, Expr::Lit(_)) {
+                    *expr = parse_quote!((#root::__private::AsPlain::convert(#inner) as #ty));
+                }
             }
             Expr::Path(path) => {
                 let segments = &mut path.path.segments;
@@ -177,13 +195,13 @@ impl VisitMut for Rewriter<'_> {
                     } else {
                         parse_quote!(__Real::#last)
                     };
-                } else if segments.len() == 1
-                    && !name.starts_with(char::is_uppercase)
-                    && !self.bound.contains(&last)
-                    && !self.free.contains(&last)
-                {
-                    self.free.push(last);
+                } else if is_free && self.free.iter().all(|(name, _)| *name != last) {
+                    self.free.push((last, expr.clone()));
                 }
+            }
+            Expr::Field(_) if is_free => {
+                let name = quote::format_ident!("__captured{}", self.free.len());
+                self.free.push((name.clone(), std::mem::replace(expr, parse_quote!(#name))));
             }
             // A bare name that is called is a function, and not a variable to capture.
             Expr::Call(call) if matches!(&*call.func, Expr::Path(path) if path.path.segments.len() == 1) =>
@@ -219,6 +237,37 @@ impl VisitMut for Rewriter<'_> {
 
     fn visit_arm_mut(&mut self, arm: &mut syn::Arm) {
         self.scoped(|this| visit_mut::visit_arm_mut(this, arm));
+    }
+
+    fn visit_pat_mut(&mut self, pattern: &mut Pat) {
+        let is_float = |expr: &Expr| {
+            expr.to_token_stream()
+                .into_iter()
+                .any(|token| matches!(syn::parse2(token.into()), Ok(Lit::Float(_))))
+        };
+        let has_float = match &*pattern {
+            Pat::Lit(literal) => matches!(literal.lit, Lit::Float(_)),
+            Pat::Range(range) => range.start.iter().chain(&range.end).any(|bound| is_float(bound)),
+            _ => return visit_mut::visit_pat_mut(self, pattern),
+        };
+        if has_float {
+            self.error = Some(Error::new_spanned(
+                pattern,
+                "a pattern cannot match a dual number: compare in an `if` or a guard",
+            ));
+        }
+    }
+
+    /// Rewrites the arguments of a macro that takes expressions, such as `assert!` or `vec!`.
+    fn visit_macro_mut(&mut self, call: &mut syn::Macro) {
+        let Ok(mut arguments) =
+            call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated)
+        else {
+            return;
+        };
+        let expressions = if call.path.is_ident("matches") { 1 } else { arguments.len() };
+        arguments.iter_mut().take(expressions).for_each(|argument| self.visit_expr_mut(argument));
+        call.tokens = arguments.to_token_stream();
     }
 
     fn visit_pat_ident_mut(&mut self, pattern: &mut syn::PatIdent) {

@@ -9,7 +9,7 @@ const EDGE: usize = 3;
 const LINE_WIDTH: usize = 80;
 
 /// Prints the elements, or the error. Floats get as many decimals as they need, up to 4, unless
-/// the format gives a precision.
+/// the format gives a precision. A width applies to each element.
 ///
 /// ```
 /// # use keepdim::prelude::*;
@@ -24,7 +24,11 @@ impl<B: Backend> fmt::Display for Array<B> {
             ty => ty.and_then(|ty| self.nth(0).map(|_| ty)),
         };
         match ty {
-            Ok(ty) => Printer::new(self, &ty, f.precision()).write(f, 0, 0),
+            Ok(ty) => {
+                let printer = Printer::new(self, &ty, f.precision());
+                Printer { width: printer.width.max(f.width().unwrap_or(0)), ..printer }
+                    .write(f, 0, 0)
+            }
             Err(error) => write!(f, "<failed: {error}>"),
         }
     }

@@ -73,7 +73,11 @@ impl<B: Backend> Array<B> {
 
     fn check_read(&self, caller: Caller, dtype: DType, count: usize) -> Result<()> {
         let ty = self.ty()?;
-        let fits = ty.require_dtype(dtype).and(ErrorKind::check_length(ty.shape.count(), count));
+        let fits = if ty.dtype == dtype {
+            ErrorKind::check_length(ty.shape.count(), count)
+        } else {
+            Err(ErrorKind::Read { asked: dtype, found: ty.dtype })
+        };
         fits.map_err(|kind| Error::from(kind).blamed_on(caller))
     }
 

@@ -32,7 +32,10 @@ impl<B: Backend> Linear<B> {
     /// From `[..., inputs]` to `[..., outputs]`.
     #[track_caller]
     pub fn forward(&self, x: &Array<B>) -> Array<B> {
-        x.linear(&self.weight, self.bias.as_ref())
+        let bias = self.bias.as_ref();
+        x.operation(Caller::of("Linear::forward"), &[&self.weight, bias.unwrap_or(x)], |_| {
+            Ok(x.linear(&self.weight, bias))
+        })
     }
 }
 

@@ -30,7 +30,9 @@ impl<B: Backend> LayerNorm<B> {
     /// Normalises `[..., size]`.
     #[track_caller]
     pub fn forward(&self, x: &Array<B>) -> Array<B> {
-        x.layer_norm(&self.weight, &self.bias, self.epsilon)
+        x.operation(Caller::of("LayerNorm::forward"), &[&self.weight, &self.bias], |_| {
+            Ok(x.layer_norm(&self.weight, &self.bias, self.epsilon))
+        })
     }
 }
 
@@ -58,7 +60,9 @@ impl<B: Backend> RmsNorm<B> {
     /// Normalises `[..., size]`.
     #[track_caller]
     pub fn forward(&self, x: &Array<B>) -> Array<B> {
-        x.rms_norm(&self.weight, self.epsilon)
+        x.operation(Caller::of("RmsNorm::forward"), &[&self.weight], |_| {
+            Ok(x.rms_norm(&self.weight, self.epsilon))
+        })
     }
 }
 

@@ -126,7 +126,7 @@ fn blame<B: Backend>(error: Error, gradients: &Node<'_, B>, caller: Caller) -> E
         is_carried |= gradient.ty().is_err_and(|carried| carried.caller() == error.caller());
         Ok(())
     });
-    if is_carried { error } else { error.blamed_on(caller) }
+    if is_carried && error.caller().is_some() { error } else { error.blamed_on(caller) }
 }
 
 /// Finds the largest of some arrays, so that it can be replaced before the others.

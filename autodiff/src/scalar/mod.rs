@@ -5,19 +5,25 @@
 mod constant;
 mod dual;
 mod float;
+mod lift;
 mod map;
 mod real;
 
 pub use constant::Constant;
 pub use dual::Dual;
+pub use lift::{AsPlain, AsReal, Capture, Lift};
 pub use map::{ScalarFn, ScalarKernel};
-pub use real::{Capture, Lift, Real};
+pub use real::Real;
 
 /// Writes a [`ScalarFn`] as a closure of 1 to 8 numbers, or helper functions for one to call.
 ///
 /// The body is ordinary Rust, with `if`, loops and the methods of [`Real`]. It is compiled for `f32`,
 /// `f64` and dual numbers, so `f32` and `f64` in it, float literals and float constants all mean the
-/// type at hand. It can call any `fn f<T: Float>`.
+/// type at hand. It can call any `fn f<T: Float>`; to call a function of plain `f64`, put that in a
+/// `scalar_fn!` too. Floats cannot be matched against patterns.
+///
+/// The derivative is that of the steps that ran. So a loop that stops on a tolerance should set it
+/// from `f64::EPSILON`, which is the type's own, and should not skip all its rounds.
 ///
 /// ```
 /// # use keepdim::prelude::*;
@@ -35,7 +41,7 @@ pub use real::{Capture, Lift, Real};
 /// # Ok::<(), keepdim::Error>(())
 /// ```
 ///
-/// Float variables are captured by value, as constants. Declare any other [`Constant`] in front:
+/// Float variables and fields are captured by value, as constants. Declare any other [`Constant`] in front:
 ///
 /// ```
 /// # use keepdim::prelude::*;

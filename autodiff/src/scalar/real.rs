@@ -47,21 +47,6 @@ macro_rules! floats {
                 $erf(self)
             }
         }
-
-        impl<T: Real> Lift<T> for $float {
-            type Output = T;
-
-            #[inline]
-            fn lift(self) -> T {
-                T::constant(self.into())
-            }
-        }
-
-        impl Capture for $float {
-            fn capture(&self) -> f64 {
-                (*self).into()
-            }
-        }
     )*};
 }
 floats!(f32: libm::erff, f64: libm::erf);
@@ -76,53 +61,5 @@ impl<T: Real> Real for Dual<T> {
 
     fn erf(self) -> Self {
         self.chain(self.value().erf(), |x, _| T::FRAC_2_SQRT_PI() * (-x * x).exp())
-    }
-}
-
-/// Turns the floats in a constant into `T`, and leaves the rest. `scalar_fn!` uses it.
-pub trait Lift<T> {
-    /// The constant's type once its floats are `T`.
-    type Output;
-
-    /// Converts it.
-    fn lift(self) -> Self::Output;
-}
-
-macro_rules! unchanged {
-    ($($other:ty),*) => {$(
-        impl<T> Lift<T> for $other {
-            type Output = Self;
-
-            #[inline]
-            fn lift(self) -> Self {
-                self
-            }
-        }
-    )*};
-}
-unchanged!(bool, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
-
-impl<T, L: Lift<T>, const N: usize> Lift<T> for [L; N] {
-    type Output = [L::Output; N];
-
-    #[inline]
-    fn lift(self) -> Self::Output {
-        self.map(L::lift)
-    }
-}
-
-/// A variable that `scalar_fn!` can capture without being told its type.
-#[diagnostic::on_unimplemented(
-    message = "`scalar_fn!` captures only floats by itself, and this is `{Self}`",
-    note = "declare it in front of the closure, as in `scalar_fn!([steps: usize] |x| ...)`"
-)]
-pub trait Capture {
-    /// Its value.
-    fn capture(&self) -> f64;
-}
-
-impl<C: Capture> Capture for &C {
-    fn capture(&self) -> f64 {
-        C::capture(self)
     }
 }

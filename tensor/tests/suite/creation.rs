@@ -89,6 +89,7 @@ fn printing_follows_numpy() {
     assert_eq!(print(Tensor::zeros([2, 0], F32)), "[]");
     assert_eq!(print(Tensor::arange(0..4, 1, I32).reshape([2, 1, 2])), "[[[0, 1]],\n\n [[2, 3]]]");
     assert_eq!(format!("{:.1?}", Tensor::new([0.26_f32])), "[0.3] f32[1]");
+    assert_eq!(format!("{:6.2}", Tensor::new(2.0)), "  2.00");
     let row = "[0, 0, 0, ..., 0, 0, 0]";
     let rows = [row, row, row, "...", row, row, row].join(",\n ");
     assert_eq!(print(Tensor::zeros([1 << 30, 1 << 30], U8)), format!("[{rows}]"));

@@ -52,7 +52,7 @@ fn memory_that_the_system_refuses_is_an_error() {
 #[test]
 fn reads_check_the_dtype_and_the_length() {
     let x = Tensor::zeros([2], F32);
-    assert!(x.to_vec::<f64>().unwrap_err().to_string().contains("f32 and f64 differ"));
+    assert!(x.to_vec::<f64>().unwrap_err().to_string().contains("are f32, not f64"));
     assert!(x.item::<f32>().is_err() && x.nth(2).is_err() && x.copy_to(&mut [0.0_f32; 3]).is_err());
     assert!(Tensor::from_vec(vec![1, 2, 3], [2, 2]).is_err());
     assert!(x.chunk(2, 0).into_array::<3>().iter().all(|piece| piece.shape().is_err()));

@@ -123,3 +123,19 @@ fn float_limits_are_those_of_the_dtype() {
         [f64::EPSILON, f64::MIN_POSITIVE, f64::MAX]
     );
 }
+
+#[test]
+fn casts_fields_and_inner_macros_are_rewritten_too() {
+    let settings = ((0.0, 10.0), "other");
+    let f = scalar_fn!(|x| {
+        assert!(x > 0.0, "{} is not positive", x);
+        let (table, whole) = (vec![1.0, 2.0, 4.0], x.floor() as usize);
+        let bonus = match whole {
+            0..=1 => 0.0,
+            _ => (whole > 0) as u8 as f64,
+        };
+        table.into_iter().nth(whole).unwrap() * (x as f32) * settings.0.1 + bonus
+    });
+    let (y, dx) = value_and_grad(|x| x.map(f), &Tensor::new(2.5));
+    assert_eq!([values(&y), values(&dx)], [[101.0], [40.0]]);
+}

@@ -90,7 +90,7 @@ fn check_example() -> Result<()> {
         anyhow::bail!("three accuracies were expected")
     };
     println!(
-        "adapt: accuracy {trained}%, {slipped}% after the slip, {adapted}% adapted; losses within {gap:.0e} of the host's"
+        "adapt: accuracy {trained}%, {slipped}% after the slip, {adapted}% adapted; largest gap to the host's losses {gap:.6}"
     );
     ensure!(slipped < 70.0 && adapted > 88.0, "the accuracy did not fall and recover");
     let in_use = values(&board, "in use");
