@@ -147,7 +147,7 @@ impl Choices {
             3 => soft().pow(x.tanh()),
             4 => x.atan2(soft()),
             5 => x.maximum(y * 0.7 + 0.1),
-            6 => x.gt(0.123).select(y, -x),
+            6 => x.gt(0.217).select(y, -x),
             7 => x.sin() * y.cos(),
             8 => x.erf().exp(),
             9 => soft().log() + soft().rsqrt(),
@@ -158,7 +158,7 @@ impl Choices {
             14 => (x - 0.321).abs().relu(),
             15 => x.clamp(-0.512, 0.734),
             16 => soft().powi(self.signed(3) as i32),
-            17 => scalar_fn!(|a, b| if a > 0.123 { a.sin() * b } else { b.exp_m1().tanh() })
+            17 => scalar_fn!(|a, b| if a > 0.193 { a.sin() * b } else { b.exp_m1().tanh() })
                 .apply([x, y]),
             18 if self.is_wild() => x.cast(self.pick(&[I64, I32, I8, U8, Bool])),
             19 if self.is_wild() => x / y.cast(I32).cast(x.dtype().unwrap()),
@@ -306,7 +306,8 @@ fn property(random: u32) {
     let f = |inputs: &[Tensor; 2]| run(seed, inputs, &AtomicUsize::new(0));
     run(seed, &inputs, &REFUSED).check().map(drop).unwrap();
     // A step may straddle a kink, but then a much shorter one does not.
-    gradcheck(f, &inputs).or_else(|_| Gradcheck::new().step(1e-8).run(f, &inputs)).unwrap();
+    let checked = gradcheck(f, &inputs).or_else(|_| Gradcheck::new().step(1e-8).run(f, &inputs));
+    assert_eq!(checked, Ok(()), "program {random}");
 }
 
 #[test]
