@@ -120,6 +120,7 @@ pub struct Type {
 
 impl Type {
     /// Pairs the two.
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub const fn new(dtype: DType, shape: Shape) -> Self {
         Self { dtype, shape }
     }
@@ -135,6 +136,7 @@ impl Type {
     }
 
     /// The bytes that a dense array of this type takes, or `usize::MAX` if that overflows.
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn bytes(&self) -> usize {
         self.shape.count().saturating_mul(self.dtype.size())
     }
@@ -143,6 +145,7 @@ impl Type {
         Self { dtype: self.dtype, shape: *shape }
     }
 
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn require_dtype(&self, right: DType) -> Result<(), ErrorKind> {
         if self.dtype == right {
             Ok(())

@@ -1,7 +1,7 @@
 //! Strided copies.
 
 use crate::odometer::{Odometer, Wheel};
-use crate::simd::dispatch;
+use crate::simd::{cache::prefetch, dispatch};
 use crate::view::{check_fit, step};
 use crate::{Error, ROOMY, Result, View};
 use core::ops::Range;
@@ -93,9 +93,9 @@ pub(crate) fn copy_axes<T: Copy>(x: &[T], from: usize, out: &mut [T], to: usize,
             }
         }
         [rows, line] if ROOMY && rows.from == 1 && line.from.unsigned_abs() > BLOCK => {
-            // Blocks of blocks keep the pages in use few.
-            for [row, column] in blocks([0..rows.size, 0..line.size], 4 * BLOCK) {
-                for [row, column] in blocks([row, column], BLOCK) {
+            // Blocks of blocks keep the pages in use few. Each goes along some lines of the source.
+            for [row, column] in blocks([0..rows.size, 0..line.size], 8 * BLOCK) {
+                for [column, row] in blocks([column, row], BLOCK) {
                     let (from, to) = (
                         step(from + row.start, column.start, line.from),
                         step(step(to, row.start, rows.to), column.start, line.to),
@@ -147,16 +147,27 @@ fn transpose<T: Copy>(
     to: usize,
     to_pitch: isize,
 ) {
-    let mut block = [[x[from]; BLOCK]; BLOCK];
-    for (k, line) in block.iter_mut().enumerate() {
-        line.copy_from_slice(&x[step(from, k, from_pitch)..][..BLOCK]);
+    dispatch!(if size_of::<T>() == 4, _isa => {
+        let mut block = [x[from]; BLOCK * BLOCK];
+        for (k, line) in block.chunks_exact_mut(BLOCK).enumerate() {
+            let source = &x[step(from, k, from_pitch)..][..BLOCK];
+            line.copy_from_slice(source);
+            prefetch(source, step(0, BLOCK * size_of::<T>(), from_pitch));
+        }
+        for (row, line) in riffle(&riffle(&block)).chunks_exact(BLOCK).enumerate() {
+            out[step(to, row, to_pitch)..][..BLOCK].copy_from_slice(line);
+        }
+    });
+}
+
+/// Takes from the four quarters of `block` in turn, which vectorises. Twice transposes it.
+#[inline(always)]
+fn riffle<T: Copy>(block: &[T; BLOCK * BLOCK]) -> [T; BLOCK * BLOCK] {
+    let (mut out, quarter) = ([block[0]; BLOCK * BLOCK], block.len() / 4);
+    for (k, four) in out.as_chunks_mut().0.iter_mut().enumerate() {
+        *four = [block[k], block[k + quarter], block[k + 2 * quarter], block[k + 3 * quarter]];
     }
-    for row in 0..BLOCK {
-        out[step(to, row, to_pitch)..][..BLOCK]
-            .iter_mut()
-            .zip(&block)
-            .for_each(|(out, line)| *out = line[row]);
-    }
+    out
 }
 
 /// Copies every `STRIDE`th element. With that known, the loop vectorises by shuffles.

@@ -92,6 +92,12 @@ pub trait Format: Copy + 'static {
     fn nearest(value: f64) -> Self;
     fn from_count(count: usize) -> Self;
     fn with_bits(bits: u64) -> Self;
+
+    // These call `libm` by name. `num_traits` would leave it once any crate turned its `std` on.
+    fn sine(self) -> Self;
+    fn cosine(self) -> Self;
+    fn power(self, exponent: Self) -> Self;
+    fn angle(self, x: Self) -> Self;
 }
 
 macro_rules! float {
@@ -164,6 +170,22 @@ macro_rules! float {
             #[inline(always)]
             fn with_bits(bits: u64) -> Self {
                 Self::from_bits(bits as _)
+            }
+            #[inline(always)]
+            fn sine(self) -> Self {
+                libm::Libm::<Self>::sin(self)
+            }
+            #[inline(always)]
+            fn cosine(self) -> Self {
+                libm::Libm::<Self>::cos(self)
+            }
+            #[inline(always)]
+            fn power(self, exponent: Self) -> Self {
+                libm::Libm::<Self>::pow(self, exponent)
+            }
+            #[inline(always)]
+            fn angle(self, x: Self) -> Self {
+                libm::Libm::<Self>::atan2(self, x)
             }
         }
     };

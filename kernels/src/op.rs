@@ -2,18 +2,17 @@
 //!
 //! Each is a type of its own, so a program links only the loops that it names.
 
-use crate::elementwise::Run;
 use crate::math;
 use crate::number::{Arithmetic, Float, Number};
-use crate::simd::{FloatLanes, Lanes, Portable, Single, dispatch, map_lanes};
+use crate::simd::{FloatLanes, Lanes, Portable, Single, Two, dispatch, map_lanes};
 
 /// An operation for [`unary`](crate::unary).
 pub trait UnaryOp<T>: sealed::Unary<T> {}
 impl<T, O: sealed::Unary<T>> UnaryOp<T> for O {}
 
 /// An operation for [`binary`](crate::binary).
-pub trait BinaryOp<T>: sealed::Binary<T> {}
-impl<T, O: sealed::Binary<T>> BinaryOp<T> for O {}
+pub trait BinaryOp<T: Number>: sealed::Binary<T> {}
+impl<T: Number, O: sealed::Binary<T>> BinaryOp<T> for O {}
 
 /// An operation for [`compare`](crate::compare). Swap the operands for `>` and `>=`.
 pub trait CompareOp: sealed::Compare {}
@@ -36,14 +35,20 @@ pub(crate) mod sealed {
         fn run(x: &[T], out: &mut [T]);
     }
 
-    pub trait Binary<T> {
+    pub trait Binary<T: Number> {
         /// Whether the loop gains from being compiled for each level.
         const VECTORISES: bool;
 
-        fn apply(a: T, b: T) -> T;
+        /// On vectors, which have one lane unless it `VECTORISES`.
+        fn lanes<V: Lanes<Scalar = T>>(a: V, b: V) -> V;
+
+        #[inline(always)]
+        fn apply(a: T, b: T) -> T {
+            Self::lanes(Single(a), Single(b)).0
+        }
 
         /// Whether these are allowed as right operands.
-        fn accepts(_: Run<'_, T>) -> bool {
+        fn accepts(_: &[T]) -> bool {
             true
         }
     }
@@ -111,9 +116,9 @@ scalar_unary! {
     /// `max(x, 0)`. NaN stays NaN.
     Relu: Number, T::IS_FLOAT, |x| if x <= T::NOUGHT { T::NOUGHT } else { x };
     /// The sine.
-    Sin: Float, false, |x| x.sin();
+    Sin: Float, false, |x| x.sine();
     /// The cosine.
-    Cos: Float, false, |x| x.cos();
+    Cos: Float, false, |x| x.cosine();
 }
 
 /// Operations written on vectors of floats.
@@ -126,7 +131,7 @@ macro_rules! vector_unary {
             }
 
             fn run(x: &[T], out: &mut [T]) {
-                dispatch!(isa => map_lanes(T::UNIT.spread_float(isa), x, out, #[inline(always)] |x| $function(x)))
+                dispatch!(isa => map_lanes(Two::of(T::UNIT.spread_float(isa)), x, out, #[inline(always)] |x| $function(x)))
             }
         }
     )*};
@@ -163,7 +168,7 @@ macro_rules! binary {
             const VECTORISES: bool = $wide;
 
             #[inline(always)]
-            fn apply($a: T, $b: T) -> T {
+            fn lanes<V: Lanes<Scalar = T>>($a: V, $b: V) -> V {
                 $body
             }
         }
@@ -171,21 +176,21 @@ macro_rules! binary {
 }
 binary! {
     /// `a + b`.
-    Add: Number, T::IS_FLOAT, |a, b| a.plus(b);
+    Add: Number, T::IS_FLOAT, |a, b| a + b;
     /// `a - b`.
-    Sub: Number, T::IS_FLOAT, |a, b| a.minus(b);
+    Sub: Number, T::IS_FLOAT, |a, b| a - b;
     /// `a * b`.
-    Mul: Number, T::IS_FLOAT, |a, b| a.times(b);
+    Mul: Number, T::IS_FLOAT, |a, b| a * b;
     /// The greater of the two. NaN wins.
-    Maximum: Number, T::IS_FLOAT, |a, b| <Max as sealed::Reduce>::combine(Single(a), Single(b)).0;
+    Maximum: Number, T::IS_FLOAT, |a, b| <Max as sealed::Reduce>::combine(a, b);
     /// The lesser of the two. NaN wins.
-    Minimum: Number, T::IS_FLOAT, |a, b| <Min as sealed::Reduce>::combine(Single(a), Single(b)).0;
+    Minimum: Number, T::IS_FLOAT, |a, b| <Min as sealed::Reduce>::combine(a, b);
     /// 0 where `b <= 0`, and `a` elsewhere: the gradient `a` on its way back through [`Relu`].
-    Gate: Float, true, |a, b| if b <= T::NOUGHT { T::NOUGHT } else { a };
+    Gate: Float, true, |a, b| V::select(b.less_equal(a.splat(T::NOUGHT)), a.splat(T::NOUGHT), a);
     /// `a` to the power `b`.
-    Pow: Float, false, |a, b| a.powf(b);
+    Pow: Float, false, |a, b| a.splat(a.first().power(b.first()));
     /// The angle of the point `(b, a)`.
-    Atan2: Float, false, |a, b| a.atan2(b);
+    Atan2: Float, false, |a, b| a.splat(a.first().angle(b.first()));
 }
 
 declare!(
@@ -196,12 +201,12 @@ impl<T: Number> sealed::Binary<T> for Div {
     const VECTORISES: bool = T::IS_FLOAT;
 
     #[inline(always)]
-    fn apply(a: T, b: T) -> T {
-        a.over(b)
+    fn lanes<V: Lanes<Scalar = T>>(a: V, b: V) -> V {
+        a / b
     }
 
-    fn accepts(divisors: Run<'_, T>) -> bool {
-        T::IS_FLOAT || !divisors.values().contains(&T::NOUGHT)
+    fn accepts(divisors: &[T]) -> bool {
+        T::IS_FLOAT || !divisors.contains(&T::NOUGHT)
     }
 }
 

@@ -30,6 +30,7 @@ impl Layout {
     }
 
     /// The row-major layout from the start of a buffer.
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn contiguous(shape: Shape) -> Self {
         let mut layout = Self::stationary(shape, 0);
         let mut stride = 1;
@@ -107,6 +108,7 @@ impl Layout {
     }
 
     /// The length of the shortest buffer that holds every element.
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn buffer_len(&self) -> usize {
         if self.shape.count() == 0 {
             return 0;
@@ -116,6 +118,7 @@ impl Layout {
     }
 
     /// Whether the elements follow one another in row-major order, from any offset.
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn is_contiguous(&self) -> bool {
         let mut next = 1;
         for axis in (0..self.shape.rank()).rev() {

@@ -67,6 +67,15 @@ impl Dense {
         }
     }
 
+    /// The one element in its memory, if that is a float.
+    pub fn only_float(&self) -> Option<f64> {
+        match self.dtype {
+            DType::F32 => self.bytes().try_into().ok().map(f32::from_ne_bytes).map(f64::from),
+            DType::F64 => self.bytes().try_into().ok().map(f64::from_ne_bytes),
+            _ => None,
+        }
+    }
+
     pub fn source(&self) -> Source<'_> {
         Source::new(self.dtype, &self.layout, self.bytes())
     }

@@ -81,6 +81,15 @@ impl Backend for Dyn {
         }
     }
 
+    #[inline]
+    fn type_of(value: &Value) -> Option<Type> {
+        match &value.0 {
+            State::Dense(dense) => Some(dense.ty()),
+            State::Lazy(node) => Some(node.ty),
+            State::Failed(_) => None,
+        }
+    }
+
     fn fail((): &(), error: Error) -> Value {
         Value(State::Failed(Arc::new(error)))
     }

@@ -18,24 +18,24 @@ pub(crate) const MOST_PARTS: usize = 64;
 /// A part of a reduction over an outer axis needs rows this long to read memory well.
 const SHORTEST_ROW: usize = 4096;
 
+/// The bytes of one array in a band. A few of these fit a second-level cache.
+pub(crate) const BAND_BYTES: usize = 256 << 10;
+
 type Outcome = Result<(), ErrorKind>;
 
 /// Writes `op` of `inputs` to `output`.
 pub(crate) fn evaluate(op: &Op, inputs: &[Source<'_>], ty: &Type, output: &mut [u8]) -> Outcome {
-    if ty.shape().count() >= 1 << 14
-        && op.is_elementwise()
-        && let Some(position) = inputs.iter().position(is_transposed)
-    {
-        // A blocked copy and a dense pass beat a pass that takes each element from another line.
-        let (input, layout) = (&inputs[position], Layout::contiguous(*ty.shape()));
-        let mut dense = Buffer::new(Type::new(input.dtype(), *ty.shape()).bytes())?;
-        copy(input, &mut dense)?;
-        let mut inputs = inputs.to_vec();
-        inputs[position] = Source::new(input.dtype(), &layout, &dense);
-        return evaluate(op, &inputs, ty, output);
-    }
     let parts = (work(op, inputs, ty.shape()) / GRAIN).min(MOST_PARTS);
-    let cut = if parts < 2 { None } else { Cut::choose(op, inputs, ty.shape(), parts) };
+    let cut = match transposed(op, inputs) {
+        Some(position) => Cut::in_bands(&inputs[position], arity(op, inputs)),
+        None => {
+            if parts < 2 {
+                None
+            } else {
+                Cut::choose(op, inputs, ty.shape(), parts)
+            }
+        }
+    };
     let outcome = match cut {
         None => return evaluate_whole(op, inputs, ty, output),
         Some(cut) if cut.is_reduced => cut.in_two_stages(op, inputs, ty, output),
@@ -51,9 +51,26 @@ pub(crate) fn evaluate_whole(
     ty: &Type,
     output: &mut [u8],
 ) -> Outcome {
+    if let Some(position) = transposed(op, inputs) {
+        // A blocked copy and a dense pass beat a pass that takes each element from another line.
+        let (input, layout) = (&inputs[position], Layout::contiguous(*ty.shape()));
+        let copied = Type::new(input.dtype(), *ty.shape());
+        let mut dense = Buffer::new(copied.bytes())?;
+        evaluate_whole(&Op::COPY, &[*input], &copied, &mut dense)?;
+        let mut inputs = inputs.to_vec();
+        inputs[position] = Source::new(input.dtype(), &layout, &dense);
+        return evaluate_whole(op, &inputs, ty, output);
+    }
     let mut scratch =
         Buffer::new(op.scratch(inputs, ty.shape()).saturating_mul(ty.dtype().size()))?;
     op.evaluate::<Dyn>(&mut Call::new(inputs, ty, output).with_scratch(&mut scratch))
+}
+
+/// The position of a large input of an elementwise `op` that is best copied first.
+#[inline]
+fn transposed(op: &Op, inputs: &[Source<'_>]) -> Option<usize> {
+    let is_worth = inputs[0].layout().shape().count() >= 1 << 14 && op.is_elementwise();
+    inputs.iter().filter(|_| is_worth).position(is_transposed)
 }
 
 fn is_transposed(input: &Source<'_>) -> bool {
@@ -66,6 +83,11 @@ fn is_transposed(input: &Source<'_>) -> bool {
 /// Writes the elements of `input` in row-major order.
 pub(crate) fn copy(input: &Source<'_>, output: &mut [u8]) -> Outcome {
     evaluate(&Op::COPY, &[*input], &Type::new(input.dtype(), *input.layout().shape()), output)
+}
+
+/// The number of inputs of an elementwise `op` that have the shape of its result.
+fn arity(op: &Op, inputs: &[Source<'_>]) -> usize {
+    if let Op::Map { kernel, .. } = op { kernel.arity() } else { inputs.len() }
 }
 
 /// The rough cost of `op`.
@@ -110,6 +132,16 @@ struct Cut {
 }
 
 impl Cut {
+    /// Parts whose copies of the transposed `input` stay in the cache.
+    fn in_bands(input: &Source<'_>, followers: usize) -> Option<Self> {
+        let shape = input.layout().shape();
+        let axis = shape.iter().position(|&size| size > 1)?;
+        let bytes = shape.count() / shape[axis] * input.dtype().size();
+        let unit = if input.layout().strides()[axis] == 1 { 64 } else { 1 };
+        let step = (BAND_BYTES / bytes).max(1).next_multiple_of(unit);
+        (step < shape[axis]).then_some(Self { axis, step, followers, is_reduced: false })
+    }
+
     fn choose(op: &Op, inputs: &[Source<'_>], output: &Shape, parts: usize) -> Option<Self> {
         let input = inputs[0].layout().shape();
         let outermost = |shape: &Shape| shape.iter().position(|&size| size > 1);
@@ -149,19 +181,22 @@ impl Cut {
                 free(parts, 1)
             }
             Op::Matmul { .. } if axis + 2 < output.rank() => free(parts, 2),
-            // Each part packs the right operand again, so there are few. None has just one row.
+            // Each part packs the right operand again, so there are few. None has so few rows that
+            // the kernel would sum in another order.
             Op::Matmul { .. } if !is_last => free(parts.min(threads()).min(output[axis] / 12), 1)
-                .filter(|cut| output[axis] % cut.step != 1),
-            Op::Convolve { .. } | Op::ConvolveInputAdjoint { .. } if axis == 0 => free(parts, 1),
+                .filter(|cut| !(1..=8).contains(&(output[axis] % cut.step))),
+            // Each part may prepare the weight again.
+            Op::Convolve { .. } | Op::ConvolveInputAdjoint { .. } if axis == 0 => {
+                free(parts.min(2 * threads()), 1)
+            }
             // Each part sums its images into a weight of its own.
             Op::ConvolveWeightAdjoint { .. } => {
                 along(input, 0, parts.min(8).min(input.count() / output.count()), 2)
                     .map(|cut| Self { is_reduced: true, ..cut })
             }
-            Op::Map { kernel, .. } => free(parts, kernel.arity()),
             Op::Gather { axis: picked, .. } if picked != axis => free(parts, 2),
             Op::Contiguous { .. } => free(parts, 1),
-            _ if op.is_elementwise() => free(parts, inputs.len()),
+            _ if op.is_elementwise() => free(parts, arity(op, inputs)),
             _ => None,
         }
     }

@@ -105,7 +105,7 @@ impl<B: Backend> Array<B> {
 
     /// Stretches it and lets go, so that the result may be the only owner of its memory.
     fn into_stretched(self, ty: &Type) -> Self {
-        self.stretch(&ty.shape)
+        if self.known().shape == ty.shape { self } else { self.stretch(&ty.shape) }
     }
 
     /// Runs the public operation `caller`, which is this elementwise primitive.
@@ -117,6 +117,25 @@ impl<B: Backend> Array<B> {
         takes: Takes,
     ) -> Self {
         self.pairwise(caller, other, takes, &|a, b, ty| Self::apply_pair(primitive, a, b, ty))
+    }
+
+    /// Replaces this array by the result of [`binary`](Self::binary), over its own memory if it can.
+    pub(crate) fn assign(
+        &mut self,
+        caller: Caller,
+        primitive: &dyn Pair<B>,
+        other: Given<B>,
+        takes: Takes,
+    ) {
+        let ty = self.known();
+        let keeps_type = self.first_failed(other.array().as_slice()).is_none()
+            && align(&ty, other.array(), takes).is_ok_and(|joint| joint == ty);
+        *self = if keeps_type {
+            let mut other = other.stretched(&self.device(), &ty);
+            Self::apply_pair(primitive, self, &mut other, &ty).blamed_on(caller)
+        } else {
+            self.clone().binary(caller, primitive, other, takes)
+        };
     }
 }
 

@@ -96,6 +96,7 @@ impl<'a> Call<'a> {
 
     /// Lends working memory, aligned like the output. See [`Primitive::scratch`](super::Primitive).
     #[must_use]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn with_scratch(self, scratch: &'a mut [u8]) -> Self {
         Self { scratch, ..self }
     }

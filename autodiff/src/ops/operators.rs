@@ -32,11 +32,11 @@ macro_rules! operators {
             }
         }
 
-        /// Rebinds the variable. Clones of the old array keep their elements.
+        /// Writes over the array if nothing else holds it. Clones of the old array keep their elements.
         impl<B: Backend, R: Operand<B>> ops::$assign<R> for Array<B> {
             #[track_caller]
             fn $assign_method(&mut self, other: R) {
-                *self = ops::$operator::$method(&*self, other);
+                self.assign(Caller::of($name), &p::$primitive, other.into(), Takes::$takes);
             }
         }
 

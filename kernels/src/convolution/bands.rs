@@ -1,7 +1,7 @@
 //! A convolution as matrix products. A few output rows at a time are unfolded into a matrix of taps
 //! by places, which stays in the cache and is narrow enough to be multiplied where it lies.
 
-use super::Sum;
+use super::{INPUT, OUTPUT, Sum, WEIGHT};
 use crate::copy::{Axis, copy_axes, copy_line};
 use crate::matmul::{Matrix, Product, scratch_for};
 use crate::simd::{Lanes, dispatch};
@@ -67,7 +67,8 @@ impl<'a, T: Float> Bands<'a, T> {
         };
         let (unfolded, rest) = scratch.split_at_mut_checked(unfolded)?;
         let (weights, packed) = rest.split_at_mut_checked(weights)?;
-        let (weight, output) = (flatten(&sum.layouts[1], 1)?, flatten(&sum.layouts[2], 2)?);
+        let (weight, output) =
+            (flatten(&sum.layouts[WEIGHT], 1)?, flatten(&sum.layouts[OUTPUT], 2)?);
         Some(Self { sum, rows, weight, output, unfolded, last_places: 0, weights, packed })
     }
 
@@ -144,7 +145,7 @@ impl<'a, T: Float> Bands<'a, T> {
     /// One group's filters by taps.
     fn weight<'d>(&self, group: usize, data: &'d [T]) -> Matrix<'d, T> {
         let (offset, sizes) = (
-            self.sum.position(1, &[group * self.filters()]),
+            self.sum.position(WEIGHT, &[group * self.filters()]),
             [self.filters(), self.weight.shape()[1]],
         );
         Matrix {
@@ -158,7 +159,7 @@ impl<'a, T: Float> Bands<'a, T> {
     /// One band's filters by places.
     fn output<'d>(&self, band: &Band, data: &'d [T]) -> Matrix<'d, T> {
         let offset =
-            self.sum.position(2, &[band.image, band.group * self.filters(), band.rows.start]);
+            self.sum.position(OUTPUT, &[band.image, band.group * self.filters(), band.rows.start]);
         Matrix {
             data,
             offset,
@@ -214,9 +215,11 @@ impl Band {
     /// Visits each line of inputs behind it: where that starts, and where in the unfolded matrix.
     #[inline(always)]
     fn for_each_line(&self, sum: &Sum<'_>, mut f: impl FnMut(usize, Line, usize)) {
-        let ([down, across], channels) = (sum.plan.slides(), sum.layouts[1].shape()[1]);
-        let (plane, apart) =
-            (sum.position(0, &[self.image, self.group * channels]), sum.layouts[0].strides()[1]);
+        let ([down, across], channels) = (sum.plan.slides(), sum.layouts[WEIGHT].shape()[1]);
+        let (plane, apart) = (
+            sum.position(INPUT, &[self.image, self.group * channels]),
+            sum.layouts[INPUT].strides()[1],
+        );
         let per_channel = down.taps() * across.taps() * self.places;
         sum.for_each_tap_row(
             plane,

@@ -1,22 +1,25 @@
 //! Grouped 2-D cross-correlation and its two adjoints.
 //!
 //! All three are the same sum of `input * weight * output` over every tap, with one of the three
-//! left out. With scratch it goes by `bands`, as matrix products. Without, or when a group is too
-//! thin to fill a tile, the loops here run directly.
+//! left out. With scratch it goes as matrix products, by `winograd` or `bands`. Without, or when a
+//! group is too thin to fill a tile, the loops here run directly.
 
 mod bands;
+mod winograd;
 
 use crate::simd::dispatch;
 use crate::view::{Line, step};
-use crate::{Error, Float, ROOMY, Result, View};
+use crate::{Error, Float, ROOMY, Result, View, op};
 use bands::Bands;
 use core::ops::Range;
 use keepdim_shape::{Convolution, Layout};
+use winograd::Winograd;
 
 /// The number of scratch elements with which the three convolution kernels are fastest. With
 /// fewer, even none, they use plain loops.
 pub fn convolution_scratch(plan: &Convolution) -> usize {
-    bands::scratch(plan).map_or(0, |(_, lengths)| lengths.iter().sum())
+    let bands = bands::scratch(plan).map_or(0, |(_, lengths)| lengths.iter().sum());
+    winograd::scratch(plan).map_or(0, |lengths| lengths.iter().sum()).max(bands)
 }
 
 /// Cross-correlates `input` with `weight`, with zeros as padding.
@@ -28,11 +31,11 @@ pub fn convolve<T: Float>(
     scratch: &mut [T],
 ) -> Result {
     let sum = Sum::new(plan, [Some(&input), Some(&weight), None], out)?;
-    match Bands::new(&sum, scratch) {
+    let fast = Winograd::new(&sum, scratch).map(|fast| fast.convolve(input.data, weight.data, out));
+    sum.for_each_left(fast.is_some(), OUTPUT, out, |sum, out| match Bands::new(sum, scratch) {
         Some(bands) => bands.convolve(input.data, weight.data, out),
         None => sum.for_each_row(|x, w, y| add_scaled(weight.data[w], input.data, x, out, y)),
-    }
-    Ok(())
+    })
 }
 
 /// The adjoint of [`convolve`] in its input, which is also the transposed convolution.
@@ -44,11 +47,12 @@ pub fn convolve_input_adjoint<T: Float>(
     scratch: &mut [T],
 ) -> Result {
     let sum = Sum::new(plan, [None, Some(&weight), Some(&output)], out)?;
-    match Bands::new(&sum, scratch) {
+    let fast =
+        Winograd::new(&sum, scratch).map(|fast| fast.input_adjoint(output.data, weight.data, out));
+    sum.for_each_left(fast.is_some(), INPUT, out, |sum, out| match Bands::new(sum, scratch) {
         Some(bands) => bands.input_adjoint(output.data, weight.data, out),
         None => sum.for_each_row(|x, w, y| add_scaled(weight.data[w], output.data, y, out, x)),
-    }
-    Ok(())
+    })
 }
 
 /// The adjoint of [`convolve`] in its weight.
@@ -60,6 +64,12 @@ pub fn convolve_weight_adjoint<T: Float>(
     scratch: &mut [T],
 ) -> Result {
     let sum = Sum::new(plan, [Some(&input), None, Some(&output)], out)?;
+    let fast =
+        Winograd::new(&sum, scratch).map(|fast| fast.weight_adjoint(input.data, output.data, out));
+    if fast.is_some() && is_finite(out) {
+        return Ok(());
+    }
+    out.fill(T::NOUGHT);
     match Bands::new(&sum, scratch) {
         Some(bands) => bands.weight_adjoint(input.data, output.data, out),
         None => sum.for_each_row(|(x, x_line), w, (y, y_line)| {
@@ -68,6 +78,12 @@ pub fn convolve_weight_adjoint<T: Float>(
         }),
     }
     Ok(())
+}
+
+/// Whether `values` and their sum are finite.
+fn is_finite<T: Float>(values: &[T]) -> bool {
+    let mut sum = [T::NOUGHT];
+    crate::reduce(op::Sum, values.into(), .., &mut sum).is_ok() && sum[0].is_finite()
 }
 
 /// A start and the line from it.
@@ -85,6 +101,10 @@ fn add_scaled<T: Float>(scale: T, x: &[T], (from, source): Row, out: &mut [T], (
     }
 }
 
+const INPUT: usize = 0;
+const WEIGHT: usize = 1;
+const OUTPUT: usize = 2;
+
 /// The layouts of the input, the weight and the output.
 struct Sum<'a> {
     plan: &'a Convolution,
@@ -92,11 +112,11 @@ struct Sum<'a> {
 }
 
 impl<'a> Sum<'a> {
-    /// Checks the two operands, and clears `out`, which stands for the third.
+    /// Checks the two operands and `out`, which stands for the third.
     fn new<T: Float>(
         plan: &'a Convolution,
         operands: [Option<&View<'_, T>>; 3],
-        out: &mut [T],
+        out: &[T],
     ) -> Result<Self> {
         let mut layouts = [plan.input(), plan.weight(), plan.output()].map(Layout::contiguous);
         for (layout, operand) in layouts.iter_mut().zip(operands) {
@@ -105,8 +125,35 @@ impl<'a> Sum<'a> {
                 None => Error::check_length(layout.shape().count(), out.len())?,
             }
         }
-        out.fill(T::NOUGHT);
         Ok(Self { plan, layouts })
+    }
+
+    /// Clears what is left to do of `out`, which is `array`, and gives it to `f`. That is all of it,
+    /// or if it `is_written`, each image that is not finite.
+    #[inline(always)]
+    fn for_each_left<T: Float>(
+        &self,
+        is_written: bool,
+        array: usize,
+        out: &mut [T],
+        mut f: impl FnMut(&Self, &mut [T]),
+    ) -> Result {
+        let images = if is_written { self.layouts[array].shape()[0] } else { 1 };
+        for (image, out) in out.chunks_mut((out.len() / images).max(1)).enumerate() {
+            let mut part = Self { ..*self };
+            if is_written {
+                if is_finite(out) {
+                    continue;
+                }
+                for other in [INPUT, OUTPUT] {
+                    let first = if other == array { 0 } else { image };
+                    part.layouts[other] = self.layouts[other].span(0, (first..first + 1).into())?;
+                }
+            }
+            out.fill(T::NOUGHT);
+            f(&part, out);
+        }
+        Ok(())
     }
 
     fn is_empty(&self) -> bool {
@@ -132,7 +179,7 @@ impl<'a> Sum<'a> {
         rows: &Range<usize>,
         mut f: impl FnMut([usize; 4], Row),
     ) {
-        let ([down, across], strides) = (self.plan.slides(), self.layouts[0].strides());
+        let ([down, across], strides) = (self.plan.slides(), self.layouts[INPUT].strides());
         for tap_column in across.useful_taps() {
             let columns = across.outputs_reading(tap_column);
             let Some(first) =
@@ -160,22 +207,22 @@ impl<'a> Sum<'a> {
         if self.is_empty() {
             return;
         }
-        let (weight, output) = (self.plan.weight(), self.plan.output());
-        let stride = self.layouts[2].strides()[3];
+        let (weight, output) = (self.layouts[WEIGHT].shape(), self.layouts[OUTPUT].shape());
+        let stride = self.layouts[OUTPUT].strides()[3];
         for image in 0..output[0] {
             for filter in 0..weight[0] {
                 let group = filter / (weight[0] / self.plan.groups());
                 for channel in 0..weight[1] {
-                    let plane = self.position(0, &[image, group * weight[1] + channel]);
+                    let plane = self.position(INPUT, &[image, group * weight[1] + channel]);
                     self.for_each_tap_row(
                         plane,
                         &(0..output[2]),
                         |[down, across, row, column], x| {
                             let y = (
-                                self.position(2, &[image, filter, row, column]),
+                                self.position(OUTPUT, &[image, filter, row, column]),
                                 Line { stride, ..x.1 },
                             );
-                            f(x, self.position(1, &[filter, channel, down, across]), y);
+                            f(x, self.position(WEIGHT, &[filter, channel, down, across]), y);
                         },
                     );
                 }

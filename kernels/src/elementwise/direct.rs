@@ -1,6 +1,6 @@
 //! Maps for microcontrollers, which have no vectors to fill. Each element is read where it lies.
 
-use super::{Accepts, Operand, Run};
+use super::{Accepts, Operand};
 use crate::odometer::Odometer;
 use crate::{Error, Number, Result, View};
 use keepdim_shape::{AxisSet, Shape};
@@ -23,7 +23,7 @@ pub(super) fn arithmetic<T: Number>(
     walk.fill(out, |[i, j, _], out| {
         // Only an operand that is the output has nothing at its position.
         let (a, b) = (*a.get(i).unwrap_or(out), *b.get(j).unwrap_or(out));
-        is_accepted &= T::IS_FLOAT || accepts.is_none_or(|accepts| accepts(Run::All(&b)));
+        is_accepted &= T::IS_FLOAT || accepts.is_none_or(|accepts| accepts(&[b]));
         *out = apply(a, b);
     });
     if is_accepted { Ok(()) } else { Err(Error::DivisionByZero) }

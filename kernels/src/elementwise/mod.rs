@@ -2,15 +2,17 @@
 
 mod direct;
 mod tiles;
+mod zip;
 
 use crate::op::{BinaryOp, CompareOp, UnaryOp};
-use crate::simd::cache::{CAN_STREAM, Streaming};
-use crate::simd::{Isa, dispatch};
+use crate::simd::cache::{CAN_STREAM, Streaming, read_ahead};
+use crate::simd::dispatch;
 use crate::{Error, Number, ROOMY, Result, TILE, View};
 use keepdim_shape::{Layout, Shape};
 use num_traits::AsPrimitive;
-use tiles::{Reader, Tiles};
-pub(crate) use tiles::{Run, stage};
+pub(crate) use tiles::stage;
+use tiles::{Reader, Run, Tiles};
+use zip::{Feed, zip};
 
 /// The most operands that [`map_tiles`] takes.
 pub const MAX_OPERANDS: usize = 8;
@@ -18,9 +20,6 @@ pub const MAX_OPERANDS: usize = 8;
 /// About the size of a last-level cache. An operation that touches more would evict its own result,
 /// so it writes that straight to memory.
 pub const CACHE_BYTES: usize = 24 << 20;
-
-/// The most elements that are worked on with no tiles.
-const SMALL: usize = 128;
 
 /// An operand of [`unary`] or [`binary`]: a [`View`], or the output itself.
 #[derive(Clone, Copy, Debug)]
@@ -50,16 +49,13 @@ impl<T> Operand<'_, T> {
         self.data.unwrap_or(&[])
     }
 
-    /// All its elements as one run, if they are dense or all the same. The output holds `old`.
-    fn whole<'b>(&'b self, old: &'b [T]) -> Option<Run<'b, T>> {
-        let Some(data) = self.data else { return Some(Run::Each(old)) };
-        match data.get(self.layout.offset()..)? {
-            data if self.layout.is_contiguous() => data.get(..old.len()).map(Run::Each),
-            data => data
-                .first()
-                .filter(|_| self.layout.strides().iter().all(|&stride| stride == 0))
-                .map(Run::All),
+    /// All its elements as one row, if they are dense or all the same.
+    fn whole(&self) -> Option<Feed<'_, T>> {
+        let row = Feed { start: self.layout.offset(), ..Feed::dense(self.data) };
+        if self.layout.is_contiguous() {
+            return Some(row);
         }
+        self.layout.strides().iter().all(|&stride| stride == 0).then_some(Feed { period: 1, ..row })
     }
 
     fn check(&self, out: &[T]) -> Result {
@@ -117,16 +113,40 @@ impl<T: Number> UnaryKernel<T> {
     }
 }
 
-fn run_unary<T: Copy>(x: &Operand<'_, T>, out: &mut [T], run: UnaryLoop<T>) -> Result {
-    let mut layouts = [x.layout];
-    let mut tiles =
-        Tiles::new(&mut layouts, out.len(), x.data.is_none() || !x.layout.is_contiguous())?;
-    let mut reader = Reader::new(x.elements(), &layouts[0], &tiles);
+fn run_unary<T: Number>(x: &Operand<'_, T>, out: &mut [T], run: UnaryLoop<T>) -> Result {
+    let (mut layouts, streaming) = ([x.layout], streaming(&[x], out));
+    let is_staged = x.data.is_none() || !x.layout.is_contiguous() || streaming.is_some();
+    let mut tiles = Tiles::new(&mut layouts, out.len(), is_staged)?;
+    let (mut reader, mut outbound) = (Reader::new(x.elements(), &layouts[0], &tiles), None);
     while let Some(tile) = tiles.advance() {
         let out = &mut out[tile];
-        run(if x.data.is_some() { reader.slice(&tiles) } else { reader.snapshot(out) }, out);
+        let x = if x.data.is_some() { reader.slice(&tiles) } else { reader.snapshot(out) };
+        let Some(streaming) = &streaming else {
+            run(x, out);
+            continue;
+        };
+        // Short pieces let the stores of one drain while the next is computed.
+        let outbound = stage(&mut outbound, T::NOUGHT);
+        for (x, out) in x.chunks(TILE / 4).zip(out.chunks_mut(TILE / 4)) {
+            let results = &mut outbound[..out.len()];
+            read_ahead(x);
+            run(x, results);
+            if !dispatch!(if T::IS_FLOAT, isa => streaming.copy(isa, results, out)) {
+                out.copy_from_slice(results);
+            }
+        }
     }
     Ok(())
+}
+
+/// What lets `out` be written past the cache, if it would not stay there beside the `operands`.
+#[inline]
+fn streaming<T>(operands: &[&Operand<'_, T>], out: &[T]) -> Option<Streaming> {
+    let mut touched = Some(out.len()).filter(|&len| CAN_STREAM && len > TILE)?;
+    for x in operands {
+        touched = touched.saturating_add(x.layout.shape().count().min(x.data?.len()));
+    }
+    if touched >= CACHE_BYTES / size_of::<T>() { Some(Streaming) } else { None }
 }
 
 /// `out = op(a, b)`.
@@ -158,13 +178,13 @@ pub struct BinaryKernel<T> {
 }
 
 /// Whether these are allowed as right operands.
-type Accepts<T> = fn(Run<'_, T>) -> bool;
+type Accepts<T> = fn(&[T]) -> bool;
 
 impl<T: Number> BinaryKernel<T> {
     /// The kernel of `O`.
     pub const fn of<O: BinaryOp<T>>() -> Self {
         Self {
-            tile: if ROOMY { Some(binary_tile::<T, O>) } else { None },
+            tile: if ROOMY { Some(binary_rows::<T, O>) } else { None },
             element: O::apply,
             accepts: if T::IS_FLOAT { None } else { Some(O::accepts) },
         }
@@ -180,21 +200,16 @@ impl<T: Number> BinaryKernel<T> {
     }
 }
 
-fn binary_tile<T: Number, O: BinaryOp<T>>(
-    a: Run<'_, T>,
-    b: Run<'_, T>,
+fn binary_rows<T: Number, O: BinaryOp<T>>(
+    feeds: &[Feed<'_, T>; 2],
+    len: usize,
     out: &mut [T],
     streaming: Option<&Streaming>,
-) -> bool {
-    dispatch!(if O::VECTORISES, isa => match streaming {
-        Some(streaming) if const { CAN_STREAM && O::VECTORISES } => stream_runs(streaming, isa, [a, b], out, O::apply),
-        _ => zip_runs(a, b, out, O::apply),
-    });
-    O::accepts(b)
+) -> Result {
+    dispatch!(if O::VECTORISES, isa => zip::<T, O>(isa, feeds, len, out, streaming.filter(|_| O::VECTORISES)))
 }
 
-/// A loop over one tile, which says whether its operands were acceptable.
-type BinaryLoop<T> = fn(Run<'_, T>, Run<'_, T>, &mut [T], Option<&Streaming>) -> bool;
+type BinaryLoop<T> = fn(&[Feed<'_, T>; 2], usize, &mut [T], Option<&Streaming>) -> Result;
 
 fn run_binary<T: Number>(
     [a, b]: [&Operand<'_, T>; 2],
@@ -203,41 +218,23 @@ fn run_binary<T: Number>(
 ) -> Result {
     a.check(out)?;
     b.check(out)?;
-    let is_in_place = a.data.is_none() || b.data.is_none();
-    let touched = || {
-        [a, b].iter().fold(out.len(), |sum, x| {
-            sum.saturating_add(x.layout.shape().count().min(x.data.map_or(0, <[T]>::len)))
-        })
-    };
-    let streams =
-        CAN_STREAM && !is_in_place && out.len() > TILE && touched() >= CACHE_BYTES / size_of::<T>();
-    let streaming = if streams { Some(Streaming) } else { None };
+    let streaming = streaming(&[a, b], out);
     // On small arrays, planning tiles would take longer than the work.
-    if out.len() <= SMALL
-        && a.layout.shape() == b.layout.shape()
+    if a.layout.shape() == b.layout.shape()
         && a.layout.shape().count() == out.len()
-        && let Some(&first) = out.first()
+        && let (Some(a), Some(b)) = (a.whole(), b.whole())
     {
-        let mut old = [first; SMALL];
-        let old = &mut old[..out.len()];
-        if is_in_place {
-            old.copy_from_slice(out);
-        }
-        if let (Some(a), Some(b)) = (a.whole(old), b.whole(old)) {
-            return if run(a, b, out, None) { Ok(()) } else { Err(Error::DivisionByZero) };
-        }
+        return run(&[a, b], out.len(), out, streaming.as_ref());
     }
     let mut layouts = [a.layout, b.layout];
-    let mut tiles = Tiles::new(&mut layouts, out.len(), is_in_place)?;
+    let mut tiles = Tiles::new(&mut layouts, out.len(), false)?;
     let mut left = Reader::new(a.elements(), &layouts[0], &tiles);
     let mut right = Reader::new(b.elements(), &layouts[1], &tiles);
+    let row_len = (left.is_direct() && right.is_direct()).then(|| tiles.widen()).flatten();
     while let Some(tile) = tiles.advance() {
-        let out = &mut out[tile];
-        let a = if a.data.is_some() { left.run(&tiles) } else { Run::Each(left.snapshot(out)) };
-        let b = if b.data.is_some() { right.run(&tiles) } else { Run::Each(right.snapshot(out)) };
-        if !run(a, b, out, streaming.as_ref()) {
-            return Err(Error::DivisionByZero);
-        }
+        let a = if a.data.is_some() { left.feed(&tiles) } else { Feed::dense(None) };
+        let b = if b.data.is_some() { right.feed(&tiles) } else { Feed::dense(None) };
+        run(&[a, b], row_len.unwrap_or(tile.len()), &mut out[tile], streaming.as_ref())?;
     }
     Ok(())
 }
@@ -266,22 +263,6 @@ fn zip_runs<A: Copy, B: Copy, U>(
                 *out = f(a, b);
             }
         }
-    }
-}
-
-#[inline(always)]
-fn stream_runs<T: Number>(
-    streaming: &Streaming,
-    isa: impl Isa,
-    runs: [Run<'_, T>; 2],
-    out: &mut [T],
-    f: impl Fn(T, T) -> T,
-) {
-    match runs {
-        [Run::Each(a), Run::Each(b)] => streaming.write(isa, [a, b], out, f),
-        [Run::Each(a), Run::All(&b)] => streaming.write(isa, [a, a], out, |a, _| f(a, b)),
-        [Run::All(&a), Run::Each(b)] => streaming.write(isa, [b, b], out, |_, b| f(a, b)),
-        [Run::All(&a), Run::All(&b)] => out.fill(f(a, b)),
     }
 }
 

@@ -4,6 +4,7 @@
 //! tile is first gathered onto the stack. A tile spans several axes when the last is short, so
 //! the loop still vectorises.
 
+use super::zip::{Feed, PERIOD};
 use crate::copy::{Axis, copy_axes, copy_dense};
 use crate::simd::cache::read_ahead;
 use crate::view::step;
@@ -16,16 +17,6 @@ pub enum Run<'a, T> {
     Each(&'a [T]),
     /// The same value for the whole tile.
     All(&'a T),
-}
-
-impl<'a, T> Run<'a, T> {
-    /// The values that occur.
-    pub(crate) fn values(self) -> &'a [T] {
-        match self {
-            Self::Each(values) => values,
-            Self::All(value) => core::slice::from_ref(value),
-        }
-    }
 }
 
 /// A walk over an output in row-major order, and its current tile: `rows` positions of axis
@@ -71,6 +62,15 @@ impl Tiles {
         Ok(Self { sizes, index, split, row_len, most_rows, rows: 0, start: 0, count: out_len })
     }
 
+    /// Before the first tile: lets each span one more axis, if there is one, and gives the length of
+    /// its rows. That is for operands which are read where they lie.
+    pub fn widen(&mut self) -> Option<usize> {
+        self.most_rows = usize::MAX;
+        let outer = self.split.checked_sub(1)?;
+        (self.row_len, self.split) = (self.row_len * self.sizes[self.split], outer);
+        Some(self.row_len)
+    }
+
     /// Moves to the next tile, and gives its place in the output.
     pub fn advance(&mut self) -> Option<core::ops::Range<usize>> {
         self.start += self.len();
@@ -100,7 +100,8 @@ pub(super) struct Reader<'a, T> {
     data: &'a [T],
     layout: &'a Layout,
     is_dense: bool,
-    is_constant: bool,
+    /// The number of adjacent elements that it repeats all through a tile, if it does.
+    period: Option<usize>,
     stage: Option<[T; TILE]>,
     /// The offset and length of what `stage` holds. A broadcast operand often repeats it.
     staged: (usize, usize),
@@ -110,8 +111,8 @@ impl<'a, T: Copy> Reader<'a, T> {
     /// `layout` is one of those that `tiles` merged.
     #[inline(always)]
     pub fn new(data: &'a [T], layout: &'a Layout, tiles: &Tiles) -> Self {
-        let (is_dense, is_constant) = classify(layout, tiles.split);
-        Self { data, layout, is_dense, is_constant, stage: None, staged: (0, 0) }
+        let (is_dense, period) = classify(layout, tiles.split);
+        Self { data, layout, is_dense, period, stage: None, staged: (0, 0) }
     }
 
     fn offset(&self, tiles: &Tiles) -> usize {
@@ -121,18 +122,38 @@ impl<'a, T: Copy> Reader<'a, T> {
 
     /// The tile, as one value if it has only one.
     pub fn run(&mut self, tiles: &Tiles) -> Run<'_, T> {
-        if self.is_constant {
+        if self.period == Some(1) {
             return Run::All(&self.data[self.offset(tiles)]);
         }
         Run::Each(self.slice(tiles))
     }
 
+    /// Whether a [`Feed`] can read it where it lies.
+    pub fn is_direct(&self) -> bool {
+        self.is_dense || self.period.is_some_and(|period| PERIOD.is_multiple_of(period))
+    }
+
+    pub fn feed(&mut self, tiles: &Tiles) -> Feed<'_, T> {
+        if !self.is_direct() {
+            return Feed::dense(Some(self.slice(tiles)));
+        }
+        let pitch = self.layout.strides().get(tiles.split).copied().unwrap_or(0);
+        Feed {
+            data: Some(self.data),
+            start: self.offset(tiles),
+            pitch,
+            period: self.period.unwrap_or(0),
+        }
+    }
+
     /// The tile, with one value for each element.
     pub fn slice(&mut self, tiles: &Tiles) -> &[T] {
-        let (offset, len) = (self.offset(tiles), tiles.len());
-        if self.is_dense {
-            return &self.data[offset..][..len];
-        }
+        let offset = self.offset(tiles);
+        if self.is_dense { &self.data[offset..][..tiles.len()] } else { self.gather(tiles, offset) }
+    }
+
+    fn gather(&mut self, tiles: &Tiles, offset: usize) -> &[T] {
+        let len = tiles.len();
         let stage = stage(&mut self.stage, self.data[offset]);
         if self.staged.0 != offset || self.staged.1 < len {
             let mut axes = [Axis::UNIT; MAX_RANK];
@@ -167,13 +188,13 @@ pub(crate) fn stage<T: Copy>(slot: &mut Option<[T; TILE]>, filler: T) -> &mut [T
     }
 }
 
-/// Whether the axes from `split` on are dense, and whether they never move.
-fn classify(layout: &Layout, split: usize) -> (bool, bool) {
-    let (mut is_dense, mut is_constant, mut next) = (true, true, 1);
-    for (size, stride) in layout.axes().skip(split).rev() {
-        is_dense &= stride == next;
-        is_constant &= stride == 0;
-        next *= size as isize;
+/// Whether the axes from `split` on are dense, and the length of the dense run that they repeat.
+fn classify(layout: &Layout, split: usize) -> (bool, Option<usize>) {
+    let mut axes = layout.axes().skip(split).rev().peekable();
+    let mut run = 1;
+    while let Some((size, _)) = axes.next_if(|&(_, stride)| stride == run as isize) {
+        run *= size;
     }
-    (is_dense, is_constant)
+    let is_dense = axes.peek().is_none();
+    (is_dense, (!is_dense && axes.all(|(_, stride)| stride == 0)).then_some(run))
 }

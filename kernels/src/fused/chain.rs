@@ -1,12 +1,13 @@
-//! Runs a list of cheap steps with the running value in vector registers.
+//! Runs a list of steps with the running value in vector registers.
 //!
 //! Half the registers hold a piece of a row, and each step is decoded once for all of them. So a
 //! chain costs about what its arithmetic does, and stores nothing until its end.
 
-use super::{Plane, Tile};
+use super::{Lookahead, Plane, Streaming, Tile};
 use crate::Float;
 use crate::math::abs;
-use crate::op::{Max, Min, sealed::Reduce};
+use crate::op::sealed::{Reduce, Unary};
+use crate::op::{self, Max, Min};
 use crate::simd::{FloatLanes, Isa, Lanes, MAX_LANES, dispatch};
 
 /// What a link does to the running value `x`, with its operands `p` and `q`. A comparison gives 1
@@ -40,6 +41,44 @@ pub enum Step {
     AddAbsoluteDifference,
     AddSquaredDifference,
     AddProduct,
+    Exp,
+    Expm1,
+    Log,
+    Log1p,
+    Tanh,
+    Sigmoid,
+    Erf,
+    Sign,
+}
+
+type Function<T> = fn(&[T], &mut [T]);
+
+impl Step {
+    /// Its plain kernel, if it is too long to share the registers and so is a call of that.
+    #[inline(always)]
+    pub fn function<T: Float>(self) -> Option<Function<T>> {
+        macro_rules! among {
+            ($($name:ident)*) => {
+                match self {
+                    $(Self::$name => Some(op::$name::run),)*
+                    _ => None,
+                }
+            };
+        }
+        among!(Exp Expm1 Log Log1p Tanh Sigmoid Erf Sign)
+    }
+}
+
+/// The elements that [`Room::spill`] needs.
+pub const SPILL: usize = 2 * 16 * MAX_LANES;
+
+/// What a chain works with, besides its operands.
+#[derive(Debug)]
+pub struct Room<'a, T> {
+    /// For a piece on its way to a function, and back.
+    pub spill: &'a mut [T],
+    /// What to ask for meanwhile.
+    pub ahead: &'a mut Lookahead,
 }
 
 /// A step and its operands. A step with one operand reads `q`.
@@ -60,31 +99,42 @@ pub struct End<'a, T> {
     pub pitch: usize,
     /// Whether it is added to them.
     pub adds: bool,
+    /// What lets them go past the cache, if they should.
+    pub streaming: Option<&'a Streaming>,
     /// Where the sum of each row goes, or nothing if this is empty.
     pub sums: &'a mut [T],
 }
 
 /// Runs `links` over a tile, with a running value that starts at 0.
-pub fn chain<T: Float>(links: &[Link<'_, T>], tile: Tile, end: &mut End<'_, T>) {
-    dispatch!(isa => rows(isa, links, tile, end));
+pub fn chain<T: Float>(
+    links: &[Link<'_, T>],
+    tile: Tile,
+    end: &mut End<'_, T>,
+    room: &mut Room<'_, T>,
+) {
+    dispatch!(isa => rows(isa, links, tile, end, room));
 }
 
 #[inline(always)]
-fn rows<T: Float, I: Isa>(isa: I, links: &[Link<'_, T>], [rows, len]: Tile, end: &mut End<'_, T>) {
+fn rows<T: Float, I: Isa>(
+    isa: I,
+    links: &[Link<'_, T>],
+    [rows, len]: Tile,
+    end: &mut End<'_, T>,
+    room: &mut Room<'_, T>,
+) {
     let zero = T::NOUGHT.spread_float(isa);
     for row in 0..rows {
-        let out = end.rows.get_mut(row * end.pitch..).unwrap_or_default();
-        let mut at =
-            Cursor { row, column: 0, len, adds: end.adds, sums: !end.sums.is_empty(), total: zero };
+        let mut at = Cursor { isa, links, row, column: 0, len, total: zero };
         if const { I::REGISTERS >= 32 } {
-            at.pieces::<16>(links, out);
+            at.pieces::<16>(end, room);
         } else {
-            at.pieces::<8>(links, out);
+            at.pieces::<8>(end, room);
         }
-        at.pieces::<4>(links, out);
-        at.pieces::<1>(links, out);
-        if at.sums {
-            end.sums[row] = at.total.fold_lanes(
+        at.pieces::<4>(end, room);
+        at.pieces::<1>(end, room);
+        if let Some(sum) = end.sums.get_mut(row) {
+            *sum = at.total.fold_lanes(
                 #[inline(always)]
                 |a, b| a + b,
             );
@@ -93,49 +143,63 @@ fn rows<T: Float, I: Isa>(isa: I, links: &[Link<'_, T>], [rows, len]: Tile, end:
 }
 
 /// A place in a row, and the sum of what came before it.
-struct Cursor<V> {
+struct Cursor<'a, I, V: Lanes> {
+    isa: I,
+    links: &'a [Link<'a, V::Scalar>],
     row: usize,
     column: usize,
     len: usize,
-    adds: bool,
-    sums: bool,
     total: V,
 }
 
-impl<V: FloatLanes> Cursor<V> {
+impl<I: Isa, V: FloatLanes<Scalar: Float>> Cursor<'_, I, V> {
     /// Moves on by pieces of `N` vectors while they fit. Single vectors go to the very end.
     #[inline(always)]
-    fn pieces<const N: usize>(&mut self, links: &[Link<'_, V::Scalar>], out: &mut [V::Scalar]) {
+    fn pieces<const N: usize>(
+        &mut self,
+        end: &mut End<'_, V::Scalar>,
+        room: &mut Room<'_, V::Scalar>,
+    ) {
         while self.column + if N == 1 { 1 } else { N * V::LEN } <= self.len {
             let width = if N == 1 { V::LEN.min(self.len - self.column) } else { N * V::LEN };
             let zero = self.total.constant(0.0);
-            let mut x = piece::<V, N>(zero, links, self.row, self.column, width);
-            if self.sums {
-                let mut sums = [x[0], zero, zero, zero];
-                if width < V::LEN {
-                    let mut lanes = [V::Scalar::default(); MAX_LANES];
-                    x[0].store(&mut lanes);
-                    sums[0] = zero.load_part(&lanes[..width]);
-                }
+            room.ahead.advance(width);
+            let mut x = piece::<V, N>(zero, self.links, room.spill, self.row, self.column, width);
+            if !end.sums.is_empty() {
+                let mut sums =
+                    [if N == 1 { x[0].first_lanes(width, zero) } else { x[0] }, zero, zero, zero];
                 for k in 1..N {
                     sums[k % 4] = if k < 4 { x[k] } else { sums[k % 4] + x[k] };
                 }
                 self.total = self.total + ((sums[0] + sums[1]) + (sums[2] + sums[3]));
             }
-            match out.get_mut(self.column..self.column + width) {
+            let start = self.row * end.pitch + self.column;
+            match end.rows.get_mut(start..start + width) {
                 None => {}
-                Some(out) if width < V::LEN => {
-                    (if self.adds { x[0] + zero.load_part(out) } else { x[0] }).store_part(out)
+                Some(out) if N == 1 => {
+                    (if end.adds { x[0] + zero.load_part(out) } else { x[0] }).store_part(out)
                 }
                 Some(out) => {
                     let out = &mut out[..N * V::LEN];
-                    if self.adds {
+                    if end.adds {
                         for k in 0..N {
                             x[k] = x[k] + zero.load(&out[k * V::LEN..]);
                         }
                     }
-                    for k in 0..N {
-                        x[k].store(&mut out[k * V::LEN..]);
+                    let is_streamed = end.streaming.is_some_and(
+                        #[inline(always)]
+                        |streaming| {
+                            let mut lanes = [V::Scalar::default(); 16 * MAX_LANES];
+                            for k in 0..N {
+                                x[k].store(&mut lanes[k * V::LEN..]);
+                            }
+                            streaming.copy(self.isa, &lanes[..N * V::LEN], out)
+                        },
+                    );
+                    if !is_streamed {
+                        for k in 0..N {
+                            x[k].store(&mut out[k * V::LEN..]);
+                        }
                     }
                 }
             }
@@ -146,9 +210,10 @@ impl<V: FloatLanes> Cursor<V> {
 
 /// The result of `links` for `width` elements, which fill `N` vectors unless that is 1.
 #[inline(always)]
-fn piece<V: FloatLanes, const N: usize>(
+fn piece<V: FloatLanes<Scalar: Float>, const N: usize>(
     zero: V,
     links: &[Link<'_, V::Scalar>],
+    spill: &mut [V::Scalar],
     row: usize,
     column: usize,
     width: usize,
@@ -162,7 +227,7 @@ fn piece<V: FloatLanes, const N: usize>(
         }
         macro_rules! vector {
             ($elements:ident, $k:ident) => {
-                if width < V::LEN {
+                if N == 1 {
                     zero.load_part($elements)
                 } else {
                     zero.load(&$elements[$k * V::LEN..])
@@ -227,6 +292,18 @@ fn piece<V: FloatLanes, const N: usize>(
             Step::AddAbsoluteDifference => each!(|x, q, p| x + abs(p - q)),
             Step::AddSquaredDifference => each!(|x, q, p| (p - q).mul_add(p - q, x)),
             Step::AddProduct => each!(|x, q, p| p.mul_add(q, x)),
+            _ => {
+                let (x, y) = spill[..2 * N * V::LEN].split_at_mut(N * V::LEN);
+                for k in 0..N {
+                    vectors[k].store(&mut x[k * V::LEN..]);
+                }
+                if let Some(function) = link.step.function() {
+                    function(x, y);
+                }
+                for k in 0..N {
+                    vectors[k] = zero.load(&y[k * V::LEN..]);
+                }
+            }
         }
     }
     vectors

@@ -5,17 +5,16 @@
 
 mod chain;
 mod fold;
+mod lookahead;
 mod sparse;
 
-use crate::Float;
-use crate::copy::{Axis, copy_axes, copy_dense};
+use crate::copy::{Axis, copy_axes};
 pub use crate::elementwise::CACHE_BYTES;
-use crate::op::UnaryOp;
 pub use crate::simd::cache::Streaming;
-use crate::simd::dispatch;
 use crate::view::step;
-pub use chain::{End, Link, Step, chain};
+pub use chain::{End, Link, Room, SPILL, Step, chain};
 pub use fold::{add_exactly, fold, identity, locate, rank, settle};
+pub use lookahead::Lookahead;
 pub use sparse::{Picks, pick, scatter};
 
 /// The number of rows in a tile, and their length.
@@ -69,35 +68,8 @@ impl<'a, T> Plane<'a, T> {
     }
 }
 
-/// Asks for as much memory as `bytes`, from `ahead` past them, so that it comes while the processor works.
-pub fn prefetch(bytes: &[u8], ahead: usize) {
-    crate::simd::cache::prefetch(bytes, ahead);
-}
-
-/// Writes the dense tile `x` past the cache, as far as its rows are whole cache lines.
-pub fn stream<T: Float>(
-    streaming: &Streaming,
-    x: &[T],
-    out: &mut [T],
-    to: Grid,
-    [rows, len]: Tile,
-) {
-    dispatch!(isa => for row in 0..rows {
-        let (x, out) = (&x[row * len..][..len], &mut out[to.at(row, 0)..][..len]);
-        if !streaming.copy(isa, x, out) {
-            copy_dense(x, out);
-        }
-    });
-}
-
 /// Copies a tile.
 pub fn copy<T: Copy>(x: &[T], from: Grid, out: &mut [T], to: Grid, tile: Tile) {
     let axes = [0, 1].map(|k| Axis { size: tile[k], from: from.strides[k], to: to.strides[k] });
     copy_axes(x, from.start, out, to.start, &axes);
-}
-
-/// Writes `op(x)` to the dense tile `out`.
-pub fn unary<T, O: UnaryOp<T>>(_op: O, x: Plane<'_, T>, out: &mut [T], [rows, len]: Tile) {
-    let (rows, len) = if x.pitch == len { (1, rows * len) } else { (rows, len) };
-    (0..rows).for_each(|row| O::run(x.row(row, len), &mut out[row * len..][..len]));
 }

@@ -40,9 +40,9 @@ fn with_sign_of<V: FloatLanes>(magnitude: V, x: V) -> V {
     magnitude.or_bits(x.and_bits(x.constant(-0.0)))
 }
 
-/// `(n, q)` such that `exp(x) = 2^n (1 + q)`, with `n` whole.
+/// `(n, r, p)` such that `exp(x) = 2^n (1 + r + r² p)`, with `n` whole.
 #[inline(always)]
-fn reduce_exp<V: FloatLanes>(x: V) -> (V, V) {
+fn split_exp<V: FloatLanes>(x: V) -> (V, V, V) {
     // Past this, the result has overflowed or rounded to 0 anyway.
     let limit = f64::from(V::Scalar::BIAS + V::Scalar::FRACTION + 2) * LN_2;
     let x = at_most(at_least(x, -limit), limit);
@@ -50,13 +50,20 @@ fn reduce_exp<V: FloatLanes>(x: V) -> (V, V) {
     let n = x.mul_add(x.constant(LOG2_E), rounder) - rounder;
     let [high, low] = V::Scalar::LN_2;
     let r = n.mul_add(x.constant(-low), n.mul_add(x.constant(-high), x));
-    (n, (r * r).mul_add(polynomial(r, V::Scalar::EXP), r))
+    (n, r, polynomial(r, V::Scalar::EXP))
+}
+
+/// `(n, q)` such that `exp(x) = 2^n (1 + q)`, with `n` whole.
+#[inline(always)]
+fn reduce_exp<V: FloatLanes>(x: V) -> (V, V) {
+    let (n, r, p) = split_exp(x);
+    (n, (r * r).mul_add(p, r))
 }
 
 #[inline(always)]
 pub(crate) fn exp<V: FloatLanes>(x: V) -> V {
-    let (n, q) = reduce_exp(x);
-    (q + x.constant(1.0)).scale(n)
+    let ((n, r, p), one) = (split_exp(x), x.constant(1.0));
+    p.mul_add(r, one).mul_add(r, one).scale(n)
 }
 
 #[inline(always)]

@@ -3,6 +3,7 @@
 //! A block of `b` is packed into panels that stay in the L2 cache. A few rows of `a`, read where
 //! they lie, stay in L1 while they sweep over the panels.
 
+use super::dots::{self, Dots};
 use super::pack::pack;
 use super::tile::Tile;
 use super::{Matrix, Product};
@@ -17,6 +18,7 @@ const BLOCK_COLUMNS: usize = 512;
 const WIDEST: usize = 64;
 /// With less scratch than this, panels go on the stack.
 const SMALL: usize = 64 * WIDEST;
+const _: () = assert!(SMALL >= dots::ROOM);
 /// The bytes in a cache line. Panels start on one.
 const LINE: usize = 64;
 
@@ -33,8 +35,16 @@ pub(super) fn multiply<T: Number, I: Isa>(isa: I, product: &mut Product<'_, T>, 
     let lanes = T::NOUGHT.spread(isa);
     let Product { a, b, .. } = *product;
     let ([rows, depth], columns) = (a.sizes, b.sizes[1]);
-    if rows == 1 && a.strides[1] == 1 && b.strides[0] == 1 {
-        return dot_products(lanes, product);
+    if const { T::Vector::<I>::LEN > 1 }
+        && let Some(dots) = Dots::of(product, T::Vector::<I>::LEN)
+    {
+        let mut stack = None;
+        let scratch = if dots.packs() {
+            &mut stack.insert(Aligned([T::NOUGHT; SMALL])).0[..]
+        } else {
+            &mut []
+        };
+        return dots.run(lanes, product.out, product.accumulates, scratch);
     }
     // Six rows of four vectors, or of two, leave just enough registers for the operands.
     let width = T::Vector::<I>::LEN * I::REGISTERS / 8;
@@ -89,39 +99,5 @@ pub(super) fn multiply<T: Number, I: Isa>(isa: I, product: &mut Product<'_, T>, 
                 row += height;
             }
         }
-    }
-}
-
-/// One row times dense columns, which needs no packing.
-#[inline(always)]
-fn dot_products<V: Lanes>(zero: V, product: &mut Product<'_, V::Scalar>) {
-    use crate::number::Arithmetic;
-    let Product { a, b, accumulates, .. } = *product;
-    let row = &a.data[a.offset..][..a.sizes[1]];
-    for (column, out) in product.out[..b.sizes[1]].iter_mut().enumerate() {
-        let column = &b.data[b.position(0, column)..][..row.len()];
-        let mut total = zero;
-        for (row, column) in row.chunks(DEPTH * V::LEN).zip(column.chunks(DEPTH * V::LEN)) {
-            let mut sums = [zero; 4];
-            let (row, column) = (row.chunks_exact(4 * V::LEN), column.chunks_exact(4 * V::LEN));
-            for (x, y) in row.remainder().chunks(V::LEN).zip(column.remainder().chunks(V::LEN)) {
-                sums[0] = if x.len() == V::LEN {
-                    zero.load(x).mul_add(zero.load(y), sums[0])
-                } else {
-                    zero.load_part(x).mul_add(zero.load_part(y), sums[0])
-                };
-            }
-            for (x, y) in row.zip(column) {
-                for (k, sum) in sums.iter_mut().enumerate() {
-                    *sum = zero.load(&x[k * V::LEN..]).mul_add(zero.load(&y[k * V::LEN..]), *sum);
-                }
-            }
-            total = total + ((sums[0] + sums[1]) + (sums[2] + sums[3]));
-        }
-        let dot = total.fold_lanes(
-            #[inline(always)]
-            |a, b| a + b,
-        );
-        *out = if accumulates { out.plus(dot) } else { dot };
     }
 }

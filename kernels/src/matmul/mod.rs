@@ -3,6 +3,7 @@
 #[cfg(feature = "alloc")]
 mod allocating;
 mod blocked;
+mod dots;
 mod pack;
 mod tile;
 

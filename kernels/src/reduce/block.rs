@@ -4,6 +4,7 @@
 //! axes. A block of many vectorises *across* its outputs, which suits an outer or a short axis.
 
 use super::fold::{Plain, Term, Total, fold_tiles};
+use super::rows::{BATCH, batch};
 use crate::copy::{Axis, copy_line};
 use crate::elementwise::stage;
 use crate::number::{Arithmetic, Number};
@@ -31,6 +32,9 @@ pub(super) struct Block<'a, T> {
 /// Gets a block, and its part of the output.
 type Visitor<'f, T, U> = dyn FnMut(&Block<'_, T>, &mut [U]) + 'f;
 
+/// Gets some rows, and gives a result for each.
+type Batch<'f, T, U> = dyn Fn(&[&[T]]) -> [U; BATCH] + 'f;
+
 /// The reduction of an input that has elements.
 pub(super) struct Walk<'a, T> {
     data: &'a [T],
@@ -52,6 +56,27 @@ impl<'a, T: Number> Walk<'a, T> {
         !ROOMY || if kept.len < 16 { line.len > kept.len } else { line.len >= 32 && is_inner }
     }
 
+    /// Whether it goes along one dense row for each output.
+    pub fn has_dense_rows(&self) -> bool {
+        self.is_along() && self.reduced.1.stride == 1 && self.reduced.0.shape().rank() == 0
+    }
+
+    /// Gives such rows to `f` a few at a time, from distant parts of memory.
+    pub fn for_each_batch<U>(&self, out: &mut [U], f: &Batch<'_, T, U>) {
+        let ((kept_starts, kept), len) = (&self.kept, self.reduced.1.len);
+        let share = kept.len.div_ceil(batch(len));
+        for (start, out) in kept_starts.offsets().zip(out.chunks_mut(kept.len)) {
+            for first in 0..share {
+                let (picks, mut rows) = ((first..kept.len).step_by(share), [&[][..]; BATCH]);
+                for (row, pick) in rows.iter_mut().zip(picks.clone()) {
+                    *row = &self.data[kept.at(start, pick)..][..len];
+                }
+                let results = f(&rows[..picks.len()]);
+                picks.zip(results).for_each(|(pick, result)| out[pick] = result);
+            }
+        }
+    }
+
     pub fn for_each_block<U>(&self, out: &mut [U], f: &mut Visitor<'_, T, U>) {
         let ((kept_starts, kept), (starts, line)) = (&self.kept, &self.reduced);
         let width = if self.is_along() { 1 } else { TILE };
@@ -64,15 +89,18 @@ impl<'a, T: Number> Walk<'a, T> {
         }
     }
 
+    /// Writes the position of each output's best input, the first on a tie.
+    pub fn locate<E: Extreme>(&self, out: &mut [i64]) {
+        if const { ROOMY && T::IS_FLOAT } && self.has_dense_rows() && self.reduced.1.len <= TILE {
+            return self.for_each_batch(out, &locate_rows::<T, E>);
+        }
+        self.for_each_block(out, &mut |block, out| block.locate::<E>(out));
+    }
+
     /// Folds the elements behind each output.
     pub fn fold<R: ReduceOp>(&self, out: &mut [T]) {
         let ((kept_starts, kept), (starts, line)) = (&self.kept, &self.reduced);
-        if const { ROOMY && T::IS_FLOAT }
-            && self.is_along()
-            && line.stride == 1
-            && starts.shape().rank() == 0
-            && kept.len >= 4
-        {
+        if const { ROOMY && T::IS_FLOAT } && self.has_dense_rows() && kept.len >= 4 {
             // Memory serves four distant rows at once faster than it serves one after another.
             let quarter = kept.len.div_ceil(4);
             for (start, out) in kept_starts.offsets().zip(out.chunks_mut(kept.len)) {
@@ -85,8 +113,43 @@ impl<'a, T: Number> Walk<'a, T> {
             }
             return;
         }
-        self.for_each_block(out, &mut |block, out| block.fold::<R, Plain>([T::NOUGHTS; 2], out));
+        if const { ROOMY && T::IS_FLOAT }
+            && (line.stride, kept.stride) == (1, line.len as isize)
+            && starts.shape().rank() == 0
+            && let 2..=4 = line.len
+        {
+            let fold = [fold_short::<T, R, 2>, fold_short::<T, R, 3>, fold_short::<T, R, 4>];
+            for (start, out) in kept_starts.offsets().zip(out.chunks_mut(kept.len)) {
+                fold[line.len - 2](&self.data[start..], out);
+            }
+            return;
+        }
+        self.for_each_block(out, &mut |block, out| match out {
+            [_, _, ..] if ROOMY => block.fold_across::<R>(out),
+            _ => out[0] = block.fold_along::<R, Plain>([T::NOUGHT; 2]),
+        });
     }
+}
+
+/// The position of the best element in each of `rows`.
+fn locate_rows<T: Number, E: Extreme>(rows: &[&[T]]) -> [i64; BATCH] {
+    let (mut leaders, mut positions) = ([T::NOUGHT; BATCH], [0; BATCH]);
+    dispatch!(if T::IS_FLOAT, isa => {
+        for (&row, leader) in rows.iter().zip(&mut leaders) {
+            [*leader] = fold_tiles::<E, Plain, _, 1>([row], [T::NOUGHT.spread(isa); 2]);
+        }
+        for ((row, leader), position) in rows.iter().zip(leaders).zip(&mut positions) {
+            *position = find(row, leader) as i64;
+        }
+    });
+    positions
+}
+
+/// Folds each `N` adjacent elements. With that known, the loop vectorises by shuffles.
+fn fold_short<T: Number, R: ReduceOp, const N: usize>(x: &[T], out: &mut [T]) {
+    dispatch!(if T::IS_FLOAT, _isa => for (out, line) in out.iter_mut().zip(x.as_chunks::<N>().0) {
+        *out = line.iter().fold(Single(R::identity()), |total, &x| R::combine(total, Single(x))).0;
+    });
 }
 
 /// The kept axes and the reduced axes, each merged and split into starts and a line.
@@ -167,66 +230,67 @@ impl<T: Number> Block<'_, T> {
         );
     }
 
-    /// Folds each output's terms. `centres` has the origin and the mean of each, if `M` uses them.
-    pub fn fold<R: ReduceOp, M: Term>(&self, centres: [&[T]; 2], out: &mut [T]) {
-        if ROOMY && out.len() > 1 {
-            return self.fold_across::<R, M>(centres, out);
+    /// Visits the rows of [`across`](Self::across) in any order: `N` at a time while they are dense,
+    /// and the rest one by one. Memory serves several distant rows faster than one after another.
+    pub fn for_each_group<const N: usize>(&self, f: &mut dyn FnMut(&[&[T]])) {
+        let share = if self.outputs.stride == 1 { self.line.len / N } else { 0 };
+        let mut slot = None;
+        for start in self.line_starts() {
+            for first in 0..share {
+                let row =
+                    |n| &self.data[self.line.at(start, first + n * share)..][..self.outputs.len];
+                f(&core::array::from_fn::<_, N, _>(row));
+            }
+            for row in N * share..self.line.len {
+                f(&[read(self.data, self.line.at(start, row), self.outputs, &mut slot)]);
+            }
         }
-        out[0] = dispatch!(if T::IS_FLOAT, isa => {
-            let centre = [centres[0][0].spread(isa), centres[1][0].spread(isa)];
-            let mut total = Total::new::<R>();
+    }
+
+    /// Folds the terms of the first output. `centre` has its origin and its mean, if `M` uses them.
+    pub fn fold_along<R: ReduceOp, M: Term>(&self, [origin, mean]: [T; 2]) -> T {
+        dispatch!(if T::IS_FLOAT, isa => {
+            let (centre, mut total) = ([origin.spread(isa), mean.spread(isa)], Total::new::<R>());
             self.along(#[inline(always)] |tile| total = total.with_all::<R, M, _>(tile, centre));
             total.get::<R>()
-        });
+        })
     }
 
     #[inline(never)]
-    fn fold_across<R: ReduceOp, M: Term>(&self, [origins, means]: [&[T]; 2], out: &mut [T]) {
+    fn fold_across<R: ReduceOp>(&self, out: &mut [T]) {
         let compensates =
             R::ADDS && T::IS_FLOAT && self.starts.shape().count() * self.line.len > ROWS_PER_PART;
         let mut totals = if compensates { Some([[T::NOUGHT; TILE]; 2]) } else { None };
-        let (len, mut slot, mut added) = (out.len(), None, 0);
-        let (origins, means) = (&origins[..len], &means[..len]);
-        // As in `Walk::fold`, dense rows go four at a time.
-        let quarter = if self.outputs.stride == 1 && T::IS_FLOAT { self.line.len / 4 } else { 0 };
+        let (combine, mut added) = (|a, b| R::combine(Single(a), Single(b)).0, 0);
         out.fill(R::identity());
-        dispatch!(if T::IS_FLOAT, _isa => {
-            let out = &mut out[..len];
-            let term = |x: &[T], k: usize| M::of(Single(x[k]), Single(origins[k]), Single(means[k]));
-            for start in self.line_starts() {
-                for row in (0..quarter).chain(4 * quarter..self.line.len) {
-                    if row < quarter {
-                        let rows = |n: usize| &self.data[self.line.at(start, row + n * quarter)..][..len];
-                        let (a, b, c, d) = (rows(0), rows(1), rows(2), rows(3));
-                        for (k, part) in out.iter_mut().enumerate() {
-                            let four = R::combine(R::combine(term(a, k), term(b, k)), R::combine(term(c, k), term(d, k)));
-                            *part = R::combine(Single(*part), four).0;
-                        }
-                    } else {
-                        let x = &read(self.data, self.line.at(start, row), self.outputs, &mut slot)[..len];
-                        for (k, part) in out.iter_mut().enumerate() {
-                            *part = R::combine(Single(*part), term(x, k)).0;
-                        }
+        self.for_each_group::<4>(&mut |rows| {
+            dispatch!(if T::IS_FLOAT, _isa => {
+                if let [a, b, c, d] = *rows {
+                    let (len, out) = (out.len(), &mut *out);
+                    let (a, b, c, d) = (&a[..len], &b[..len], &c[..len], &d[..len]);
+                    for k in 0..len {
+                        out[k] = combine(out[k], combine(combine(a[k], b[k]), combine(c[k], d[k])));
                     }
-                    added += 1;
-                    if let Some([values, lost]) = &mut totals && added % ROWS_PER_PART == 0 {
-                        for ((part, value), lost) in out.iter_mut().zip(values).zip(lost) {
-                            let total = Total { value: *value, lost: *lost }.with::<R>(*part);
-                            (*value, *lost, *part) = (total.value, total.lost, T::NOUGHT);
-                        }
+                } else {
+                    out.iter_mut().zip(rows[0]).for_each(|(part, &x)| *part = combine(*part, x));
+                }
+                added += 1;
+                if let Some([values, lost]) = &mut totals && R::ADDS && added % ROWS_PER_PART == 0 {
+                    for ((part, value), lost) in out.iter_mut().zip(values).zip(lost) {
+                        let total = Total { value: *value, lost: *lost }.with::<R>(*part);
+                        (*value, *lost, *part) = (total.value, total.lost, T::NOUGHT);
                     }
                 }
-            }
-            if let Some([values, lost]) = &totals {
-                for ((part, &value), &lost) in out.iter_mut().zip(values).zip(lost) {
-                    *part = Total { value, lost }.with::<R>(*part).get::<R>();
-                }
-            }
+            })
         });
+        if let Some([values, lost]) = &totals {
+            for ((part, &value), &lost) in out.iter_mut().zip(values).zip(lost) {
+                *part = Total { value, lost }.with::<R>(*part).get::<R>();
+            }
+        }
     }
 
-    /// Writes the position of each output's best input, the first on a tie.
-    pub fn locate<E: Extreme>(&self, out: &mut [i64]) {
+    fn locate<E: Extreme>(&self, out: &mut [i64]) {
         out.fill(0);
         if ROOMY && out.len() > 1 {
             let mut best = [T::NOUGHT; TILE];

@@ -7,6 +7,9 @@ use crate::simd::{Lanes, Single, cache};
 
 /// What is folded in place of each element, given two numbers that belong to its output.
 pub(crate) trait Term {
+    /// Whether the elements are being read for the first time.
+    const IS_FIRST: bool = true;
+
     fn of<V: Lanes>(x: V, origin: V, mean: V) -> V;
 }
 
@@ -32,11 +35,21 @@ impl Term for Shifted {
 }
 
 impl Term for Deviation {
+    const IS_FIRST: bool = false;
+
     #[inline(always)]
     fn of<V: Lanes>(x: V, origin: V, mean: V) -> V {
         let deviation = x - origin - mean;
         deviation * deviation
     }
+}
+
+/// `a + b`, and exactly what rounding took from that.
+#[inline(always)]
+pub(super) fn two_sum<V: Lanes>(a: V, b: V) -> (V, V) {
+    let sum = a + b;
+    let kept = sum - a;
+    (sum, (a - (sum - kept)) + (b - kept))
 }
 
 /// A running total of partial results. For a sum of floats it also carries what each addition
@@ -57,13 +70,11 @@ impl<T: Number> Total<T> {
     #[inline(always)]
     pub fn with<R: ReduceOp>(self, part: T) -> Self {
         let (old, part) = (Single(self.value), Single(part));
-        let new = R::combine(old, part);
         if !(R::ADDS && T::IS_FLOAT) {
-            return Self { value: new.0, ..self };
+            return Self { value: R::combine(old, part).0, ..self };
         }
-        let kept = new - old;
-        let lost = Single(self.lost) + ((old - (new - kept)) + (part - kept));
-        Self { value: new.0, lost: lost.0 }
+        let (new, lost) = two_sum(old, part);
+        Self { value: new.0, lost: self.lost.plus(lost.0) }
     }
 
     #[inline(always)]
@@ -103,6 +114,15 @@ impl<T: Number> Total<T> {
     }
 }
 
+/// Folds the terms of a row of any length.
+#[inline(always)]
+pub(super) fn fold_row<R: ReduceOp, M: Term, V: Lanes>(
+    row: &[V::Scalar],
+    centre: [V; 2],
+) -> V::Scalar {
+    Total::new::<R>().with_all::<R, M, V>(row, centre).get::<R>()
+}
+
 /// Folds the terms of each short row, in four independent vectors.
 #[inline(always)]
 pub(crate) fn fold_tiles<R: ReduceOp, M: Term, V: Lanes, const ROWS: usize>(
@@ -115,7 +135,7 @@ pub(crate) fn fold_tiles<R: ReduceOp, M: Term, V: Lanes, const ROWS: usize>(
     for start in (0..grouped).step_by(4 * V::LEN) {
         for (vectors, row) in vectors.iter_mut().zip(rows) {
             let group = &row[start..][..4 * V::LEN];
-            if ROWS == 1 {
+            if ROWS == 1 && M::IS_FIRST {
                 cache::read_ahead(group);
             }
             for (k, total) in vectors.iter_mut().enumerate() {
@@ -131,15 +151,14 @@ pub(crate) fn fold_tiles<R: ReduceOp, M: Term, V: Lanes, const ROWS: usize>(
         for vector in whole {
             total = R::combine(total, M::of(origin.load(vector), origin, mean));
         }
-        let mut total = Single(total.fold_lanes(
+        if !rest.is_empty() {
+            let term = M::of(origin.load_part(rest), origin, mean);
+            total = R::combine(total, term).first_lanes(rest.len(), total);
+        }
+        *result = total.fold_lanes(
             #[inline(always)]
             |a, b| R::combine(a, b),
-        ));
-        for &x in rest {
-            total =
-                R::combine(total, M::of(Single(x), Single(origin.first()), Single(mean.first())));
-        }
-        *result = total.0;
+        );
     }
     results
 }

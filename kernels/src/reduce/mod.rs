@@ -6,15 +6,16 @@ mod direct;
 pub(crate) mod fold;
 mod rows;
 mod scan;
+mod variance;
 
-use crate::op::{self, Extreme, ReduceOp};
+use crate::op::{Extreme, ReduceOp};
 use crate::simd::Single;
-use crate::{Error, Float, Number, ROOMY, Result, TILE, View};
-use block::{Block, Walk};
-use fold::{Deviation, Shifted};
+use crate::{Error, Number, ROOMY, Result, View};
+use block::Walk;
 use keepdim_shape::{Axes, AxisSet, Integer, Shape};
 pub use rows::{log_softmax, softmax, standardize};
 pub use scan::cumsum;
+pub use variance::variance;
 
 fn check(shape: &Shape, axes: AxisSet, out_len: usize, needs_elements: bool) -> Result {
     if needs_elements {
@@ -82,48 +83,5 @@ pub fn arg_reduce<T: Number, E: Extreme>(
     if out.is_empty() {
         return Ok(());
     }
-    Walk::new(&x, axes)
-        .map(|walk| walk.for_each_block(out, &mut |block, out| block.locate::<E>(out)))
-}
-
-/// The sum of squared deviations from the mean, over `max(n - correction, 0)`.
-///
-/// Elements are taken relative to the first, so a large mean costs no accuracy and equal elements
-/// give exactly 0. The second pass follows the first block by block, while it is in the cache.
-pub fn variance<T: Float>(
-    x: View<'_, T>,
-    axes: impl Into<Axes>,
-    correction: usize,
-    out: &mut [T],
-) -> Result {
-    let axes = axes.into().resolve(x.shape())?;
-    check(x.shape(), axes, out.len(), false)?;
-    if x.shape().count() == 0 {
-        out.fill(T::nan());
-        return Ok(());
-    }
-    let count = x.shape().select(axes).count();
-    let counts = [count, count.saturating_sub(correction)].map(T::from_count);
-    Walk::new(&x, axes)?.for_each_block(out, &mut |block, out| {
-        if ROOMY && out.len() > 1 {
-            block_variance::<T, TILE>(block, counts, out);
-        } else {
-            block_variance::<T, 1>(block, counts, out);
-        }
-    });
-    Ok(())
-}
-
-fn block_variance<T: Float, const ROOM: usize>(
-    block: &Block<'_, T>,
-    [count, divisor]: [T; 2],
-    out: &mut [T],
-) {
-    let [origins, means] = &mut [[T::NOUGHT; ROOM]; 2];
-    let (origins, means) = (&mut origins[..out.len()], &mut means[..out.len()]);
-    block.first(origins);
-    block.fold::<op::Sum, Shifted>([origins, origins], means);
-    means.iter_mut().for_each(|sum| *sum = *sum / count);
-    block.fold::<op::Sum, Deviation>([origins, means], out);
-    out.iter_mut().for_each(|sum| *sum = *sum / divisor);
+    Walk::new(&x, axes).map(|walk| walk.locate::<E>(out))
 }

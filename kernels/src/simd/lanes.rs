@@ -1,13 +1,15 @@
 //! What a kernel may do with a vector, and the vector of one lane.
 
-use crate::number::{Format, Number};
+use crate::number::{Arithmetic, Format, Number};
 use core::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Sub};
 
 /// The most lanes that a vector has.
 pub(crate) const MAX_LANES: usize = 16;
 
 /// A vector of numbers. Methods that make one take `self` only as proof of the instruction set.
-pub trait Lanes: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {
+pub trait Lanes:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
     type Scalar: Number;
     type Mask: Copy + BitAnd<Output = Self::Mask> + BitOr<Output = Self::Mask>;
     const LEN: usize;
@@ -25,22 +27,36 @@ pub trait Lanes: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = S
     fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self;
     /// The lanes of `self` and `other` in turn: their first halves, then their second halves.
     fn interleave(self, other: Self) -> [Self; 2];
+    /// The inverse: the even lanes of both, then the odd ones.
+    fn deinterleave(self, other: Self) -> [Self; 2];
 
-    /// Fewer than `LEN` values, and the lanes of `self` after them.
+    #[inline(always)]
+    fn len(self) -> usize {
+        Self::LEN
+    }
+
+    /// Up to `LEN` values, and the lanes of `self` after them.
     #[inline(always)]
     fn load_part(self, values: &[Self::Scalar]) -> Self {
         let mut lanes = [Self::Scalar::default(); MAX_LANES];
         self.store(&mut lanes);
-        lanes.iter_mut().zip(values).for_each(|(lane, &value)| *lane = value);
+        lanes[..Self::LEN].iter_mut().zip(values).for_each(|(lane, &value)| *lane = value);
         self.load(&lanes)
     }
 
-    /// Stores fewer than `LEN` values.
+    /// Stores as many lanes as `values` has room for.
     #[inline(always)]
     fn store_part(self, values: &mut [Self::Scalar]) {
         let mut lanes = [Self::Scalar::default(); MAX_LANES];
         self.store(&mut lanes);
-        values.iter_mut().zip(lanes).for_each(|(value, lane)| *value = lane);
+        values.iter_mut().zip(&lanes[..Self::LEN]).for_each(|(value, &lane)| *value = lane);
+    }
+
+    /// The first `count` lanes of `self`, and the rest of `other`.
+    #[inline(always)]
+    fn first_lanes(self, count: usize, other: Self) -> Self {
+        let (zero, one) = (self.splat(Self::Scalar::NOUGHT), self.splat(Self::Scalar::UNIT));
+        Self::select(one.load_part(&Self::Scalar::NOUGHTS[..count]).equal(zero), self, other)
     }
 
     /// Combines all lanes as a balanced tree.
@@ -62,7 +78,7 @@ pub trait Lanes: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = S
 }
 
 /// A vector of floats. The `bits` methods treat each lane as an unsigned integer.
-pub trait FloatLanes: Lanes<Scalar: Format> + Div<Output = Self> + Neg<Output = Self> {
+pub trait FloatLanes: Lanes<Scalar: Format> + Neg<Output = Self> {
     fn sqrt(self) -> Self;
     fn floor(self) -> Self;
     fn ceil(self) -> Self;
@@ -127,19 +143,6 @@ pub(crate) fn map_lanes<V: Lanes>(
     }
 }
 
-/// As [`map_lanes`], in place.
-#[inline(always)]
-pub(crate) fn update_lanes<V: Lanes>(lanes: V, values: &mut [V::Scalar], f: impl Fn(V) -> V) {
-    let mut chunks = values.chunks_exact_mut(V::LEN);
-    for chunk in &mut chunks {
-        f(lanes.load(chunk)).store(chunk);
-    }
-    let rest = chunks.into_remainder();
-    if !rest.is_empty() {
-        f(lanes.load_part(rest)).store_part(rest);
-    }
-}
-
 /// A vector of one lane.
 #[derive(Clone, Copy)]
 pub struct Single<T>(pub T);
@@ -184,6 +187,7 @@ impl<T: Number> Lanes for Single<T> {
         fn is_nan(self) -> bool { self.0.is_unordered() }
         fn select(mask: bool, if_true: Self, if_false: Self) -> Self { if mask { if_true } else { if_false } }
         fn interleave(self, other: Self) -> [Self; 2] { [self, other] }
+        fn deinterleave(self, other: Self) -> [Self; 2] { [self, other] }
     }
 }
 

@@ -13,6 +13,7 @@ mod lanes;
 #[cfg_attr(all(target_arch = "aarch64", target_feature = "neon"), path = "neon.rs")]
 mod native;
 pub(crate) mod root;
+mod two;
 #[cfg(any(
     all(target_arch = "x86_64", target_feature = "sse2"),
     all(target_arch = "aarch64", target_feature = "neon")
@@ -21,7 +22,8 @@ mod vector;
 
 use crate::{Error, Result};
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
-pub(crate) use lanes::{FloatLanes, Lanes, MAX_LANES, Single, map_lanes, update_lanes};
+pub(crate) use lanes::{FloatLanes, Lanes, MAX_LANES, Single, map_lanes};
+pub(crate) use two::Two;
 
 /// An instruction set that kernels can use. They take the best that the processor has.
 ///

@@ -1,8 +1,9 @@
 //! [`Lanes`](super::Lanes) for the vectors of `fearless_simd`.
 
-/// Implements `Isa` for a token, optionally with its own instructions for `FloatLanes::scale`.
+/// Implements `Isa` for a token. After each vector type come the methods of `Lanes`, and then of
+/// `FloatLanes`, for which the processor has better instructions than the defaults.
 macro_rules! isa {
-    ($token:ty, $f32s:ident, $f64s:ident, $registers:expr $(, $scale32:ident, $scale64:ident)?) => {
+    ($token:ty, $registers:expr, $f32s:ident $own32:tt $floats32:tt, $f64s:ident $own64:tt $floats64:tt) => {
         impl $crate::simd::Isa for $token {
             type F32 = fearless_simd::$f32s<Self>;
             type F64 = fearless_simd::$f64s<Self>;
@@ -13,13 +14,13 @@ macro_rules! isa {
                 fn f64s(self, value: f64) -> Self::F64 { fearless_simd::SimdBase::splat(self, value) }
             }
         }
-        $crate::simd::vector::lanes!($token, $f32s, f32 $(, $scale32)?);
-        $crate::simd::vector::lanes!($token, $f64s, f64 $(, $scale64)?);
+        $crate::simd::vector::lanes!($token, $f32s, f32, $own32 $floats32);
+        $crate::simd::vector::lanes!($token, $f64s, f64, $own64 $floats64);
     };
 }
 
 macro_rules! lanes {
-    ($token:ty, $vector:ident, $scalar:ty $(, $scale:ident)?) => {
+    ($token:ty, $vector:ident, $scalar:ty, { $($own:tt)* } { $($floats:tt)* }) => {
         const _: () = {
             use fearless_simd::{Select, SimdBase, SimdFloat};
             type V = fearless_simd::$vector<$token>;
@@ -41,7 +42,9 @@ macro_rules! lanes {
                     fn is_nan(self) -> Self::Mask { SimdFloat::is_nan(self) }
                     fn select(mask: Self::Mask, if_true: V, if_false: V) -> V { mask.select(if_true, if_false) }
                     fn interleave(self, other: V) -> [V; 2] { SimdBase::interleave(self, other).into() }
+                    fn deinterleave(self, other: V) -> [V; 2] { SimdBase::deinterleave(self, other).into() }
                 }
+                $($own)*
             }
 
             impl $crate::simd::FloatLanes for V {
@@ -58,8 +61,8 @@ macro_rules! lanes {
                     fn add_bits(self, other: V) -> V { V::from_bits(self.to_bits() + other.to_bits()) }
                     fn shift_bits_left(self, by: u32) -> V { V::from_bits(self.to_bits() << by) }
                     fn shift_bits_right(self, by: u32) -> V { V::from_bits(self.to_bits() >> by) }
-                    $(fn scale(self, power: V) -> V { $scale(self.simd, self, power) })?
                 }
+                $($floats)*
             }
         };
     };

@@ -4,28 +4,77 @@
 
 use super::Level;
 use super::vector::isa;
-use core::arch::x86_64::{
-    __m256i, __m512i, _mm256_stream_si256, _mm512_scalef_pd, _mm512_scalef_ps, _mm512_stream_si512,
-};
+use core::arch::x86_64::*;
+use fearless_simd::SimdInto;
 use fearless_simd::x86::{Avx2, Avx512};
-use fearless_simd::{SimdInto, f32x16, f64x8};
 
-isa!(Avx2, f32x8, f64x4, 16);
-isa!(Avx512, f32x16, f64x8, 32, scale_f32, scale_f64);
+/// `load_part` and `store_part` by masked moves.
+macro_rules! parts {
+    ($mask:ident, |$old:ident, $from:ident, $set:ident| $load:expr, $store:ident) => {
+        #[inline(always)]
+        fn load_part(self, values: &[Self::Scalar]) -> Self {
+            let ($old, $from) = (self.into(), values.as_ptr());
+            // SAFETY: `self` proves the instructions, which touch no element past the mask.
+            unsafe {
+                let $set = $mask!(values.len().min(LEN));
+                $load.simd_into(self.simd)
+            }
+        }
 
-fearless_simd::kernel!(
-    #[inline(always)]
-    fn scale_f32(isa: Avx512, x: f32x16<Avx512>, power: f32x16<Avx512>) -> f32x16<Avx512> {
-        _mm512_scalef_ps(x.into(), power.into()).simd_into(isa)
-    }
-);
+        #[inline(always)]
+        fn store_part(self, values: &mut [Self::Scalar]) {
+            // SAFETY: as above.
+            unsafe { $store(values.as_mut_ptr(), $mask!(values.len().min(LEN)), self.into()) }
+        }
+    };
+}
 
-fearless_simd::kernel!(
-    #[inline(always)]
-    fn scale_f64(isa: Avx512, x: f64x8<Avx512>, power: f64x8<Avx512>) -> f64x8<Avx512> {
-        _mm512_scalef_pd(x.into(), power.into()).simd_into(isa)
-    }
-);
+/// A bit for each of the first lanes.
+macro_rules! bits {
+    ($len:expr) => {
+        ((1_u32 << $len) - 1) as _
+    };
+}
+
+/// Ones in each of the first lanes.
+macro_rules! ones {
+    ($len:expr) => {
+        _mm256_cmpgt_epi32(
+            _mm256_set1_epi32(($len * size_of::<Self::Scalar>() / 4) as i32),
+            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7),
+        )
+    };
+}
+
+macro_rules! scale {
+    ($scale:ident) => {
+        #[inline(always)]
+        fn scale(self, power: Self) -> Self {
+            // SAFETY: `self` proves the instruction.
+            unsafe { $scale(self.into(), power.into()) }.simd_into(self.simd)
+        }
+    };
+}
+
+isa! {
+    Avx2, 16,
+    f32x8 {
+        parts!(ones, |old, from, set| _mm256_blendv_ps(old, _mm256_maskload_ps(from, set), _mm256_castsi256_ps(set)), _mm256_maskstore_ps);
+    } {},
+    f64x4 {
+        parts!(ones, |old, from, set| _mm256_blendv_pd(old, _mm256_maskload_pd(from, set), _mm256_castsi256_pd(set)), _mm256_maskstore_pd);
+    } {}
+}
+
+isa! {
+    Avx512, 32,
+    f32x16 {
+        parts!(bits, |old, from, set| _mm512_mask_loadu_ps(old, set, from), _mm512_mask_storeu_ps);
+    } { scale!(_mm512_scalef_ps); },
+    f64x8 {
+        parts!(bits, |old, from, set| _mm512_mask_loadu_pd(old, set, from), _mm512_mask_storeu_pd);
+    } { scale!(_mm512_scalef_pd); }
+}
 
 macro_rules! stream_line {
     ($token:ty, $vector:ty, $store:ident) => {

@@ -45,37 +45,80 @@ fn convolution_and_its_adjoints() {
         let filters = random.pick(&[1, 2, 4, 7]);
         let x = random.array::<f32>(&[2, groups * channels, sizes[0], sizes[1]]);
         let w = random.array::<f32>(&[groups * filters, channels, taps[0], taps[1]]);
-        let window = Window::new()
-            .stride(stride)
-            .dilation(dilation)
-            .padding([0, 1].map(|k| (before[k], after[k])));
-        let plan = Convolution::new(x.layout.shape(), w.layout.shape(), &window, groups).unwrap();
-        let y = random.array::<f32>(&plan.output());
-
-        let shapes = [plan.input(), plan.weight(), plan.output()];
-        let [mut dx, mut dw, mut product] = shapes.map(|shape| vec![0.0; shape.count()]);
-        tabulate(&shapes[2], |out| {
-            tabulate(&shapes[1][1..], |tap| {
-                let [row, column] = [0, 1].map(|k| {
-                    (out[k + 2] * stride[k] + tap[k + 1] * dilation[k]).wrapping_sub(before[k])
-                });
-                if row < sizes[0] && column < sizes[1] {
-                    let at_x = [out[0], out[1] / filters * channels + tap[0], row, column];
-                    let at_w = [out[1], tap[0], tap[1], tap[2]];
-                    product[flat(&shapes[2], out)] += x.at(&at_x) * w.at(&at_w);
-                    dx[flat(&shapes[0], &at_x)] += y.at(out) * w.at(&at_w);
-                    dw[flat(&shapes[1], &at_w)] += y.at(out) * x.at(&at_x);
-                }
-            })
-        });
-        let (x, w, y) = (x.view(), w.view(), y.view());
-        for len in [0, convolution_scratch(&plan)] {
-            let scratch = &mut vec![77.0; len];
-            assert_writes(&product, |out| convolve(&plan, x, w, out, scratch));
-            assert_writes(&dx, |out| convolve_input_adjoint(&plan, y, w, out, scratch));
-            assert_writes(&dw, |out| convolve_weight_adjoint(&plan, x, y, out, scratch));
-        }
+        let padding = [0, 1].map(|k| (before[k], after[k]));
+        assert_convolves(&mut random, [x, w], [stride, dilation], padding, groups);
     });
+}
+
+#[test]
+fn wide_three_by_three_convolutions() {
+    check(5, |mut random| {
+        let ([height, width], groups) =
+            (random.pick(&[[25, 26], [64, 11], [6, 135]]), 1 + random.below(2));
+        let [channels, filters] = random.pick(&[[16, 19], [21, 16]]);
+        let x = random.array::<f32>(&[3 - groups, groups * channels, height, width]);
+        let w = random.array::<f32>(&[groups * filters, channels, 3, 3]);
+        let padding = [(); 2].map(|()| (random.below(4), random.below(4)));
+        assert_convolves(&mut random, [x, w], [[1; 2]; 2], padding, groups);
+    });
+}
+
+#[test]
+fn an_infinite_input_gives_infinite_outputs_in_its_own_windows() {
+    let (shape, w) = ([2, 16, 24, 24], vec![1.0_f32; 16 * 16 * 9]);
+    let (mut x, w) = (vec![1.0; 2 * 16 * 24 * 24], View::new(&w, [16, 16, 3, 3]).unwrap());
+    x[flat(&shape, &[1, 3, 5, 8])] = f32::INFINITY;
+    let (ones, x) = (View::new(&[1.0], [1]).unwrap(), View::new(&x, shape).unwrap());
+    let plan = Convolution::new(x.shape(), w.shape(), &Window::new().padding([1, 1]), 1).unwrap();
+    let expected = tabulate(&shape, |at| match at {
+        [1, _, 4..=6, 7..=9] => f32::INFINITY,
+        _ => at[2..].iter().map(|k| if k % 23 == 0 { 2.0 } else { 3.0 }).product::<f32>() * 16.0,
+    });
+    let scratch = &mut vec![0.0; convolution_scratch(&plan)];
+    assert_writes(&expected, |out| convolve(&plan, x, w, out, scratch));
+    assert_writes(&expected, |out| convolve_input_adjoint(&plan, x, w, out, scratch));
+    let expected = tabulate(w.shape(), |at| match at[1] {
+        3 => f32::INFINITY,
+        _ => at[2..].iter().map(|&k| if k == 1 { 24.0 } else { 23.0 }).product::<f32>() * 2.0,
+    });
+    assert_writes(&expected, |out| convolve_weight_adjoint(&plan, x, ones, out, scratch));
+}
+
+/// Holds the three kernels to a naive loop, with scratch and without.
+fn assert_convolves(
+    random: &mut Random,
+    [x, w]: [Strided<f32>; 2],
+    [stride, dilation]: [[usize; 2]; 2],
+    padding: [(usize, usize); 2],
+    groups: usize,
+) {
+    let window = Window::new().stride(stride).dilation(dilation).padding(padding);
+    let plan = Convolution::new(x.layout.shape(), w.layout.shape(), &window, groups).unwrap();
+    let y = random.array::<f32>(&plan.output());
+    let shapes = [plan.input(), plan.weight(), plan.output()];
+    let (filters, channels) = (shapes[1][0] / groups, shapes[1][1]);
+    let [mut dx, mut dw, mut product] = shapes.map(|shape| vec![0.0; shape.count()]);
+    tabulate(&shapes[2], |out| {
+        tabulate(&shapes[1][1..], |tap| {
+            let [row, column] = [0, 1].map(|k| {
+                (out[k + 2] * stride[k] + tap[k + 1] * dilation[k]).wrapping_sub(padding[k].0)
+            });
+            if row < shapes[0][2] && column < shapes[0][3] {
+                let at_x = [out[0], out[1] / filters * channels + tap[0], row, column];
+                let at_w = [out[1], tap[0], tap[1], tap[2]];
+                product[flat(&shapes[2], out)] += x.at(&at_x) * w.at(&at_w);
+                dx[flat(&shapes[0], &at_x)] += y.at(out) * w.at(&at_w);
+                dw[flat(&shapes[1], &at_w)] += y.at(out) * x.at(&at_x);
+            }
+        })
+    });
+    let (x, w, y) = (x.view(), w.view(), y.view());
+    for len in [0, convolution_scratch(&plan)] {
+        let scratch = &mut vec![77.0; len];
+        assert_writes(&product, |out| convolve(&plan, x, w, out, scratch));
+        assert_writes(&dx, |out| convolve_input_adjoint(&plan, y, w, out, scratch));
+        assert_writes(&dw, |out| convolve_weight_adjoint(&plan, x, y, out, scratch));
+    }
 }
 
 #[test]

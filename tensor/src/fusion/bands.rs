@@ -6,12 +6,10 @@
 use super::memory::Slot;
 use super::nest::{Cut, PARTIAL_BYTES};
 use super::pass::Sharing;
-use super::step::{Step, Task, Work};
+use super::step::{MOST_PARTS, Step, Task, Work};
 use crate::Type;
+use crate::parallel::BAND_BYTES;
 use keepdim_kernels::fused::CACHE_BYTES;
-
-/// The bytes that a band of one task reads and writes. A few of these fit a second-level cache.
-const BAND_BYTES: usize = 256 << 10;
 
 /// With fewer bytes than this, a task stays in the cache whole.
 pub(super) const LARGE: usize = 4 * BAND_BYTES;
@@ -93,13 +91,8 @@ impl<'a> Bands<'a> {
         }
         for slot in task.inputs() {
             let Some((maker, output)) = self.maker(slot) else { continue };
-            let count = self.types[slot].shape().count();
-            let is_in_order = match &task.work {
-                Work::Kernel(kernel) => kernel.inputs[0].layout.shape().count() == count,
-                Work::Layer(..) => false,
-                Work::Loop(pass) => pass.reads_runs(slot, count, pass.nest.outermost()),
-            };
-            (is_in_order && sharing(maker, output) == Sharing::Runs).then_some(())?;
+            (self.reads_in_order(task, slot) && sharing(maker, output) == Sharing::Runs)
+                .then_some(())?;
         }
         let mut units = self.units;
         while rows > 0 {
@@ -108,13 +101,27 @@ impl<'a> Bands<'a> {
         let streamed = self.streamed(task).max(self.bytes[0]);
         let bands = streamed / BAND_BYTES;
         let fits = units >= bands.min(8)
-            && copied.saturating_mul(bands) <= PARTIAL_BYTES.min(streamed / 8);
+            && copied.saturating_mul(bands.min(MOST_PARTS)) <= PARTIAL_BYTES.min(streamed / 8);
         (fits && self.open.len() < MOST_TASKS).then_some((units, [streamed, copied]))
     }
 
+    /// Whether each band of `task` reads only its own run of `slot`.
+    fn reads_in_order(&self, task: &Task, slot: Slot) -> bool {
+        let count = self.types[slot].shape().count();
+        match &task.work {
+            Work::Kernel(kernel) => kernel.inputs[0].layout.shape().count() == count,
+            Work::Layer(..) => false,
+            Work::Loop(pass) => pass.reads_runs(slot, count, pass.nest.outermost()),
+        }
+    }
+
     fn alone(&mut self, task: Task) {
-        let parts = if let Work::Loop(pass) = &task.work { pass.nest.parts() } else { 1 };
-        self.steps.push(Step { tasks: vec![task], parts, locals: Vec::new(), frees: Vec::new() });
+        let bands = task.pass().map_or(1, |pass| pass.nest.parts());
+        self.step(vec![task], bands, Vec::new());
+    }
+
+    fn step(&mut self, tasks: Vec<Task>, bands: usize, streams: Vec<(Slot, usize)>) {
+        self.steps.push(Step { tasks, bands, streams, locals: Vec::new(), frees: Vec::new() });
     }
 
     fn close(&mut self) {
@@ -134,12 +141,17 @@ impl<'a> Bands<'a> {
                 Work::Loop(pass) => pass.nest.cut = Cut { axis: pass.nest.outermost(), step },
             }
         }
-        self.steps.push(Step {
-            tasks,
-            parts: units.div_ceil(band),
-            locals: Vec::new(),
-            frees: Vec::new(),
-        });
+        let (mut streams, mut seen) = (Vec::new(), Vec::new());
+        for task in &tasks {
+            for slot in task.inputs() {
+                let bytes = self.types[slot].bytes();
+                if !seen.contains(&slot) && bytes >= LARGE / 4 && self.reads_in_order(task, slot) {
+                    streams.push((slot, bytes / units * band));
+                }
+            }
+            seen.extend(task.slots());
+        }
+        self.step(tasks, units.div_ceil(band), streams);
     }
 
     /// The steps, each of which knows what it is the last to need.

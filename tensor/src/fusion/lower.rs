@@ -212,10 +212,6 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn is_one(&self, term: TermId) -> bool {
-        self.constant(term) == Some(1.0)
-    }
-
     /// Takes signs and small powers of 2 out of `term`, and gives their product. A sum can apply that
     /// once, with no change to its rounding.
     pub fn unscale(&self, term: &mut TermId) -> f64 {
@@ -237,8 +233,6 @@ impl<'a> Lowering<'a> {
     fn elementwise(&mut self, id: Id, op: &Op, dtype: DType, arguments: &[TermId]) -> TermId {
         let step = match (op, arguments) {
             _ if !dtype.is_float() => None,
-            (Op::Mul { .. } | Op::Div { .. }, &[x, one]) if self.is_one(one) => return x,
-            (Op::Mul { .. }, &[one, x]) if self.is_one(one) => return x,
             (Op::Cast { .. }, &[condition]) => match self.flag(condition, dtype, 4) {
                 Some(flag) => return flag,
                 None => None,
@@ -349,6 +343,14 @@ fn arithmetic(op: &Op) -> Option<Step> {
         Op::Square { .. } => Step::Square,
         Op::Relu { .. } => Step::Relu,
         Op::Sqrt { .. } => Step::Sqrt,
+        Op::Exp { .. } => Step::Exp,
+        Op::Expm1 { .. } => Step::Expm1,
+        Op::Log { .. } => Step::Log,
+        Op::Log1p { .. } => Step::Log1p,
+        Op::Tanh { .. } => Step::Tanh,
+        Op::Sigmoid { .. } => Step::Sigmoid,
+        Op::Erf { .. } => Step::Erf,
+        Op::Sign { .. } => Step::Sign,
         Op::Sub { .. } => Step::Sub,
         Op::Mul { .. } => Step::Mul,
         Op::Div { .. } => Step::Div,

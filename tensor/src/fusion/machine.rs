@@ -2,8 +2,7 @@
 
 use super::affine::Indices;
 use super::bands::LARGE;
-use super::memory::Buffers;
-use super::nest::is_reused;
+use super::memory::{Buffers, Slot};
 use super::pass::Pass;
 use super::program::{Call, Instruction, MOST_LINKS, Place, Work};
 use super::sink::{Action, Totals};
@@ -11,10 +10,14 @@ use crate::buffer::Buffer;
 use crate::typed::{floats, movable, numbers};
 use crate::{DType, Dyn, Error, ErrorKind, Type};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use keepdim_autodiff::backend::{self, MAX_INPUTS, Op, Primitive, Source};
-use keepdim_kernels::fused::{self, End, Grid, Link, Plane, Step, Streaming, Tile};
-use keepdim_kernels::{Float, op};
+use keepdim_autodiff::backend::{self, MAX_INPUTS, Primitive, Source};
+use keepdim_kernels::Float;
+use keepdim_kernels::fused::{
+    self, End, Grid, Link, Lookahead, Plane, Room, Step, Streaming, Tile,
+};
 use keepdim_shape::{Layout, Shape};
+use std::mem::replace;
+use std::ops::Range;
 
 /// The part of a buffer from element `start` on.
 #[derive(Clone, Copy)]
@@ -36,63 +39,78 @@ struct Reader<'a> {
     tile: Tile,
 }
 
-pub(super) struct Machine<'a, 'p, 'o> {
-    reader: Reader<'a>,
-    buffers: &'a Buffers,
-    sources: &'a [Window<'a>],
-    /// The loads that read long runs of a large buffer, once.
-    streams: Vec<usize>,
-    /// This part's run of each stored result.
-    runs: &'a mut [&'o mut [u8]],
-    totals: Vec<Totals<'p>>,
-    /// The element of its result at which each run starts.
-    starts: &'a [usize],
-    /// A tile on its way past the cache, and the guard that ends such stores with the part.
-    outbound: (Buffer, Streaming),
+/// What a loop keeps from one band to the next.
+pub(super) struct Workspace<'p> {
+    pass: &'p Pass,
+    /// The registers, and the bytes from one to the next.
+    file: (Buffer, usize),
+    spill: Buffer,
+    pub totals: Vec<Totals<'p>>,
+    /// The positions of the last band on the axis that is shared out.
+    band: Range<usize>,
 }
 
-impl<'p> Machine<'_, 'p, '_> {
-    /// Runs `part`, and gives the totals of each sink.
-    pub fn run(
-        pass: &'p Pass,
-        buffers: &Buffers,
-        sources: &[Window<'_>],
-        part: usize,
-        runs: &mut [&mut [u8]],
-        starts: &[usize],
-    ) -> Result<Vec<Totals<'p>>, Error> {
-        let (nest, program) = (&pass.nest, &pass.program);
-        let (axis, start) = (nest.cut.axis, part * nest.cut.step);
-        let mut ranges: Vec<_> = nest.sizes.iter().map(|&size| 0..size).collect();
-        ranges[axis] = start..nest.sizes[axis].min(start + nest.cut.step);
-        let sizes: Vec<_> = ranges.iter().map(|range| range.len()).collect();
-        let totals = pass
-            .sinks
-            .iter()
-            .map(|sink| Totals::new(sink, nest, &sizes, start))
-            .collect::<Result<_, _>>()?;
+/// The memory of one band of a loop.
+pub(super) struct Band<'a, 'o> {
+    pub number: usize,
+    pub buffers: &'a Buffers,
+    pub source: &'a dyn Fn(Slot) -> Window<'a>,
+    /// Its run of each stored result.
+    pub runs: &'a mut [&'o mut [u8]],
+    /// The element of a result at which that run starts.
+    pub start: &'a dyn Fn(usize) -> usize,
+    pub streaming: &'a Streaming,
+    pub ahead: &'a mut Lookahead,
+    /// Whether `ahead` already has the next band. If not, it gets one tile after another.
+    pub is_foreseen: bool,
+}
+
+struct Machine<'a, 'p, 'o> {
+    reader: Reader<'a>,
+    band: Band<'a, 'o>,
+    spill: &'a mut [u8],
+    totals: &'a mut [Totals<'p>],
+}
+
+impl<'p> Workspace<'p> {
+    pub fn new(pass: &'p Pass) -> Result<Self, Error> {
+        let Pass { nest, program, .. } = pass;
         // The extra line keeps registers from falling on the same sets of the cache.
         let register = (nest.tile[0] * nest.tile[1] * program.element).next_multiple_of(64) + 64;
-        let mut file = Buffer::new(program.registers * register)?;
-        let registers = file.chunks_mut(register).collect();
-        let indices = std::array::from_fn(|axis| ranges.get(axis).map_or(0, |range| range.start));
-        let reader =
-            Reader { pass, loads: Vec::new(), row: 0, registers, indices, tile: nest.tile };
-        let is_stream = |&load: &usize| {
-            let at = &program.loads[load].1;
-            sources[load].bytes.len() >= LARGE
-                && at.strides[nest.rank() - 1] == 1
-                && nest.is_direct(at)
-                && !is_reused(&nest.sizes, at)
-        };
-        let outbound =
-            if pass.streamed.contains(&true) { nest.tile[0] * nest.tile[1] * 8 } else { 0 };
-        let outbound = (Buffer::new(outbound)?, Streaming);
-        let streams = (0..sources.len()).filter(is_stream).collect();
-        let mut machine =
-            Machine { reader, buffers, sources, streams, runs, totals, starts, outbound };
+        let file = (Buffer::new(program.registers * register)?, register);
+        let spill = Buffer::new(fused::SPILL * size_of::<f64>())?;
+        Ok(Self { pass, file, spill, totals: Vec::new(), band: 0..0 })
+    }
 
-        let (outer, [rows, columns]) = ranges.split_last_chunk().expect("a nest has two axes");
+    /// Runs `band`. The totals that reduce the axis which is shared out go on from the band before.
+    pub fn run(&mut self, band: Band<'_, '_>) -> Result<(), Error> {
+        let (pass, nest) = (self.pass, &self.pass.nest);
+        let (axis, start, rank) = (nest.cut.axis, band.number * nest.cut.step, nest.rank());
+        let (mut firsts, mut sizes) = (Indices::default(), Indices::default());
+        sizes[..rank].copy_from_slice(&nest.sizes);
+        (firsts[axis], sizes[axis]) = (start, nest.cut.step.min(nest.sizes[axis] - start));
+        let is_resized = replace(&mut self.band, start..start + sizes[axis]).len() != sizes[axis];
+        for (position, sink) in pass.sinks.iter().enumerate() {
+            if position == self.totals.len() {
+                self.totals.push(Totals::new(sink, nest, &sizes[..rank])?);
+            } else if matches!(sink.action, Action::Store) || sink.reduces(axis) {
+                continue;
+            } else if is_resized {
+                self.totals[position] = Totals::new(sink, nest, &sizes[..rank])?;
+            }
+            self.totals[position].restart(start);
+        }
+        let registers = self.file.0.chunks_mut(self.file.1).collect();
+        let loads = Vec::with_capacity(pass.program.loads.len());
+        let reader = Reader { pass, loads, row: 0, registers, indices: firsts, tile: nest.tile };
+        let Band { number, buffers, source, runs, start, streaming, ahead, is_foreseen } = band;
+        let source = &|slot| source(slot);
+        let band = Band { number, buffers, source, runs, start, streaming, ahead, is_foreseen };
+        let mut machine =
+            Machine { reader, band, spill: &mut self.spill, totals: &mut self.totals };
+
+        let range = |axis: usize| firsts[axis]..firsts[axis] + sizes[axis];
+        let (rows, columns) = (range(rank - 2), range(rank - 1));
         loop {
             for first in rows.clone().step_by(nest.block()) {
                 for column in columns.clone().step_by(nest.tile[1]) {
@@ -101,28 +119,25 @@ impl<'p> Machine<'_, 'p, '_> {
                 }
             }
             let indices = &mut machine.reader.indices;
-            let Some(axis) = (0..outer.len()).rfind(|&axis| indices[axis] + 1 < outer[axis].end)
+            let Some(axis) = (0..rank - 2).rfind(|&axis| indices[axis] + 1 < range(axis).end)
             else {
-                return Ok(machine.totals);
+                return Ok(());
             };
             indices[axis] += 1;
-            (axis + 1..outer.len()).for_each(|inner| indices[inner] = outer[inner].start);
+            (axis + 1..rank - 2).for_each(|inner| indices[inner] = firsts[inner]);
         }
     }
+}
 
+impl Machine<'_, '_, '_> {
     /// Runs some rows over `len` columns, so that what they all read stays in the cache.
-    fn block(
-        &mut self,
-        rows: std::ops::Range<usize>,
-        column: usize,
-        len: usize,
-    ) -> Result<(), Error> {
+    fn block(&mut self, rows: Range<usize>, column: usize, len: usize) -> Result<(), Error> {
         let pass = self.reader.pass;
         let (rank, most) = (pass.nest.rank(), pass.nest.tile[0]);
         (self.reader.indices[rank - 2], self.reader.indices[rank - 1]) = (rows.start, column);
         self.reader.loads.clear();
-        for (source, (_, at)) in self.sources.iter().zip(&pass.program.loads) {
-            let grid = at.grid(&self.reader.indices, rank);
+        for (slot, at) in &pass.program.loads {
+            let (source, grid) = ((self.band.source)(*slot), at.grid(&self.reader.indices, rank));
             self.reader
                 .loads
                 .push((source.bytes, Grid { start: grid.start - source.start, ..grid }));
@@ -130,23 +145,22 @@ impl<'p> Machine<'_, 'p, '_> {
         for row in rows.clone().step_by(most) {
             (self.reader.indices[rank - 2], self.reader.row) = (row, row - rows.start);
             self.reader.tile = [most.min(rows.end - row), len];
-            for (position, instruction) in pass.program.instructions.iter().enumerate() {
-                let due =
-                    self.streams.iter().skip(position).step_by(pass.program.instructions.len());
-                for &load in due {
-                    let (bytes, grid) = self.reader.find(Place::Memory(load));
-                    prefetch(bytes, grid, self.reader.tile, pass.program.sizes[load]);
+            if !self.band.is_foreseen {
+                self.foresee_tile();
+            }
+            for instruction in &pass.program.instructions {
+                if let Work::Chain(steps) = &instruction.work {
+                    floats!(instruction.dtype, T => self.chain::<T>(steps, instruction));
+                    continue;
                 }
-                match (&instruction.work, instruction.to) {
-                    (Work::Chain(steps), _) => {
-                        floats!(instruction.dtype, T => self.chain::<T>(steps, instruction))
-                    }
-                    (_, Place::Register(register)) => {
+                self.band.ahead.advance(self.reader.tile[0] * len);
+                match instruction.to {
+                    Place::Register(register) => {
                         let out = std::mem::take(&mut self.reader.registers[register]);
-                        self.reader.fill(instruction, out, self.buffers)?;
+                        self.reader.fill(instruction, out, self.band.buffers)?;
                         self.reader.registers[register] = out;
                     }
-                    (_, Place::Sink(sink)) => self.drain(instruction, sink),
+                    Place::Sink(sink) => self.drain(instruction, sink),
                     _ => {}
                 }
             }
@@ -156,13 +170,33 @@ impl<'p> Machine<'_, 'p, '_> {
         Ok(())
     }
 
+    /// Queues the next tile of each large buffer that is read or written in long runs.
+    fn foresee_tile(&mut self) {
+        let (pass, tile) = (self.reader.pass, self.reader.tile);
+        self.band.ahead.clear();
+        for &load in &pass.streams {
+            let (bytes, grid) = self.reader.find(Place::Memory(load));
+            foresee(self.band.ahead, bytes, grid, tile, pass.program.sizes[load]);
+        }
+        for (position, sink) in pass.sinks.iter().enumerate() {
+            let size = sink.dtype.size();
+            if pass.counts[sink.output] * size >= LARGE
+                && !pass.streamed[sink.output]
+                && let Some((run, to @ Grid { strides: [_, 1], .. })) = self.stored(position)
+            {
+                foresee(self.band.ahead, self.band.runs[run], to, tile, size);
+            }
+        }
+        self.band.ahead.spread(tile[0] * tile[1] * pass.program.instructions.len());
+    }
+
     /// Where the tile goes, if the sink at `position` stores it: which run, and where in that.
     fn stored(&self, position: usize) -> Option<(usize, Grid)> {
         let Reader { pass, indices, .. } = &self.reader;
         let sink =
             Some(&pass.sinks[position]).filter(|sink| matches!(sink.action, Action::Store))?;
         let to = sink.place.grid(indices, pass.nest.rank());
-        Some((sink.output, Grid { start: to.start - self.starts[sink.output], ..to }))
+        Some((sink.output, Grid { start: to.start - (self.band.start)(sink.output), ..to }))
     }
 
     fn chain<T: Float + Pod>(
@@ -172,13 +206,9 @@ impl<'p> Machine<'_, 'p, '_> {
     ) {
         let (nest, tile) = (&self.reader.pass.nest, self.reader.tile);
         let stored = if let Place::Sink(sink) = to { self.stored(sink) } else { None };
-        let Self { reader, totals, runs, outbound, .. } = self;
-        let streamed = stored.filter(|&(run, _)| reader.pass.streamed[run]);
-        if let Some((run, to)) = stored.filter(|&(run, _)| {
-            streamed.is_none() && reader.pass.counts[run] * size_of::<T>() >= LARGE
-        }) {
-            prefetch(runs[run], to, tile, size_of::<T>());
-        }
+        let Self { reader, totals, band, spill } = self;
+        let streaming =
+            stored.filter(|&(run, _)| reader.pass.streamed[run]).map(|_| band.streaming);
         let mut row_sums = sums.map(|sink| std::mem::take(&mut totals[sink].recent));
         let mut register = if let Place::Register(register) = to {
             std::mem::take(&mut reader.registers[register])
@@ -186,9 +216,8 @@ impl<'p> Machine<'_, 'p, '_> {
             &mut []
         };
         let (rows, (adds, pitch)): (&mut [T], _) = match (to, stored) {
-            _ if streamed.is_some() => (cast_slice_mut(&mut outbound.0), (false, tile[1])),
             (_, Some((run, to))) => {
-                (&mut cast_slice_mut(runs[run])[to.start..], (false, to.strides[0] as usize))
+                (&mut cast_slice_mut(band.runs[run])[to.start..], (false, to.strides[0] as usize))
             }
             (Place::Sink(sink), _) => {
                 let across = totals[sink].across(tile);
@@ -201,6 +230,7 @@ impl<'p> Machine<'_, 'p, '_> {
             rows,
             pitch,
             adds,
+            streaming,
             sums: row_sums.as_deref_mut().map_or(&mut [], cast_slice_mut),
         };
         reader.chain(
@@ -208,16 +238,8 @@ impl<'p> Machine<'_, 'p, '_> {
             reads,
             if sums.is_some() { tile } else { nest.flattened(tile) },
             &mut end,
+            &mut Room { spill: cast_slice_mut(spill), ahead: band.ahead },
         );
-        if let Some((run, to)) = streamed {
-            fused::stream::<T>(
-                &outbound.1,
-                cast_slice(&outbound.0),
-                cast_slice_mut(runs[run]),
-                to,
-                nest.flattened(tile),
-            );
-        }
         match to {
             Place::Register(number) => std::mem::swap(&mut reader.registers[number], &mut register),
             Place::Sink(sink) => totals[sink].flush(&reader.indices, tile, false),
@@ -233,9 +255,9 @@ impl<'p> Machine<'_, 'p, '_> {
     fn drain(&mut self, &Instruction { dtype, ref reads, .. }: &Instruction, sink: usize) {
         let reader = &self.reader;
         match self.stored(sink) {
-            Some((run, to)) => reader.copy(reads[0], dtype, self.runs[run], to),
+            Some((run, to)) => reader.copy(reads[0], dtype, self.band.runs[run], to),
             None => {
-                numbers!(dtype, T => self.totals[sink].add::<T>(reader.plane(reads[0]), &reader.indices, reader.tile, self.buffers))
+                numbers!(dtype, T => self.totals[sink].add::<T>(reader.plane(reads[0]), &reader.indices, reader.tile, self.band.buffers))
             }
         }
     }
@@ -277,6 +299,7 @@ impl Reader<'_> {
         reads: &[Place],
         tile: Tile,
         end: &mut End<'_, T>,
+        room: &mut Room<'_, T>,
     ) {
         let mut links = heapless::Vec::<_, MOST_LINKS>::new();
         for (&step, &[p, q]) in steps.iter().zip(reads.as_chunks().0) {
@@ -291,7 +314,7 @@ impl Reader<'_> {
                 }
             }
         }
-        fused::chain(&links, tile, end);
+        fused::chain(&links, tile, end, room);
     }
 
     /// Runs an instruction that is no chain, and whose result goes to the register `out`.
@@ -302,7 +325,7 @@ impl Reader<'_> {
         buffers: &Buffers,
     ) -> Result<(), Error> {
         let Instruction { work, dtype, reads, .. } = instruction;
-        let (tile, rank) = (self.pass.nest.flattened(self.tile), self.pass.nest.rank());
+        let rank = self.pass.nest.rank();
         match work {
             Work::Move | Work::Chain(_) => {
                 self.copy(reads[0], *dtype, out, Grid::dense(self.tile[1]))
@@ -313,15 +336,9 @@ impl Reader<'_> {
                     (values.first.grid(&self.indices, rank), buffers.bytes(values.slot));
                 numbers!(dtype, T => fused::scatter::<T>(cast_slice(bytes), first, values.stride, &picks, self.tile, cast_slice_mut(out)));
             }
-            Work::Call(call) => {
-                let is_plain = dtype.is_float() && call.dtypes == [*dtype];
-                if !(is_plain
-                    && floats!(dtype, T => function::<T>(&call.op, self.plane(reads[0]), cast_slice_mut(out), tile)))
-                {
-                    self.call(call, reads, *dtype, out, buffers)
-                        .map_err(|kind| super::blame(kind, call.caller))?;
-                }
-            }
+            Work::Call(call) => self
+                .call(call, reads, *dtype, out, buffers)
+                .map_err(|kind| super::blame(kind, call.caller))?,
         }
         Ok(())
     }
@@ -354,27 +371,12 @@ impl Reader<'_> {
     }
 }
 
-/// Asks for the tile after this one, whose rows are dense, and whose elements have this `size`.
-fn prefetch(bytes: &[u8], grid: Grid, [rows, len]: Tile, size: usize) {
+/// Queues the tile after this one, whose rows are dense, and whose elements have this `size`.
+fn foresee(ahead: &mut Lookahead, bytes: &[u8], grid: Grid, [rows, len]: Tile, size: usize) {
     let pitch = grid.strides[0] as usize;
-    let ahead = if pitch == 0 { len } else { rows * pitch };
+    let next = grid.start + if pitch == 0 { len } else { rows * pitch };
     let (rows, len) = if pitch == len { (1, rows * len) } else { (rows, len) };
-    for start in (0..rows).map(|row| (grid.start + row * pitch) * size) {
-        fused::prefetch(&bytes[start..][..len * size], ahead * size);
+    for start in (0..rows).map(|row| next + row * pitch) {
+        ahead.push(bytes, start * size..(start + len) * size);
     }
-}
-
-/// Runs `function` without the checks and planning of a whole array, if it is one that is fast enough
-/// for those to matter.
-fn function<T: Float>(function: &Op, x: Plane<'_, T>, out: &mut [T], tile: Tile) -> bool {
-    macro_rules! among {
-        ($($name:ident)*) => {
-            match function {
-                $(Op::$name { .. } => fused::unary(op::$name, x, out, tile),)*
-                _ => return false,
-            }
-        };
-    }
-    among!(Exp Expm1 Log Log1p Tanh Sigmoid Erf Sign);
-    true
 }

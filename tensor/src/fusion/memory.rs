@@ -96,10 +96,6 @@ impl<'a> Memory<'a> {
     /// The buffer's only element, if it is a constant float.
     pub fn constant(&self, slot: Slot) -> Option<f64> {
         let Kind::Constant(dense) = &self.graph.values[self.owners[slot]].kind else { return None };
-        match dense.ty().dtype() {
-            DType::F32 => dense.bytes().try_into().ok().map(f32::from_ne_bytes).map(f64::from),
-            DType::F64 => dense.bytes().try_into().ok().map(f64::from_ne_bytes),
-            _ => None,
-        }
+        dense.only_float()
     }
 }

@@ -159,9 +159,9 @@ impl fmt::Display for Plan {
                 _ => {}
             }
         }
-        for Step { tasks, parts, .. } in steps {
+        for Step { tasks, bands, .. } in steps {
             let indent =
-                if tasks.len() > 1 { writeln!(f, "in {parts} bands:").map(|()| "  ")? } else { "" };
+                if tasks.len() > 1 { writeln!(f, "in {bands} bands:").map(|()| "  ")? } else { "" };
             for task @ Task { work, results, .. } in tasks {
                 let (results, inputs) = (
                     list(results, |(slot, ty)| format!("%{slot}: {ty}")),

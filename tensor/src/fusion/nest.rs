@@ -4,6 +4,7 @@
 //! shapes alone, so results never depend on the number of threads.
 
 use super::affine::Affine;
+use super::program::Program;
 use super::sink::{Action, Sink};
 use crate::parallel::{GRAIN, MOST_PARTS};
 use keepdim_kernels::fused::Tile;
@@ -114,13 +115,13 @@ impl Nest {
         }
     }
 
-    /// Sizes the tile for a program whose registers take `bytes` for each element.
-    pub fn fit(&mut self, bytes: usize, loads: &[Affine], sinks: &[Sink]) {
+    /// Sizes the tile for `program`.
+    pub fn fit(&mut self, program: &Program, sinks: &[Sink]) {
         let (rows, last) = (self.rank() - 2, self.rank() - 1);
-
+        let bytes = program.registers * program.element;
         let elements = 1 << (REGISTER_BYTES / bytes.max(4)).max(PIECE).ilog2();
         // Operands that every row reads must stay in the cache. Those read once want long runs.
-        let vectors = || loads.iter().filter(|at| at.strides[last] != 0);
+        let vectors = || program.loads.iter().map(|(_, at)| at).filter(|at| at.strides[last] != 0);
         let streams = vectors().any(|at| at.strides[rows] != 0)
             || sinks.iter().any(|sink| matches!(sink.action, Action::Store));
         let longest = match vectors().count() + sinks.len() {
@@ -133,14 +134,13 @@ impl Nest {
         };
 
         let len = self.sizes[last].min(longest).min(elements);
-        self.tile = [
-            (elements / len).min(self.sizes[rows]).min(if self.is_flat {
-                elements
-            } else {
-                PLAIN_ADDITIONS
-            }),
-            len,
-        ];
+        // One instruction leaves nothing in the cache for another, so more rows only save its setup.
+        let most = match program.instructions.len() {
+            _ if self.is_flat => elements / len,
+            1 => (4 * elements / len).min(PLAIN_ADDITIONS),
+            _ => (elements / len).min(PLAIN_ADDITIONS),
+        };
+        self.tile = [most.min(self.sizes[rows]), len];
     }
 
     /// Cuts it into parts, given the `cost` of one point and the `bytes` of each result.

@@ -1,6 +1,7 @@
 //! One fused loop: a pass over a space that computes some stored values together.
 
 use super::affine::Affine;
+use super::bands::LARGE;
 use super::lower::{Form, Lowering, Term, TermId};
 use super::memory::{Buffers, Memory, Operand, Slot};
 use super::nest::{Nest, is_reused};
@@ -24,6 +25,8 @@ pub(super) struct Pass {
     pub counts: Vec<usize>,
     /// Whether each is written past the cache.
     pub streamed: Vec<bool>,
+    /// The loads that read long runs of a large buffer, once.
+    pub streams: Vec<usize>,
     /// Operands that are copied into the order of the loop first. Copy `n` takes the slot `first + n`.
     packs: (Slot, Vec<Operand>),
     checks: Vec<Check>,
@@ -70,8 +73,7 @@ impl Pass {
 
         let program = Assembler::new(&terms, &nest).assemble(graph, memory, &order, &ends, &sinks);
         let outputs: Vec<_> = roots.iter().map(|root| graph.values[root.id].ty).collect();
-        let loads: Vec<_> = program.loads.iter().map(|&(_, at)| at).collect();
-        nest.fit(program.registers * program.element, &loads, &sinks);
+        nest.fit(&program, &sinks);
         nest.share(program.cost(), &sinks, &outputs.iter().map(Type::bytes).collect::<Vec<_>>());
 
         let mut wholes: Vec<_> = packs.1.iter().map(|pack| pack.slot).collect();
@@ -88,6 +90,14 @@ impl Pass {
         inputs.extend(&wholes);
         inputs.sort_unstable();
         inputs.dedup();
+        let is_stream = |&load: &usize| {
+            let (slot, at) = &program.loads[load];
+            memory.owners.get(*slot).is_some_and(|&id| graph.values[id].ty.bytes() >= LARGE)
+                && at.strides[nest.rank() - 1] == 1
+                && nest.is_direct(at)
+                && !is_reused(&nest.sizes, at)
+        };
+        let streams = (0..program.loads.len()).filter(is_stream).collect();
         let (space, counts) =
             (roots[0].space(), outputs.iter().map(|ty| ty.shape().count()).collect());
         Self {
@@ -97,6 +107,7 @@ impl Pass {
             space,
             counts,
             streamed: vec![false; roots.len()],
+            streams,
             packs,
             checks,
             inputs,

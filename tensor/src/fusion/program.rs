@@ -323,7 +323,10 @@ impl Program {
     /// The rough cost of one point, in units of one element added.
     pub fn cost(&self) -> usize {
         let cost = |instruction: &Instruction| match &instruction.work {
-            Work::Chain(steps) => steps.len().div_ceil(4),
+            Work::Chain(steps) => {
+                let is_function = |step: &&Step| step.function::<f32>().is_some();
+                steps.len().div_ceil(4) + 3 * steps.iter().filter(is_function).count()
+            }
             Work::Call(_) => 3,
             _ => 1,
         };

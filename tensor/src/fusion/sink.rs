@@ -11,7 +11,7 @@ use bytemuck::{Pod, cast_slice_mut};
 use keepdim_autodiff::backend::Op;
 use keepdim_kernels::fused::{self, Plane, Tile};
 use keepdim_kernels::{Number, View, copy_into, op};
-use keepdim_shape::{Layout, Shape};
+use keepdim_shape::{AxisSet, Layout, Shape};
 
 pub(super) struct Sink {
     pub action: Action,
@@ -92,8 +92,10 @@ pub(super) struct Totals<'a> {
     nest: &'a Nest,
     /// Which result each point belongs to.
     at: Affine,
-    /// Where they all go in the end.
-    target: (Shape, Vec<isize>, usize),
+    /// Where its part begins on the axis that is shared out.
+    start: usize,
+    /// Where they all go in the end, if that is 0.
+    target: Layout,
     values: Buffer,
     /// What each sum has lost, or where each value was found.
     notes: Buffer,
@@ -102,40 +104,44 @@ pub(super) struct Totals<'a> {
 }
 
 impl<'a> Totals<'a> {
-    /// For the part with these `sizes`, which begins at `start` on the axis that is shared out.
-    pub fn new(
-        sink: &'a Sink,
-        nest: &'a Nest,
-        sizes: &[usize],
-        start: usize,
-    ) -> Result<Self, ErrorKind> {
-        let (kept, cut) = (sink.place.moving(), nest.cut.axis);
+    /// For parts with these `sizes`. Each begins with [`restart`](Self::restart).
+    pub fn new(sink: &'a Sink, nest: &'a Nest, sizes: &[usize]) -> Result<Self, ErrorKind> {
+        let kept =
+            if matches!(sink.action, Action::Store) { AxisSet::EMPTY } else { sink.place.moving() };
         let (at, count) = Affine::dense(sizes, kept);
         let count = if matches!(sink.action, Action::Store) { 0 } else { count * sink.width };
         let mut axes: Vec<_> =
             kept.iter().map(|axis| (sizes[axis], sink.place.strides[axis])).collect();
         axes.extend((sink.width > 1).then_some((sink.width, sink.stride)));
         let (shape, strides): (Vec<_>, Vec<_>) = axes.into_iter().unzip();
-        let target = (
-            Shape::new(&shape[..])?,
-            strides,
-            sink.place.shifted(start, sink.place.strides[cut]).offset,
-        );
+        let target =
+            Layout::new(Shape::new(&shape[..])?, &strides[..], sink.place.offset, usize::MAX)?;
         let size = sink.dtype.size();
-        let zeros = Buffer::zeroed;
+        let [rows, len] = nest.tile;
         let (notes, recent) = match sink.action {
-            Action::Sum(_) => (count * size, nest.tile[0] * nest.tile[1] * size),
+            Action::Sum(_) if sink.reduces(nest.rank() - 1) => (count * size, rows),
+            Action::Sum(_) if sink.reduces(nest.rank() - 2) && !nest.is_flat => (count * size, len),
+            Action::Sum(_) => (count * size, rows * len),
             Action::Locate { .. } | Action::Rank { .. } => (count * 8, 0),
             _ => (0, 0),
         };
-        let mut values = zeros(count.saturating_mul(size))?;
-        numbers!(sink.dtype, T => match sink.action {
-            Action::Fold if matches!(sink.op, Op::Max { .. }) => cast_slice_mut(&mut values).fill(fused::identity::<T, op::Max>()),
-            Action::Fold if matches!(sink.op, Op::Min { .. }) => cast_slice_mut(&mut values).fill(fused::identity::<T, op::Min>()),
-            _ => {}
-        });
-        let at = at.shifted(start, -at.strides[cut]);
-        Ok(Self { sink, nest, at, target, values, notes: zeros(notes)?, recent: zeros(recent)? })
+        let (values, notes) = (Buffer::new(count.saturating_mul(size))?, Buffer::new(notes)?);
+        let recent = Buffer::zeroed(recent * size)?;
+        Ok(Self { sink, nest, at, start: 0, target, values, notes, recent })
+    }
+
+    /// Clears the results, for the part that begins at `start` on the axis that is shared out.
+    pub fn restart(&mut self, start: usize) {
+        let Self { sink, values, .. } = self;
+        numbers!(sink.dtype, T => cast_slice_mut(values).fill(match (&sink.action, sink.op) {
+            (Action::Fold, Op::Max { .. }) => fused::identity::<T, op::Max>(),
+            (Action::Fold, Op::Min { .. }) => fused::identity::<T, op::Min>(),
+            _ => T::default(),
+        }));
+        self.notes.fill(0);
+        self.start = start;
+        self.at =
+            Affine { offset: 0, ..self.at }.shifted(start, -self.at.strides[self.nest.cut.axis]);
     }
 
     fn is_along(&self) -> bool {
@@ -219,7 +225,7 @@ impl<'a> Totals<'a> {
     }
 
     /// Writes the totals to their places in `out`, which is the result from element `start` on.
-    pub fn finish(mut self, out: &mut [u8], start: usize) -> Result<(), ErrorKind> {
+    pub fn finish(&mut self, out: &mut [u8], start: usize) -> Result<(), ErrorKind> {
         let (dtype, totals) = match self.sink.action {
             Action::Store => return Ok(()),
             Action::Locate { .. } | Action::Rank { .. } => (DType::I64, &self.notes),
@@ -229,10 +235,14 @@ impl<'a> Totals<'a> {
             }
             _ => (self.sink.dtype, &self.values),
         };
-        let (shape, strides, offset) = self.target;
-        let layout = Layout::new(shape, &strides[..], offset - start, out.len() / dtype.size())?;
+        let skipped = self.start * self.sink.place.strides[self.nest.cut.axis] as usize - start;
+        let (out, target) = (&mut out[skipped * dtype.size()..], &self.target);
+        if target.is_contiguous() {
+            out[target.offset() * dtype.size()..][..totals.len()].copy_from_slice(totals);
+            return Ok(());
+        }
         Ok(
-            movable!(dtype, T => copy_into::<T>(View::new(bytemuck::cast_slice(totals), shape)?, cast_slice_mut(out), &layout))?,
+            movable!(dtype, T => copy_into::<T>(View::new(bytemuck::cast_slice(totals), target.shape())?, cast_slice_mut(out), target))?,
         )
     }
 }

@@ -1,6 +1,6 @@
 //! Runs one step of a plan: a kernel, a loop, or several of those that go band by band.
 
-use super::machine::{Machine, Window};
+use super::machine::{Band, Window, Workspace};
 use super::memory::{Buffers, Operand, Slot};
 use super::pass::{Pass, Sharing};
 use crate::buffer::Buffer;
@@ -9,13 +9,19 @@ use crate::graph::Layer;
 use crate::parallel::{self, share};
 use crate::{Caller, Result, Type};
 use keepdim_autodiff::backend::{Op, Source};
+use keepdim_kernels::fused::{Lookahead, Streaming};
 use keepdim_shape::{AxisSet, Layout, Shape};
 use std::sync::{Arc, Mutex, PoisonError};
 
+/// The most parts of a step that goes by bands.
+pub(super) const MOST_PARTS: usize = 16;
+
 pub(super) struct Step {
-    /// Several are cut into the same parts, and each part goes through them all while it is in the cache.
+    /// Several are cut into the same bands, and each band goes through them all while it is in the cache.
     pub tasks: Vec<Task>,
-    pub parts: usize,
+    pub bands: usize,
+    /// The large buffers that several tasks read band by band, and the bytes in a band of each.
+    pub streams: Vec<(Slot, usize)>,
     /// The results that only its own tasks read, and so are never whole.
     pub locals: Vec<Slot>,
     /// The buffers that nothing reads after it, and that so go back to the pool for later steps.
@@ -38,7 +44,7 @@ pub(super) enum Work {
 pub(super) struct Kernel {
     pub op: Op,
     pub inputs: Vec<Operand>,
-    /// The number of [`rows`](Self::rows) in a part.
+    /// The number of [`rows`](Self::rows) in a band.
     pub step: usize,
 }
 
@@ -69,19 +75,24 @@ impl Kernel {
         Some(self.inputs[0].layout.shape()[..self.leading()?].iter().product())
     }
 
-    fn run_part(&self, part: usize, input: Window<'_>, ty: &Type, out: &mut [u8]) -> Result<()> {
+    fn run_band(&self, band: usize, input: Window<'_>, ty: &Type, out: &mut [u8]) -> Result<()> {
         let (Operand { dtype, layout, .. }, rows) = (&self.inputs[0], self.rows().unwrap_or(1));
-        let (first, leading) = (part * self.step, AxisSet::all(self.leading().unwrap_or(0)));
-        let band = |shape: &Shape| shape.reduced(leading).with_size(0, self.step.min(rows - first));
+        let (first, leading) = (band * self.step, AxisSet::all(self.leading().unwrap_or(0)));
+        let narrow =
+            |shape: &Shape| shape.reduced(leading).with_size(0, self.step.min(rows - first));
         let start = layout.offset() + first * (layout.shape().count() / rows) - input.start;
-        let layout = Layout::contiguous(band(layout.shape())?);
+        let layout = Layout::contiguous(narrow(layout.shape())?);
         let source = Source::new(*dtype, &layout, &input.bytes[start * dtype.size()..]);
-        let ty = Type::new(ty.dtype(), band(ty.shape())?);
+        let ty = Type::new(ty.dtype(), narrow(ty.shape())?);
         Ok(parallel::evaluate_whole(&self.op, &[source], &ty, &mut out[..ty.bytes()])?)
     }
 }
 
 impl Task {
+    pub fn pass(&self) -> Option<&Pass> {
+        if let Work::Loop(pass) = &self.work { Some(pass) } else { None }
+    }
+
     pub fn inputs(&self) -> Vec<Slot> {
         match &self.work {
             Work::Kernel(kernel) => kernel.inputs.iter().map(|input| input.slot).collect(),
@@ -95,7 +106,7 @@ impl Task {
         self.inputs().into_iter().chain(self.results.iter().map(|&(slot, _)| slot))
     }
 
-    /// The elements of result `output` in one of several parts, if each has a run of its own.
+    /// The elements of result `output` in one of several bands, if each has a run of its own.
     fn run_length(&self, output: usize) -> Option<usize> {
         let (rows, step) = match &self.work {
             Work::Kernel(kernel) => (kernel.rows()?, kernel.step),
@@ -113,7 +124,7 @@ impl Task {
 struct Target {
     slot: Slot,
     ty: Type,
-    /// The elements in a part's own run, if it has one.
+    /// The elements in a band's own run, if it has one.
     run: Option<usize>,
     is_local: bool,
     /// The number of copies in `shared`, which holds the result if there are no runs.
@@ -121,7 +132,22 @@ struct Target {
     shared: Mutex<Buffer>,
 }
 
+impl Target {
+    fn run_bytes(&self) -> usize {
+        self.run.unwrap_or(0) * self.ty.dtype().size()
+    }
+}
+
 impl Step {
+    /// The number of bands in a part, which is what a thread takes at a time.
+    fn part_bands(&self) -> usize {
+        if self.tasks.len() > 1 { self.bands.div_ceil(MOST_PARTS) } else { 1 }
+    }
+
+    fn parts(&self) -> usize {
+        self.bands.div_ceil(self.part_bands())
+    }
+
     pub fn run(&self, buffers: &mut Buffers) -> Result<()> {
         if let [Task { work: Work::Kernel(kernel), results, caller }] = &self.tasks[..] {
             let (sources, (slot, ty)): (Vec<_>, _) =
@@ -143,10 +169,10 @@ impl Step {
     fn run_parts(&self, buffers: &mut Buffers) -> Result<()> {
         let (mut packs, mut targets, mut wholes) = (Vec::new(), Vec::new(), Vec::new());
         for task in &self.tasks {
-            let pass = if let Work::Loop(pass) = &task.work { Some(pass) } else { None };
+            let pass = task.pass();
             packs.push(pass.map_or(Ok(Vec::new()), |pass| pass.prepare(buffers))?);
             for (output, &(slot, ty)) in task.results.iter().enumerate() {
-                let run = if self.parts == 1 {
+                let run = if self.bands == 1 {
                     Some(ty.shape().count())
                 } else {
                     task.run_length(output)
@@ -156,7 +182,7 @@ impl Step {
                         pass.sharing(output, pass.nest.cut.axis) == Sharing::Copies
                     });
                 let (copies, is_local) =
-                    (if is_copied { self.parts } else { 1 }, self.locals.contains(&slot));
+                    (if is_copied { self.parts() } else { 1 }, self.locals.contains(&slot));
                 let shared = Mutex::new(Buffer::new(if run.is_none() {
                     ty.bytes().saturating_mul(copies)
                 } else {
@@ -166,9 +192,9 @@ impl Step {
                 targets.push(Target { slot, ty, run, is_local, copies, shared });
             }
         }
-        let mut jobs: Vec<_> = (0..self.parts).map(|_| (Vec::new(), Ok(()))).collect();
+        let mut jobs: Vec<_> = (0..self.parts()).map(|_| (Vec::new(), Ok(()))).collect();
         for (whole, target) in wholes.iter_mut().zip(&targets) {
-            let mut runs = whole.chunks_mut(target.run.unwrap_or(1) * target.ty.dtype().size());
+            let mut runs = whole.chunks_mut((target.run_bytes() * self.part_bands()).max(1));
             jobs.iter_mut().for_each(|job| job.0.push(runs.next().unwrap_or_default()));
         }
         share(&mut jobs, 1, &|part, job| {
@@ -198,52 +224,64 @@ impl Step {
     fn run_part(
         &self,
         part: usize,
-        runs: Vec<&mut [u8]>,
+        mut wholes: Vec<&mut [u8]>,
         targets: &[Target],
         packs: &[Vec<Buffer>],
         buffers: &Buffers,
     ) -> Result<()> {
-        let bytes = |target: &Target| {
-            target.run.filter(|_| target.is_local).unwrap_or(0) * target.ty.dtype().size()
-        };
-        let mut locals = targets
-            .iter()
-            .map(|target| Buffer::new(bytes(target)))
-            .collect::<Result<Vec<_>, _>>()?;
-        let mut runs: Vec<&mut [u8]> = runs
-            .into_iter()
-            .zip(&mut locals)
-            .map(|(run, local)| if local.is_empty() { run } else { &mut **local })
-            .collect();
-        let (start, mut done) = (|target: &Target| part * target.run.unwrap_or(0), 0);
-        for (task, packs) in self.tasks.iter().zip(packs) {
-            let (earlier, own) = runs.split_at_mut(done);
-            let window =
-                |slot: Slot| match targets[..done].iter().position(|target| target.slot == slot) {
-                    Some(made) => Window { bytes: earlier[made], start: start(&targets[made]) },
-                    None => Window { bytes: buffers.bytes(slot), start: 0 },
+        let local =
+            |target: &Target| Buffer::new(if target.is_local { target.run_bytes() } else { 0 });
+        let mut locals = targets.iter().map(local).collect::<Result<Vec<_>, _>>()?;
+        let workspaces = self.tasks.iter().map(|task| task.pass().map(Workspace::new).transpose());
+        let mut workspaces = workspaces.collect::<Result<Vec<_>>>()?;
+        let (streaming, mut ahead) = (Streaming, Lookahead::default());
+        let first = part * self.part_bands();
+        let end = self.bands.min(first + self.part_bands());
+        for number in first..end {
+            let mut runs: Vec<&mut [u8]> = Vec::with_capacity(targets.len());
+            for ((whole, local), target) in wholes.iter_mut().zip(&mut locals).zip(targets) {
+                let run = whole.split_off_mut(..target.run_bytes().min(whole.len()));
+                runs.push(if target.is_local { local } else { run.unwrap_or_default() });
+            }
+            self.foresee(number + 1, &wholes, targets, buffers, &mut ahead);
+            let (start, mut done) = (|target: &Target| number * target.run.unwrap_or(0), 0);
+            for ((task, packs), workspace) in self.tasks.iter().zip(packs).zip(&mut workspaces) {
+                let (earlier, own) = runs.split_at_mut(done);
+                let window = |slot: Slot| {
+                    let made = targets[..done].iter().position(|target| target.slot == slot);
+                    match (made, task.pass().and_then(|pass| pass.pack(slot))) {
+                        (Some(made), _) => {
+                            Window { bytes: earlier[made], start: start(&targets[made]) }
+                        }
+                        (_, Some(pack)) => Window { bytes: &packs[pack], start: 0 },
+                        _ => Window { bytes: buffers.bytes(slot), start: 0 },
+                    }
                 };
-            let targets = &targets[done..][..task.results.len()];
-            match &task.work {
-                Work::Kernel(kernel) => {
-                    kernel.run_part(part, window(kernel.inputs[0].slot), &targets[0].ty, own[0])?
+                let targets = &targets[done..][..task.results.len()];
+                if let Work::Kernel(kernel) = &task.work {
+                    kernel.run_band(
+                        number,
+                        window(kernel.inputs[0].slot),
+                        &targets[0].ty,
+                        own[0],
+                    )?;
                 }
-                Work::Layer(..) => {}
-                Work::Loop(pass) => {
-                    let source = |&(slot, _): &(Slot, _)| {
-                        pass.pack(slot)
-                            .map_or_else(|| window(slot), |n| Window { bytes: &packs[n], start: 0 })
-                    };
-                    let sources: Vec<_> = pass.program.loads.iter().map(source).collect();
-                    let starts: Vec<_> = targets.iter().map(start).collect();
-                    for (totals, sink) in Machine::run(pass, buffers, &sources, part, own, &starts)?
-                        .into_iter()
-                        .zip(&pass.sinks)
-                    {
+                if let Some((pass, workspace)) = task.pass().zip(workspace.as_mut()) {
+                    workspace.run(Band {
+                        number,
+                        buffers,
+                        source: &window,
+                        runs: own,
+                        start: &|output| start(&targets[output]),
+                        streaming: &streaming,
+                        ahead: &mut ahead,
+                        is_foreseen: self.tasks.len() > 1,
+                    })?;
+                    for (totals, sink) in workspace.totals.iter_mut().zip(&pass.sinks) {
                         let target = &targets[sink.output];
                         if target.run.is_some() {
                             totals.finish(own[sink.output], start(target))?;
-                        } else {
+                        } else if number + 1 == end {
                             let mut shared =
                                 target.shared.lock().unwrap_or_else(PoisonError::into_inner);
                             totals.finish(
@@ -253,9 +291,36 @@ impl Step {
                         }
                     }
                 }
+                done += task.results.len();
             }
-            done += task.results.len();
         }
         Ok(())
+    }
+
+    /// Queues what `band` will read, and what it will write at the start of `wholes`.
+    fn foresee(
+        &self,
+        band: usize,
+        wholes: &[&mut [u8]],
+        targets: &[Target],
+        buffers: &Buffers,
+        ahead: &mut Lookahead,
+    ) {
+        ahead.clear();
+        for &(slot, bytes) in &self.streams {
+            ahead.push(buffers.bytes(slot), band * bytes..(band + 1) * bytes);
+        }
+        let (mut outputs, mut work) = (wholes.iter().zip(targets), 0);
+        for task in &self.tasks {
+            for (output, (whole, target)) in outputs.by_ref().take(task.results.len()).enumerate() {
+                if task.pass().is_none_or(|pass| !pass.streamed[output]) {
+                    ahead.push(whole, 0..target.run_bytes());
+                }
+            }
+            work += task.pass().map_or(0, |pass| {
+                pass.space.count() / self.bands * pass.program.instructions.len()
+            });
+        }
+        ahead.spread(work);
     }
 }

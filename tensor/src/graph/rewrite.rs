@@ -1,8 +1,8 @@
 //! Primitives that are better done as others. These apply as each operation is called.
 
-use super::{Kind, Node};
+use super::{Kind, Node, is_view};
 use crate::host::State;
-use crate::{Tensor, Type, Value};
+use crate::{Backend, Dyn, Tensor, Type, Value};
 use keepdim_autodiff::backend::Op;
 use keepdim_shape::{AxisSet, MAX_RANK};
 
@@ -10,8 +10,37 @@ use keepdim_shape::{AxisSet, MAX_RANK};
 pub(crate) fn rewrite(op: &Op, inputs: &[&Value], output: &Type) -> Option<Tensor> {
     match op {
         Op::Matmul { transposes, .. } => thin_product(inputs, *transposes, output),
-        _ if op.is_elementwise() => before_stretching(op, inputs, output),
+        _ if op.is_elementwise() => {
+            without_one(op, inputs).or_else(|| before_stretching(op, inputs, output))
+        }
         _ => None,
+    }
+}
+
+/// A lazy product with 1, or quotient by it, is the other operand. Every backward pass starts with one.
+fn without_one(op: &Op, inputs: &[&Value]) -> Option<Tensor> {
+    let others: &[usize] = match op {
+        _ if !inputs.iter().any(|input| Dyn::is_deferred(input)) => &[],
+        Op::Mul { .. } => &[0, 1],
+        Op::Div { .. } => &[0],
+        _ => &[],
+    };
+    let other = others.iter().find(|&&other| is_one(inputs[1 - other]))?;
+    Some(Tensor::from_value(inputs[*other].clone()).lazy())
+}
+
+fn is_one(value: &Value) -> bool {
+    let mut node = match &value.0 {
+        State::Dense(dense) => return dense.only_float() == Some(1.0),
+        State::Lazy(node) => node,
+        State::Failed(_) => return false,
+    };
+    loop {
+        match &node.kind {
+            Kind::Op(op) if is_view(op) => node = &node.inputs[0],
+            Kind::Constant(dense) => return dense.only_float() == Some(1.0),
+            _ => return false,
+        }
     }
 }
 

@@ -1,0 +1,149 @@
+//! The inner loops of arithmetic on two operands.
+//!
+//! A row goes a chunk at a time, which is a few vectors. One loop serves operands that are dense, that
+//! repeat, and that are the output itself.
+
+use crate::op::BinaryOp;
+use crate::simd::cache::Streaming;
+use crate::simd::{Isa, Lanes};
+use crate::view::step;
+use crate::{Error, Number, Result};
+
+const CHUNK: usize = 64;
+
+/// What a row may repeat has a length that divides this.
+pub(super) const PERIOD: usize = 8;
+
+/// One operand's elements for some rows of the output.
+#[derive(Clone, Copy)]
+pub struct Feed<'a, T> {
+    /// Nothing stands for the output.
+    pub data: Option<&'a [T]>,
+    pub start: usize,
+    /// From one row to the next.
+    pub pitch: isize,
+    /// The number of elements that a row repeats, or 0 if it is dense.
+    pub period: usize,
+}
+
+impl<'a, T> Feed<'a, T> {
+    /// One dense row.
+    pub fn dense(data: Option<&'a [T]>) -> Self {
+        Self { data, start: 0, pitch: 0, period: 0 }
+    }
+}
+
+/// A repeating row, long enough for a chunk to start anywhere in its first period.
+#[repr(align(64))]
+struct Cycle<T>([T; CHUNK + 2 * PERIOD]);
+
+impl<T: Copy> Cycle<T> {
+    #[inline(always)]
+    fn set(&mut self, values: &[T]) {
+        match *values {
+            [a] => self.0 = [a; CHUNK + 2 * PERIOD],
+            [a, b] => self.0.as_chunks_mut().0.fill([a, b]),
+            [a, b, c, d] => self.0.as_chunks_mut().0.fill([a, b, c, d]),
+            [a, b, c, d, e, f, g, h] => self.0.as_chunks_mut().0.fill([a, b, c, d, e, f, g, h]),
+            _ => {}
+        }
+    }
+}
+
+/// One operand's elements for one row: element `k` is at `k & mask` of `values`, or else of the output.
+#[derive(Clone, Copy)]
+struct Row<'a, T> {
+    values: Option<&'a [T]>,
+    mask: usize,
+}
+
+impl<'a, T> Row<'a, T> {
+    #[inline(always)]
+    fn from(self, start: usize, out: &'a [T]) -> &'a [T] {
+        &self.values.unwrap_or(out)[start & self.mask..]
+    }
+
+    /// The chunks from `start` on, unless it is the output, and the mask for the number of one.
+    #[inline(always)]
+    fn chunks(self, start: usize) -> (Option<&'a [[T; CHUNK]]>, usize) {
+        (self.values.map(|values| values[start & self.mask..].as_chunks().0), self.mask / CHUNK)
+    }
+}
+
+/// `out = O(a, b)`, in rows of `len`.
+#[inline(always)]
+pub(super) fn zip<T: Number, O: BinaryOp<T>>(
+    isa: impl Isa,
+    feeds: &[Feed<'_, T>; 2],
+    len: usize,
+    out: &mut [T],
+    streaming: Option<&Streaming>,
+) -> Result {
+    let mut cycles = [const { Cycle([T::NOUGHT; CHUNK + 2 * PERIOD]) }; 2];
+    for (number, out) in out.chunks_mut(len.max(1)).enumerate() {
+        let mut rows = [Row { values: None, mask: usize::MAX }; 2];
+        for ((feed, cycle), row) in feeds.iter().zip(&mut cycles).zip(&mut rows) {
+            row.values = feed.data.map(|data| &data[step(feed.start, number, feed.pitch)..]);
+            match row.values {
+                Some(values) if feed.period > 0 => {
+                    if number == 0 || feed.pitch != 0 {
+                        cycle.set(&values[..feed.period]);
+                    }
+                    *row = Row { values: Some(&cycle.0), mask: feed.period - 1 };
+                }
+                values => row.values = values.map(|values| &values[..len]),
+            }
+        }
+        if !O::accepts(rows[1].from(0, out)) {
+            return Err(Error::DivisionByZero);
+        }
+        zip_row::<T, O>(isa, rows, out, streaming);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn zip_row<T: Number, O: BinaryOp<T>>(
+    isa: impl Isa,
+    [a, b]: [Row<'_, T>; 2],
+    out: &mut [T],
+    streaming: Option<&Streaming>,
+) {
+    let Some(last) = out.len().checked_sub(CHUNK) else {
+        return (0..out.len())
+            .for_each(|k| out[k] = O::apply(a.from(k, out)[0], b.from(k, out)[0]));
+    };
+    let zero = T::NOUGHT.spread(isa);
+    macro_rules! chunk {
+        ($a:expr, $b:expr) => {{
+            let (a, b, mut results) = (&$a[..CHUNK], &$b[..CHUNK], [T::NOUGHT; CHUNK]);
+            for k in (0..CHUNK / zero.len()).map(|k| k * zero.len()) {
+                O::lanes(zero.load(&a[k..]), zero.load(&b[k..])).store(&mut results[k..]);
+            }
+            results
+        }};
+    }
+    // The chunks between start on a cache line. The two at the ends overlap them, so they are
+    // computed first and stored last.
+    let aligned = if last >= 8 * CHUNK { out.as_ptr().align_offset(64) % CHUNK } else { 0 };
+    let is_ragged = !(out.len() - aligned).is_multiple_of(CHUNK);
+    let head = if aligned > 0 { Some(chunk!(a.from(0, out), b.from(0, out))) } else { None };
+    let tail = if is_ragged { Some(chunk!(a.from(last, out), b.from(last, out))) } else { None };
+    let ((a, a_mask), (b, b_mask)) = (a.chunks(aligned), b.chunks(aligned));
+    for (number, out) in out[aligned..].as_chunks_mut::<CHUNK>().0.iter_mut().enumerate() {
+        let results = chunk!(
+            a.map_or(&*out, |a| &a[number & a_mask]),
+            b.map_or(&*out, |b| &b[number & b_mask])
+        );
+        match streaming {
+            Some(streaming) if streaming.copy(isa, &results, out) => {}
+            _ => *out = results,
+        }
+    }
+    if let Some(head) = head {
+        out[..CHUNK].copy_from_slice(&head);
+    }
+    if let Some(tail) = tail {
+        out[last..].copy_from_slice(&tail);
+    }
+}

@@ -1,0 +1,61 @@
+//! Memory that will be wanted next, asked for a little at a time while a loop computes.
+//!
+//! A burst of requests would stall the processor, and leave the memory idle afterwards.
+
+use crate::simd::cache::{LINE, prefetch_line};
+use core::ops::Range;
+
+const MOST_RUNS: usize = 32;
+
+/// A line, in the fixed point of [`Lookahead::rate`].
+const ONE: usize = 1 << 12;
+
+/// A queue of addresses, and the pace at which they are asked for.
+#[derive(Debug, Default)]
+pub struct Lookahead {
+    runs: [Range<usize>; MOST_RUNS],
+    /// Those of `runs` that are left.
+    left: Range<usize>,
+    /// The lines for each element that is computed, and the part of a line that is still due.
+    rate: usize,
+    due: usize,
+}
+
+impl Lookahead {
+    /// Forgets what is left.
+    pub fn clear(&mut self) {
+        self.left = 0..0;
+    }
+
+    /// Queues `range` of `bytes`, as far as they reach and there is room.
+    #[inline]
+    pub fn push(&mut self, bytes: &[u8], range: Range<usize>) {
+        let (start, end) = (bytes.as_ptr().addr(), range.end.min(bytes.len()));
+        if range.start < end && self.left.end < MOST_RUNS {
+            self.runs[self.left.end] = start + range.start..start + end;
+            self.left.end += 1;
+        }
+    }
+
+    /// Spreads the queue over the work on so many elements.
+    #[inline]
+    pub fn spread(&mut self, elements: usize) {
+        let lines: usize = self.runs[self.left.clone()].iter().map(|run| run.len() / LINE).sum();
+        self.rate = lines.saturating_mul(ONE).div_ceil(elements.max(1));
+    }
+
+    /// Asks for the share of so many elements.
+    #[inline(always)]
+    pub fn advance(&mut self, elements: usize) {
+        let due = self.due + elements * self.rate;
+        let mut bytes = due / ONE * LINE;
+        self.due = due % ONE;
+        while bytes > 0 && self.left.start < self.left.end {
+            let run = &mut self.runs[self.left.start % MOST_RUNS];
+            let (start, end) = (run.start, run.end.min(run.start + bytes));
+            (start..end).step_by(LINE).for_each(prefetch_line);
+            (run.start, bytes) = (end, bytes - (end - start));
+            self.left.start += usize::from(end == run.end);
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The variance, with one read of memory.
+//!
+//! Elements are taken relative to the first of their output, so a large mean costs no accuracy, and
+//! equal elements give exactly 0.
+
+use super::block::{Block, Walk};
+use super::check;
+use super::fold::{Deviation, Shifted, Total, fold_row, two_sum};
+use super::rows::BATCH;
+use crate::op::Sum;
+use crate::simd::{Lanes, dispatch};
+use crate::{Float, ROOMY, Result, TILE, View};
+use keepdim_shape::Axes;
+
+/// The sum of squared deviations from the mean, over `max(n - correction, 0)`.
+///
+/// A large mean costs no accuracy, and equal elements give exactly 0.
+pub fn variance<T: Float>(
+    x: View<'_, T>,
+    axes: impl Into<Axes>,
+    correction: usize,
+    out: &mut [T],
+) -> Result {
+    let axes = axes.into().resolve(x.shape())?;
+    check(x.shape(), axes, out.len(), false)?;
+    if x.shape().count() == 0 {
+        out.fill(T::nan());
+        return Ok(());
+    }
+    let (walk, count) = (Walk::new(&x, axes)?, x.shape().select(axes).count());
+    if ROOMY && walk.has_dense_rows() {
+        walk.for_each_batch(out, &|rows| moments(rows)[1]);
+    } else {
+        walk.for_each_block(out, &mut |block, out| match out {
+            [_, _, ..] if ROOMY => across(block, out),
+            _ => {
+                block.first(out);
+                let mean = block.fold_along::<Sum, Shifted>([out[0]; 2]) / T::from_count(count);
+                out[0] = block.fold_along::<Sum, Deviation>([out[0], mean]);
+            }
+        });
+    }
+    let divisor = T::from_count(count.saturating_sub(correction));
+    out.iter_mut().for_each(|squares| *squares = *squares / divisor);
+    Ok(())
+}
+
+/// For each of `rows`, which are not empty: the mean less the first element, and the sum of the squared
+/// deviations. The second pass finds the rows in the cache.
+#[inline(never)]
+pub(super) fn moments<T: Float>(rows: &[&[T]]) -> [[T; BATCH]; 2] {
+    let [mut means, mut squares] = [[T::NOUGHT; BATCH]; 2];
+    dispatch!(isa => {
+        for (row, mean) in rows.iter().zip(&mut means) {
+            *mean = fold_row::<Sum, Shifted, _>(row, [row[0].spread(isa); 2]) / T::from_count(row.len());
+        }
+        for ((row, mean), squares) in rows.iter().zip(means).zip(&mut squares) {
+            *squares = fold_row::<Sum, Deviation, _>(row, [row[0].spread(isa), mean.spread(isa)]);
+        }
+    });
+    [means, squares]
+}
+
+/// The rows whose deviations from their own mean are found in registers.
+const GROUP: usize = 8;
+
+/// For each output of a block, what its rows so far come to. Each total is a value and what that lost.
+#[repr(C, align(64))]
+struct Running<T> {
+    origins: [T; TILE],
+    sums: [[T; TILE]; 2],
+    squares: [[T; TILE]; 2],
+    count: usize,
+}
+
+#[inline(never)]
+fn across<T: Float>(block: &Block<'_, T>, out: &mut [T]) {
+    let zeros = [T::NOUGHT; TILE];
+    let mut running = Running { count: 0, origins: zeros, sums: [zeros; 2], squares: [zeros; 2] };
+    block.first(&mut running.origins[..out.len()]);
+    block.for_each_group::<GROUP>(&mut |rows| match rows.try_into() {
+        Ok(group) => dispatch!(isa => running.merge::<_, GROUP>(T::NOUGHT.spread(isa), group)),
+        Err(_) => dispatch!(isa => running.merge(T::NOUGHT.spread(isa), [rows[0]])),
+    });
+    let [values, lost] = &running.squares;
+    for ((out, &value), &lost) in out.iter_mut().zip(values).zip(lost) {
+        *out = Total { value, lost }.get::<Sum>();
+    }
+}
+
+impl<T: Float> Running<T> {
+    /// Takes in more rows, by the formula of Chan, Golub and LeVeque.
+    #[inline(always)]
+    fn merge<V: Lanes<Scalar = T>, const ROWS: usize>(&mut self, zero: V, rows: [&[T]; ROWS]) {
+        let (len, [old, new]) = (rows[0].len(), [self.count, ROWS].map(T::from_count));
+        let (per_old, per_new) = (zero.splat(-old.max(T::UNIT).recip()), zero.splat(new.recip()));
+        let (weight, minus) = (zero.splat(old * new / (old + new)), zero.splat(-T::UNIT));
+        for k in (0..len).step_by(V::LEN) {
+            let (origin, mut shifted) = (zero.load(&self.origins[k..]), [zero; ROWS]);
+            if len - k >= V::LEN {
+                (0..ROWS).for_each(
+                    #[inline(always)]
+                    |row| shifted[row] = zero.load(&rows[row][k..]) - origin,
+                );
+            } else {
+                (0..ROWS).for_each(
+                    #[inline(always)]
+                    |row| shifted[row] = origin.load_part(&rows[row][k..]) - origin,
+                );
+            }
+            let sum = shifted[1..].iter().fold(
+                shifted[0],
+                #[inline(always)]
+                |sum, &x| sum + x,
+            );
+            let mean = sum * per_new;
+            let gap = (zero.load(&self.sums[0][k..]) + zero.load(&self.sums[1][k..]))
+                .mul_add(per_old, mean);
+            let mut squares = gap * weight * gap;
+            for x in shifted {
+                let deviation = mean.mul_add(minus, x);
+                squares = deviation.mul_add(deviation, squares);
+            }
+            for ([values, lost], part) in [(&mut self.sums, sum), (&mut self.squares, squares)] {
+                let (value, more) = two_sum(zero.load(&values[k..]), part);
+                value.store(&mut values[k..]);
+                (zero.load(&lost[k..]) + more).store(&mut lost[k..]);
+            }
+        }
+        self.count += ROWS;
+    }
+}
