@@ -1,6 +1,6 @@
 //! The plan of a convolution.
 
-use crate::{Error, Need, Result, Shape, Slide, Spacing, Window};
+use crate::{Error, Integers, Need, Result, Shape, Slide, Spacing, Window};
 
 /// The plan of a grouped 2-D cross-correlation of `[n, c, h, w]` with `[o, c / groups, kh, kw]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,7 +14,7 @@ pub struct Convolution {
 
 impl Convolution {
     /// Plans the convolution of `input` with `weight`. With `N` = 1 they have rank 3, and the plan
-    /// gives them a height of 1.
+    /// gives them a height of 1: all its shapes have rank 4.
     pub fn new<const N: usize>(
         input: &Shape,
         weight: &Shape,
@@ -22,13 +22,29 @@ impl Convolution {
         groups: usize,
     ) -> Result<Self> {
         let slides = window.slides(spatial(input)?, spatial(weight)?)?;
-        weight.require_size(0, Need::MultipleOf(groups))?;
-        if weight[1].checked_mul(groups) != Some(input[1]) {
-            input.require_size(1, Need::MultipleOf(groups))?;
-            let need = Need::Exactly(weight[1].saturating_mul(groups));
-            return Err(Error::Size { shape: input.into(), axis: 1, need });
-        }
+        require_channels(input, weight, groups)?;
         Self::checked(input[0], input[1], weight[0], groups, &slides)
+    }
+
+    /// The shape of the result alone. It has the rank of `input`, and `N` may be above 2.
+    ///
+    /// ```
+    /// # use keepdim_shape::{Convolution, Shape, Window};
+    /// let (audio, filters) = (Shape::new([1, 2, 100])?, Shape::new([8, 2, 5])?);
+    /// let output = Convolution::output_of(&audio, &filters, &Window::new().stride([2]), 1)?;
+    /// assert_eq!(output, [1, 8, 48]);
+    /// # Ok::<(), keepdim_shape::Error>(())
+    /// ```
+    pub fn output_of<const N: usize>(
+        input: &Shape,
+        weight: &Shape,
+        window: &Window<N>,
+        groups: usize,
+    ) -> Result<Shape> {
+        let slides = window.slides(spatial(input)?, spatial(weight)?)?;
+        require_channels(input, weight, groups)?;
+        let sizes = [input[0], weight[0]].into_iter().chain(slides.iter().map(Slide::outputs));
+        Shape::new(sizes.collect::<Integers>())
     }
 
     /// Plans the convolution with `weight` that has `output` as its output. See
@@ -41,7 +57,7 @@ impl Convolution {
         extra: [usize; N],
     ) -> Result<Self> {
         let slides = window.transposed_slides(spatial(output)?, spatial(weight)?, extra)?;
-        weight.require_size(0, Need::MultipleOf(groups))?;
+        require_groups(weight, groups)?;
         output.require_match(1, weight, 0)?;
         Self::checked(output[0], weight[1].saturating_mul(groups), weight[0], groups, &slides)
     }
@@ -110,6 +126,22 @@ impl Convolution {
 fn spatial<const N: usize>(shape: &Shape) -> Result<[usize; N]> {
     shape.require_rank(Need::Exactly(N + 2))?;
     Ok(core::array::from_fn(|axis| shape[axis + 2]))
+}
+
+fn require_groups(weight: &Shape, groups: usize) -> Result<()> {
+    if groups == 0 {
+        return Err(Error::Argument("a convolution has at least one group"));
+    }
+    weight.require_size(0, Need::MultipleOf(groups)).map(drop)
+}
+
+fn require_channels(input: &Shape, weight: &Shape, groups: usize) -> Result<()> {
+    require_groups(weight, groups)?;
+    if groups == 1 {
+        return input.require_match(1, weight, 1).map(drop);
+    }
+    input.require_size(1, Need::MultipleOf(groups))?;
+    input.require_size(1, Need::Exactly(weight[1].saturating_mul(groups))).map(drop)
 }
 
 /// A shape from sizes that were checked when the plan was made.

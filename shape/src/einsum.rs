@@ -1,6 +1,7 @@
 //! Einstein notation: parsing, sizes, and the order of contraction.
 
 use crate::{Error, Integers, MAX_RANK, Need, Result, Shape};
+use core::borrow::Borrow;
 use core::ops::{BitAnd, BitOr, Not};
 use heapless::Vec;
 
@@ -80,75 +81,92 @@ impl Not for Labels {
 /// ```
 /// # use keepdim_shape::{Einsum, Shape};
 /// let shapes = [Shape::new([7, 2, 3])?, Shape::new([3, 4])?];
-/// assert_eq!(Einsum::new("...ij,jk", shapes)?.output_shape()?, [7, 2, 4]);
+/// assert_eq!(*Einsum::new("...ij,jk", &shapes)?.output(), [7, 2, 4]);
 /// # Ok::<(), keepdim_shape::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Einsum {
     inputs: Vec<Subscripts, MAX_EINSUM_OPERANDS>,
-    output: Subscripts,
+    output_labels: Subscripts,
+    output: Shape,
     sizes: [usize; LABELS.len()],
 }
 
 impl Einsum {
     /// Parses `spec` for operands of these shapes.
-    pub fn new(spec: &str, shapes: impl IntoIterator<Item = Shape>) -> Result<Self> {
+    pub fn new(spec: &str, shapes: impl IntoIterator<Item = impl Borrow<Shape>>) -> Result<Self> {
         const COUNT: Error = Error::Argument("einsum needs one term for each operand, 16 at most");
         let (terms, output) = spec.split_once("->").map_or((spec, None), |(a, b)| (a, Some(b)));
-        let mut plan = Self { inputs: Vec::new(), output: Vec::new(), sizes: [1; LABELS.len()] };
+        let mut plan = Self {
+            inputs: Vec::new(),
+            output_labels: Vec::new(),
+            output: Shape::SCALAR,
+            sizes: [1; LABELS.len()],
+        };
         let (mut seen, mut repeated) = (Labels(0), Labels(0));
         let mut terms = terms.split(',');
+        let mut operands = Vec::<Shape, MAX_EINSUM_OPERANDS>::new();
         for shape in shapes {
+            let shape = shape.borrow();
             let term = terms.next().ok_or(COUNT)?;
             let letters = term.chars().filter(char::is_ascii_alphabetic).count();
             let subscripts = parse(term, shape.rank().saturating_sub(letters))?;
             shape.require_rank(Need::Exactly(subscripts.len()))?;
             for (axis, &label) in subscripts.iter().enumerate() {
                 if let Some(earlier) = subscripts[..axis].iter().position(|&other| other == label) {
-                    shape.require_match(earlier, &shape, axis)?;
+                    shape.require_match(earlier, shape, axis)?;
                 }
                 let size = &mut plan.sizes[usize::from(label.0)];
                 if *size == 1 {
                     *size = shape[axis];
-                } else if shape[axis] != 1 {
-                    shape.require_size(axis, Need::Exactly(*size))?;
+                } else if shape[axis] != 1 && shape[axis] != *size {
+                    // The error names the operand that gave the label its size.
+                    for (other, labels) in operands.iter().zip(&plan.inputs) {
+                        let source = labels.iter().position(|&other| other == label);
+                        if let Some(source) = source.filter(|&source| other[source] != 1) {
+                            other.require_match(source, shape, axis)?;
+                        }
+                    }
                 }
                 repeated = repeated | seen & Labels::of(&[label]);
                 seen = seen | Labels::of(&[label]);
             }
             plan.inputs.push(subscripts).or(Err(COUNT))?;
+            operands.push(*shape).or(Err(COUNT))?;
         }
         if terms.next().is_some() {
             return Err(COUNT);
         }
         let ellipsis = seen & Labels((1 << MAX_RANK) - 1);
-        plan.output = match output {
+        plan.output_labels = match output {
             Some(term) => parse(term, ellipsis.iter().count())?,
             None => collect((ellipsis | seen & !repeated).iter())?,
         };
-        for (axis, &label) in plan.output.iter().enumerate() {
+        for (axis, &label) in plan.output_labels.iter().enumerate() {
             if !seen.contains(label) {
                 return Err(label.error("is in the output but in no operand"));
-            } else if plan.output[..axis].contains(&label) {
+            } else if plan.output_labels[..axis].contains(&label) {
                 return Err(label.error("is in the output twice"));
             }
         }
+        let sizes = plan.output_labels.iter().map(|&label| plan.size(label));
+        plan.output = Shape::new(sizes.collect::<Integers>())?;
         Ok(plan)
     }
 
     /// The labels of each operand.
-    pub fn inputs(&self) -> &[Subscripts] {
+    pub fn input_labels(&self) -> &[Subscripts] {
         &self.inputs
     }
 
     /// The labels of the result.
-    pub fn output(&self) -> &[Label] {
-        &self.output
+    pub fn output_labels(&self) -> &[Label] {
+        &self.output_labels
     }
 
     /// The shape of the result.
-    pub fn output_shape(&self) -> Result<Shape> {
-        Shape::new(self.output.iter().map(|&label| self.size(label)).collect::<Integers>())
+    pub fn output(&self) -> &Shape {
+        &self.output
     }
 
     /// The size of the axes with this label, once they have broadcast.
@@ -159,7 +177,7 @@ impl Einsum {
     /// The labels that the output, or one of `terms` outside `skipped`, still needs.
     pub fn needed(&self, terms: &[Labels], skipped: &[usize]) -> Labels {
         let others = terms.iter().enumerate().filter(|(k, _)| !skipped.contains(k));
-        others.fold(Labels::of(&self.output), |needed, (_, &term)| needed | term)
+        others.fold(Labels::of(&self.output_labels), |needed, (_, &term)| needed | term)
     }
 
     /// The two of `terms` to contract next, lower position first, if there are two.

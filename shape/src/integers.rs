@@ -1,7 +1,7 @@
 //! Integers as callers write them, before anything has checked them.
 
 use crate::{Error, MAX_RANK, Result, Shape};
-use core::fmt;
+use core::{fmt, ops::Deref};
 
 mod sealed {
     pub trait Sealed {}
@@ -75,7 +75,7 @@ pub(crate) fn write_list(
     f.write_str("]")
 }
 
-/// A way to write sizes or axes: `[2, 3]`, a slice, a [`Shape`], `()` for none, or a tuple such
+/// A way to write sizes or axes: `[2, 3]`, a slice, a `&Vec`, a [`Shape`], `()` for none, or a tuple such
 /// as `(rows, -1)`, which may mix integer types.
 pub trait IntoIntegers {
     /// The integers, in order.
@@ -106,9 +106,9 @@ impl<I: Integer, const N: usize> IntoIntegers for [I; N] {
     }
 }
 
-impl IntoIntegers for &Shape {
+impl<I: Integer, T: Deref<Target = [I]>> IntoIntegers for &T {
     fn into_integers(self) -> Integers {
-        self.sizes().into_integers()
+        (&**self).into_integers()
     }
 }
 

@@ -76,10 +76,32 @@ fn contractions_follow_numpy() {
 fn einsum_multiplies_a_chain_from_its_thin_end() {
     let shapes = [shape(&[100, 100]), shape(&[100, 100]), shape(&[100])];
     let plan = Einsum::new("ij,jk,k", shapes).unwrap();
-    let terms: Vec<_> = plan.inputs().iter().map(|term| Labels::of(term)).collect();
+    let terms: Vec<_> = plan.input_labels().iter().map(|term| Labels::of(term)).collect();
     assert_eq!(plan.cheapest_pair(&terms), Some([1, 2]));
-    assert_eq!(plan.output_shape().unwrap(), [100]);
+    assert_eq!(*plan.output(), [100]);
     assert!(message(Einsum::new("ij->iQ", [shapes[0]])).contains("'Q'"));
+}
+
+#[test]
+fn an_einsum_mismatch_names_both_operands() {
+    let shapes = [shape(&[1]), shape(&[2, 3]), shape(&[4, 5])];
+    assert_eq!(
+        message(Einsum::new("j,ij,jk", shapes)),
+        "axis 1 of [2, 3] and axis 0 of [4, 5] must have the same size"
+    );
+}
+
+#[test]
+fn a_convolution_gives_an_output_of_any_rank() {
+    let (input, window) = (shape(&[2, 4, 5, 6, 7]), Window::new().stride([1, 2, 3]));
+    let output = |weight, groups| Convolution::output_of(&input, &shape(weight), &window, groups);
+    assert_eq!(output(&[6, 2, 3, 3, 3], 2).unwrap(), [2, 6, 3, 2, 2]);
+    assert_eq!(
+        message(output(&[6, 2, 3, 3, 3], 1)),
+        "axis 1 of [2, 4, 5, 6, 7] and axis 1 of [6, 2, 3, 3, 3] must have the same size"
+    );
+    assert!(message(output(&[6, 1, 3, 3, 3], 2)).ends_with("must be 2"));
+    assert!(message(output(&[6, 2, 3, 3, 3], 0)).contains("at least one group"));
 }
 
 #[test]

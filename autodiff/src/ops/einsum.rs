@@ -94,7 +94,7 @@ impl<B: Backend> Device<B> {
         self.on_list(Caller::of("einsum"), arrays, |ty| {
             let plan = Einsum::new(spec, arrays.iter().flat_map(|array| array.borrow().shape()))?;
             let mut terms = Vec::<_, MAX_EINSUM_OPERANDS>::new();
-            for (array, labels) in arrays.iter().map(Borrow::borrow).zip(plan.inputs()) {
+            for (array, labels) in arrays.iter().map(Borrow::borrow).zip(plan.input_labels()) {
                 Takes::Numbers.check(ty.dtype).and(ty.require_dtype(array.dtype()?))?;
                 let _ = terms.push(Term::new(array, labels)?);
             }
@@ -104,11 +104,11 @@ impl<B: Backend> Device<B> {
                 terms[a] = terms[a].contract(&terms[b], plan.needed(&sets, &[a, b]), &plan)?;
                 terms.swap_remove(b);
             }
-            let result = terms[0].keeping(Labels::of(plan.output()));
+            let result = terms[0].keeping(Labels::of(plan.output_labels()));
             Ok(result
                 .array
-                .permute(result.axes(plan.output()).collect::<Integers>())
-                .reshaped(&plan.output_shape()?))
+                .permute(result.axes(plan.output_labels()).collect::<Integers>())
+                .reshaped(plan.output()))
         })
     }
 }

@@ -34,7 +34,7 @@ fn derived_shapes_overflow() {
     assert!(column.broadcast(&row).is_err());
     assert!(Matmul::new(&column, &row).is_err());
     assert!(Tensordot::new(&column, &row, [1], [0]).is_err());
-    assert!(Einsum::new("ia,aj", [column, row]).unwrap().output_shape().is_err());
+    assert!(Einsum::new("ia,aj", [column, row]).is_err());
     assert!(half.concat(&half, 0).is_err());
     assert!(shape([0]).reshape([65_536, 65_536]).is_err());
 }
