@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{Data, DeriveInput, Error, Field, LitStr, Member, Result, Type};
+use syn::{Data, DeriveInput, Error, Field, LitStr, Member, Result, Type, parse_quote};
 
 /// Field types that hold settings and never arrays.
 const PLAIN: &[&str] = &[
@@ -64,14 +64,15 @@ pub fn expand(input: &DeriveInput, root: &TokenStream) -> Result<TokenStream> {
     };
     let settings =
         data.fields.members().filter(|member| children.iter().all(|child| child.member != *member));
+    let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
     let is_backend = |parameter: &&syn::TypeParam| {
         let bounds = parameter.bounds.to_token_stream().to_string();
         !bounds.contains("Parameters")
             && (bounds.contains("Backend") || bounds.contains("Differentiable"))
     };
-    let backend = match input.generics.type_params().find(is_backend) {
-        Some(parameter) => parameter.ident.to_token_stream(),
-        None => quote!(<#first as #root::Parameters>::Backend),
+    let (backend, helper) = match input.generics.type_params().find(is_backend) {
+        Some(parameter) => (parameter.ident.to_token_stream(), None),
+        None => (quote!(<Self as __OnBackend>::Backend), Some(backend_of(input, first, root))),
     };
     let arms = |borrow: TokenStream| {
         let arms = children.iter().enumerate().map(|(position, Child { member, name, is_frozen, .. })| {
@@ -81,8 +82,7 @@ pub fn expand(input: &DeriveInput, root: &TokenStream) -> Result<TokenStream> {
         quote!(match position { #(#arms)* _ => ::core::option::Option::None })
     };
     let (shared, unique) = (arms(quote!(&)), arms(quote!(&mut)));
-    let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
-    Ok(quote! {
+    let implementation = quote! {
         #[automatically_derived]
         impl #generics #root::Parameters for #name #arguments #bounds {
             type Backend = #backend;
@@ -106,5 +106,26 @@ pub fn expand(input: &DeriveInput, root: &TokenStream) -> Result<TokenStream> {
                 #unique
             }
         }
-    })
+    };
+    Ok(quote!(const _: () = { #helper #implementation };))
+}
+
+/// A trait that gives the struct the back end of `field`. The associated type of a public struct
+/// may not mention a private type, but a `where` clause may.
+fn backend_of(input: &DeriveInput, field: &Type, root: &TokenStream) -> TokenStream {
+    let mut extended = input.generics.clone();
+    extended.params.push(parse_quote!(__Backend: #root::Backend));
+    let bound = parse_quote!(#field: #root::Parameters<Backend = __Backend>);
+    extended.make_where_clause().predicates.push(bound);
+    let (generics, _, bounds) = extended.split_for_impl();
+    let (name, (_, arguments, _)) = (&input.ident, input.generics.split_for_impl());
+    quote! {
+        pub trait __OnBackend {
+            type Backend: #root::Backend;
+        }
+
+        impl #generics __OnBackend for #name #arguments #bounds {
+            type Backend = __Backend;
+        }
+    }
 }

@@ -5,6 +5,7 @@ mod arena_limits;
 mod arena_memory;
 mod arena_programs;
 mod calls;
+mod derive;
 mod layers;
 mod optimizers;
 mod pytorch;
