@@ -88,6 +88,13 @@ impl<'a, T> From<&'a [T]> for View<'a, T> {
     }
 }
 
+impl<'a, T, const N: usize> From<&'a [T; N]> for View<'a, T> {
+    /// All of `data`, with rank 1.
+    fn from(data: &'a [T; N]) -> Self {
+        data.as_slice().into()
+    }
+}
+
 pub(crate) fn check_fit(layout: &Layout, len: usize) -> Result {
     if layout.buffer_len() <= len {
         return Ok(());
