@@ -62,6 +62,11 @@ impl<B: Backend> Device<B> {
         Self(device)
     }
 
+    /// The back end's device.
+    pub fn handle(&self) -> &B::Device {
+        &self.0
+    }
+
     pub(crate) fn fail(&self, error: Error) -> Array<B> {
         Array::from_value(B::fail(&self.0, error))
     }

@@ -1,5 +1,6 @@
 //! Makes a case's inputs, and compares its results.
 
+use crate::case::IS_BOARD;
 use crate::field::Field;
 use crate::outcome::{Checked, Message, Stop};
 use keepdim_autodiff::shape::{IntoIntegers, Shape};
@@ -14,10 +15,12 @@ pub(crate) fn dtype<B: Backend>(field: Field<'_>) -> Checked<DType> {
         .iter()
         .find(|dtype| name == dtype.name())
         .ok_or_else(|| Stop::malformed("a known dtype"))?;
-    if dtype == DType::F64 && !B::DTYPES.contains(&dtype) {
-        Err(Stop::Unfit("it uses f64"))
-    } else {
-        Ok(dtype)
+    match dtype {
+        _ if B::DTYPES.contains(&dtype) => Ok(dtype),
+        DType::F64 if IS_BOARD => Err(Stop::Unfit("it uses f64")),
+        // Every back end stores conditions and indices.
+        DType::Bool | DType::I64 => Ok(dtype),
+        _ => Err(Stop::Unsupported(dtype.name())),
     }
 }
 

@@ -2,10 +2,10 @@
 
 use crate::arrays::{compare, filled, input};
 use crate::field::{Field, Stream};
-use crate::outcome::{Checked, Message, Outcome, Stop};
+use crate::outcome::{Checked, Message, Outcome, Stop, is_limit};
 use crate::step;
 use core::{cell::Cell, fmt};
-use keepdim_autodiff::{Array, Backend, DType, Device, Differentiable, ErrorKind, grad, hvp, jvp};
+use keepdim_autodiff::{Array, Backend, DType, Device, Differentiable, grad, hvp, jvp};
 
 /// Only a board may skip a case.
 pub(crate) const IS_BOARD: bool = cfg!(target_os = "none");
@@ -88,15 +88,21 @@ impl Case<'_> {
         #[cfg(not(feature = "std"))]
         let checked = self.check(device, runner, &mut report);
         #[cfg(feature = "std")]
-        let Ok(checked) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        let checked = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             self.check(device, runner, &mut report)
-        })) else {
-            return Outcome::Failed(Message::new(format_args!("it panicked")));
+        })) {
+            Ok(checked) => checked,
+            Err(panic) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(panic.downcast_ref().copied()).unwrap_or("no message");
+                return Outcome::Failed(Message::new(format_args!("it panicked: {text}")));
+            }
         };
         Outcome::Failed(match checked {
             Ok(()) => return Outcome::Passed,
             Err(Stop::Unfit(reason)) if IS_BOARD => return Outcome::Skipped(reason),
             Err(Stop::Unfit(reason)) => Message::new(format_args!("{reason}")),
+            Err(Stop::Unsupported(what)) => return Outcome::Unsupported(what),
             Err(Stop::Malformed(what)) => {
                 Message::new(format_args!("the case is malformed: expected {what}"))
             }
@@ -213,10 +219,7 @@ impl Case<'_> {
             *report = Message::new(format_args!("expected an error, found {}", output.ty()?));
             return Err(Stop::Reported);
         };
-        if let ErrorKind::OutOfMemory { .. }
-        | ErrorKind::Exhausted { .. }
-        | ErrorKind::Unsupported { .. } = error.kind()
-        {
+        if is_limit(error.kind()) {
             return Err(error.into());
         }
         // The place of the call is left out, as its digits could match by chance.
@@ -274,7 +277,7 @@ fn input_is_float(case: Field<'_>, position: usize) -> Checked<bool> {
 }
 
 /// The error of `array`, even if it shows only once the elements are computed.
-fn readable<B: Backend>(array: &Array<B>) -> keepdim_autodiff::Result<()> {
+pub(crate) fn readable<B: Backend>(array: &Array<B>) -> keepdim_autodiff::Result<()> {
     if array.shape()?.count() > 0 { array.nth(0).map(drop) } else { Ok(()) }
 }
 

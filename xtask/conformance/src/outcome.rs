@@ -35,6 +35,8 @@ pub enum Outcome {
     Passed,
     /// Something differed.
     Failed(Message),
+    /// It needs this, which the back end says that it does not support.
+    Unsupported(&'static str),
     /// It does not fit a board, for the reason given. A host skips nothing.
     Skipped(&'static str),
 }
@@ -51,11 +53,11 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Adds one outcome.
+    /// Adds one outcome. An unsupported case counts as failed.
     pub fn count(&mut self, outcome: &Outcome) {
         *match outcome {
             Outcome::Passed => &mut self.passed,
-            Outcome::Failed(_) => &mut self.failed,
+            Outcome::Failed(_) | Outcome::Unsupported(_) => &mut self.failed,
             Outcome::Skipped(_) => &mut self.skipped,
         } += 1;
     }
@@ -80,6 +82,12 @@ impl fmt::Display for Tally {
     }
 }
 
+/// Whether `error` says what cannot be done, and nothing of the arguments.
+pub(crate) fn is_limit(error: &ErrorKind) -> bool {
+    use ErrorKind::{Exhausted, OutOfMemory, Unsupported};
+    matches!(error, OutOfMemory { .. } | Exhausted { .. } | Unsupported { .. })
+}
+
 pub(crate) type Checked<T = ()> = Result<T, Stop>;
 
 /// Why a case stopped early. It is small, since it passes through every frame of a small stack.
@@ -88,6 +96,7 @@ pub(crate) enum Stop {
     Malformed(heapless::String<24, u8>),
     /// The case does not fit a board. On a host that is a failure.
     Unfit(&'static str),
+    Unsupported(&'static str),
     Error(Error),
     /// The message has been written.
     Reported,
@@ -108,6 +117,7 @@ impl From<Error> for Stop {
                 Self::Unfit("it needs more memory than the board has")
             }
             ErrorKind::Shape(shape::Error::Sizes { .. }) if usize::BITS < 64 => Self::TOO_WIDE,
+            ErrorKind::Unsupported { what } => Self::Unsupported(what),
             _ => Self::Error(error),
         }
     }

@@ -1,6 +1,7 @@
 //! The runner must be able to fail.
 
-use keepdim_conformance::{Cases, Outcome, SUITES, encode};
+use keepdim::arena::{Arena, OnlyF32, Tables, Training};
+use keepdim_conformance::{Cases, Outcome, SUITES, Tally, encode};
 use serde_json::{Value, json};
 
 fn run(case: &Value) -> Outcome {
@@ -17,8 +18,8 @@ fn failure(case: &Value) -> String {
 }
 
 fn suite(name: &str) -> impl Iterator<Item = Value> {
-    let (_, lines) = SUITES.iter().find(|(suite, _)| *suite == name).unwrap();
-    lines.lines().map(|line| serde_json::from_str(line).unwrap())
+    let suite = SUITES.iter().find(|suite| suite.name == name).unwrap();
+    suite.lines.lines().map(|line| serde_json::from_str(line).unwrap())
 }
 
 #[test]
@@ -87,6 +88,19 @@ fn only_the_right_refusal_satisfies_an_error_case() {
         failure(&case(json!([huge, {"op": "cumsum", "args": [1], "axis": 0}]), json!([])))
             .contains("allocate")
     );
+}
+
+#[test]
+fn a_dtype_that_a_back_end_lacks_is_unsupported_and_a_tally_holds_that_against_it() {
+    let (mut bytes, mut tables) = ([0; 64], Tables::<_, 4, 4>::new());
+    let arena = Arena::<Training, OnlyF32>::new(&mut bytes, &mut tables);
+    let stream =
+        encode(r#"{"name": "x", "inputs": [{"dtype": "f64", "shape": [1], "fill": 0}]}"#).unwrap();
+    let outcome = Cases::new(&stream).next().unwrap().run(&arena.device());
+    assert_eq!(outcome, Outcome::Unsupported("f64"));
+    let mut tally = Tally::default();
+    tally.count(&outcome);
+    assert_eq!(tally.failed, 1);
 }
 
 #[test]

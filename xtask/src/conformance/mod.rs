@@ -109,7 +109,7 @@ fn suites(options: &Options) -> Result<Vec<Suite>> {
         Ok(Suite { name: name.into(), stream })
     };
     let Some(path) = &options.cases else {
-        return SUITES.iter().map(|(name, lines)| suite(name, lines)).collect();
+        return SUITES.iter().map(|own| suite(own.name, own.lines)).collect();
     };
     let lines = std::fs::read_to_string(path)
         .with_context(|| format!("could not read {}", path.display()))?;

@@ -19,6 +19,7 @@ impl Cell {
         match outcome {
             Outcome::Passed => self.tally.passed += 1,
             Outcome::Failed(why) => self.fail(name, why.as_str()),
+            Outcome::Unsupported(what) => self.fail(name, &format!("{what} is unsupported")),
             Outcome::Skipped(why) => self.skip(name, why),
         }
     }

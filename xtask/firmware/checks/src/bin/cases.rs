@@ -66,6 +66,7 @@ fn main() -> ! {
         match outcome {
             Outcome::Passed => println!("passed"),
             Outcome::Failed(why) => println!("failed {why}"),
+            Outcome::Unsupported(what) => println!("failed {what} is unsupported"),
             Outcome::Skipped(why) => println!("skipped {why}"),
         }
     }
