@@ -1,11 +1,4 @@
-//! Tensor operations and their derivatives, written once for every back end, with no allocator.
-//!
-//! An [`Array`] is a value of some [`Backend`]. Its operations broadcast as NumPy's do, and never
-//! panic: one that fails gives a failed array, whose error comes out at the first read. [`grad`] and
-//! its relatives differentiate any function of arrays, to any order.
-//!
-//! On a host, use the `keepdim` crate, whose `Tensor` is an `Array`. The examples here do.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
 #![forbid(unsafe_code)]
 

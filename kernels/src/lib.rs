@@ -1,23 +1,4 @@
-//! Numeric loops over borrowed slices: maps, reductions, matrix products, convolution and indexing.
-//!
-//! An input is a [`View`]: a slice and a strided layout. An output is a plain row-major slice that
-//! the caller owns. Nothing here allocates, spawns a thread, or panics on bad input. AVX-512, AVX2
-//! or NEON is chosen at run time; see [`Level`].
-//!
-//! ```
-//! use keepdim_kernels::{View, binary, op, reduce};
-//!
-//! let x = View::new(&[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3])?;
-//! let mut sums = [0.0; 2];
-//! reduce(op::Sum, x, -1, &mut sums)?;
-//! assert_eq!(sums, [6.0, 15.0]);
-//!
-//! let mut shares = [0.0; 6];
-//! binary(op::Div, x, View::new(&sums, [2, 1])?, &mut shares)?;
-//! assert_eq!(shares[2], 0.5);
-//! # Ok::<(), keepdim_kernels::Error>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![no_std]
 
 mod convolution;

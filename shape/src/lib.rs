@@ -1,24 +1,4 @@
-//! Shapes, axes and strided layouts: the bookkeeping of an array library, with no elements.
-//!
-//! Each function checks its arguments once and returns a value that is valid by construction, or
-//! an [`Error`] that carries the shapes and the axis. Nothing here allocates or panics.
-//!
-//! ```
-//! use keepdim_shape::{Layout, Reduction, Shape, keep};
-//!
-//! let x = Shape::new([2, 4, 8])?;
-//! let mean = Reduction::new(&x, keep(-1))?;
-//! assert_eq!(*mean.output(), [2, 4, 1]);
-//! assert_eq!(x.broadcast(mean.output())?, x);
-//!
-//! // A mean that lost its axis does not broadcast back.
-//! assert!(x.broadcast(Reduction::new(&x, -1)?.output()).is_err());
-//!
-//! let transposed = Layout::contiguous(x).permute([2, 0, 1])?;
-//! assert_eq!(transposed.strides(), [1, 32, 8]);
-//! # Ok::<(), keepdim_shape::Error>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![no_std]
 #![forbid(unsafe_code)]
 

@@ -1,5 +1,4 @@
-//! The procedural macros of `keepdim-autodiff` and `keepdim`. Use them through those crates.
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod parameters;

@@ -3,7 +3,8 @@
 //! A back end stores values and evaluates primitives. Broadcasting, composites, checks and
 //! derivatives all happen above it, so it sees only operands that are valid and already of the
 //! right shapes. It either matches on [`Primitive::descriptor`] and runs loops of its own, or
-//! lends host memory to [`Primitive::evaluate`].
+//! lends host memory to [`Primitive::evaluate`]. The [crate's page](crate#writing-a-back-end) is
+//! a guide to writing one.
 
 mod call;
 mod primitive;
@@ -29,8 +30,9 @@ pub trait Backend: Clone + core::fmt::Debug {
     /// Where operations are recorded for their derivatives: `HeapTape`, or [`NoTape`].
     type Tape: Tape<Self>;
 
-    /// The dtypes whose kernels [`Primitive::evaluate`] links. Arrays of the others can still be
-    /// stored and viewed, and serve as conditions (`bool`) and indices (`i64`).
+    /// The dtypes that it computes in, and for which [`Primitive::evaluate`] and a [`ScalarKernel`]
+    /// link code. Arrays of the others can still be stored and viewed, and serve as conditions
+    /// (`bool`), indices (`i64`) and the constants of a scalar function (`u8`).
     const DTYPES: &'static [DType] = DType::ALL;
 
     /// Whether [`Primitive::evaluate`] may call kernels that allocate, given the `alloc` feature.
@@ -65,6 +67,7 @@ pub trait Backend: Clone + core::fmt::Debug {
     ) -> Result<Self::Value, ErrorKind>;
 
     /// Fills `out` with whole elements of `value`, from the one that is `first` in row-major order.
+    /// They are native-endian, `out` has any alignment, and no read goes past the last element.
     fn download(value: &Self::Value, first: usize, out: &mut [u8]) -> Result<(), Error>;
 
     /// Evaluates `primitive`, whose result has type `output`. No input is a failed value.

@@ -226,9 +226,9 @@ declare! {
     Pow {}
     /// The angle of the point `(b, a)`.
     Atan2 {}
-    /// The greater of two, which for `bool` is *or*.
+    /// The greater of two, or NaN if either is. For `bool` it is *or*.
     Maximum {}
-    /// The lesser of two, which for `bool` is *and*.
+    /// The lesser of two, or NaN if either is. For `bool` it is *and*.
     Minimum {}
     /// 0 where `b <= 0`, and `a` elsewhere.
     Gate {}
@@ -242,7 +242,8 @@ declare! {
     LessEqual {}
     /// The second input where the first is true, and the third elsewhere.
     Select {}
-    /// A user's scalar function of the inputs. If it has constants, they are one more input.
+    /// A user's scalar function of the first [`arity`](ScalarKernel::arity) inputs. If it has
+    /// constants, their bytes are one more input, of dtype `u8` and rank 1.
     Map {
         /// The function, or one of its partial derivatives.
         kernel: ScalarKernel,
@@ -323,17 +324,19 @@ declare! {
     Concat {
         /// The axis.
         axis: usize,
-        /// Where each input ends on it.
+        /// Where each input ends on it. Entries past the last input are 0.
         ends: [usize; 8],
     }
-    /// NumPy's `take_along_axis` of `(x, indices)`. The `i64` indices have the result's shape.
+    /// NumPy's `take_along_axis` of `(x, indices)`. The `i64` indices have the result's shape. One
+    /// that is negative or past the end is a [`shape::Error::Index`](keepdim_shape::Error::Index).
     Gather {
         /// The axis.
         axis: usize,
         /// The size of `x` on it.
         size: usize,
     }
-    /// The adjoint of `Gather`: adds `(values, indices)` into zeros.
+    /// The adjoint of `Gather`: adds `(values, indices)`, which have one shape, into zeros. It
+    /// refuses the same indices.
     ScatterAdd {
         /// The axis.
         axis: usize,
