@@ -52,7 +52,10 @@ pub const BOARDS: [Board; 4] = [
     },
 ];
 
-/// Cargo on one of the packages under `xtask/firmware`, each of which is a workspace of its own.
+/// The example of `keepdim-kernels`, as a package for [`firmware_cargo`].
+pub const KERNELS_EXAMPLE: &str = "../../kernels/examples/firmware";
+
+/// Cargo on a package whose path is relative to `xtask/firmware`. Each is a workspace of its own.
 pub fn firmware_cargo(package: &str, arguments: &str) -> Command {
     let mut command = cargo(arguments);
     command

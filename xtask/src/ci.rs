@@ -1,6 +1,6 @@
 //! `cargo xtask ci`.
 
-use crate::board::{BOARDS, CORTEX_M4, STOCK_CORTEX_M0, firmware_cargo};
+use crate::board::{BOARDS, CORTEX_M4, KERNELS_EXAMPLE, STOCK_CORTEX_M0, firmware_cargo};
 use crate::shell::{cargo, root, run as check, target};
 use crate::{conformance, python, setup};
 use anyhow::Result;
@@ -30,6 +30,8 @@ fn lint() -> Result<()> {
             "clippy --package {library} --no-default-features -- -D warnings"
         )))?;
     }
+    // Alone, it gets none of the features that the rest of the workspace turns on.
+    check(&mut cargo("clippy --package naive-backend -- -D warnings"))?;
     check(cargo("doc --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
     let (minilm, peers) = ("tensor/examples/minilm", "xtask/bench/peers");
     for folder in [minilm, peers] {
@@ -44,6 +46,7 @@ fn test() -> Result<()> {
     python::check_files(&target().join("debug/keepdim"))?;
     check(&mut cargo("test --package keepdim-kernels --test suite allocation"))?;
     check(&mut cargo("test --release --package keepdim --test suite"))?;
+    check(&mut cargo("run --package keepdim-shape --example infer"))?;
     for example in ["curve_fit", "kernels"] {
         check(&mut cargo(&format!("run --release --package keepdim --example {example}")))?;
     }
@@ -65,7 +68,7 @@ fn lint_other_targets() -> Result<()> {
             .map_or_else(|| cargo(&arguments), |package| firmware_cargo(package, &arguments));
         check(setup::for_target(&mut command, triple)?)
     };
-    for package in ["checks", "adapt", "exported"] {
+    for package in ["checks", "adapt", "exported", KERNELS_EXAMPLE] {
         check(&mut firmware_cargo(package, "fmt --check"))?;
     }
     clippy(None, "--package keepdim-conformance --no-default-features", STOCK_CORTEX_M0.triple)?;
@@ -74,6 +77,7 @@ fn lint_other_targets() -> Result<()> {
     clippy(None, "--package keepdim-kernels", CORTEX_M4.triple)?;
     clippy(Some("checks"), "--all-features", CORTEX_M4.triple)?;
     clippy(Some("exported"), "--features training --bin training", CORTEX_M4.triple)?;
+    clippy(Some(KERNELS_EXAMPLE), "", STOCK_CORTEX_M0.triple)?;
     clippy(Some("checks"), "--lib", BOARDS[3].triple)?;
     check(&mut firmware_cargo(
         "adapt",

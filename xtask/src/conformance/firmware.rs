@@ -1,7 +1,7 @@
-//! Whole programs: the size budgets, and the example that adapts a model on the board.
+//! Whole programs: the size budgets, and the examples.
 
 use super::Report;
-use crate::board::{CORTEX_M4, STOCK_CORTEX_M0, firmware_cargo};
+use crate::board::{CORTEX_M4, KERNELS_EXAMPLE, STOCK_CORTEX_M0, firmware_cargo};
 use crate::shell;
 use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind};
@@ -22,7 +22,14 @@ pub fn run(report: &mut Report) -> Result<()> {
         cell.check(&program[..2].join("/"), check_budget(program, budget));
     }
     report.cell("adapt example", STOCK_CORTEX_M0.triple).check("adapt", check_example());
+    report.cell("kernels example", STOCK_CORTEX_M0.triple).check("gestures", check_kernels());
     Ok(())
+}
+
+/// The example asserts its own results, and exits with success only if they hold.
+fn check_kernels() -> Result<()> {
+    let firmware = STOCK_CORTEX_M0.build(KERNELS_EXAMPLE, "release", "gestures", "")?;
+    STOCK_CORTEX_M0.output(&firmware).map(drop)
 }
 
 fn check_budget([package, program, features]: Program, budget: [u64; 3]) -> Result<()> {
