@@ -120,7 +120,7 @@ pub(crate) fn copy_axes<T: Copy>(x: &[T], from: usize, out: &mut [T], to: usize,
 
 /// From about 2 KiB on, `memcpy` uses a string instruction, which AMD's processors run at half the
 /// speed of vectors. So this gives it less at a time.
-#[inline]
+#[inline(never)]
 pub(crate) fn copy_dense<T: Copy>(x: &[T], out: &mut [T]) {
     let piece = (2048 / size_of::<T>().max(1)).max(1);
     out.chunks_mut(piece).zip(x.chunks(piece)).for_each(|(out, x)| out.copy_from_slice(x));
@@ -178,7 +178,8 @@ fn deinterleave<T: Copy, const STRIDE: usize>(x: &[T], out: &mut [T]) {
     dispatch!(_isa => for (out, group) in out.iter_mut().zip(x.as_chunks::<STRIDE>().0) { *out = group[0]; });
 }
 
-#[inline]
+#[cfg_attr(not(target_os = "none"), inline(never))]
+#[cfg_attr(target_os = "none", inline)]
 pub(crate) fn copy_line<T: Copy>(x: &[T], from: usize, out: &mut [T], to: usize, line: Axis) {
     match (line.from, line.to) {
         (1, 1) if ROOMY => copy_dense(&x[from..][..line.size], &mut out[to..][..line.size]),
@@ -197,7 +198,7 @@ pub(crate) fn copy_line<T: Copy>(x: &[T], from: usize, out: &mut [T], to: usize,
 }
 
 /// Fills `out` with copies of its first `done` elements, doubling them each time.
-fn repeat<T: Copy>(out: &mut [T], mut done: usize) {
+pub(crate) fn repeat<T: Copy>(out: &mut [T], mut done: usize) {
     while done < out.len() {
         let more = done.min(out.len() - done);
         out.copy_within(..more, done);

@@ -20,6 +20,7 @@
 
 mod buffer;
 mod dense;
+#[cfg(feature = "export")]
 pub mod export;
 #[cfg(feature = "files")]
 pub mod files;
@@ -77,7 +78,7 @@ pub mod prelude {
 #[doc = include_str!("../../docs/ops.md")]
 #[doc = include_str!("../../docs/embedded.md")]
 #[doc = include_str!("../../docs/fusion.md")]
-#[doc = include_str!("../../docs/export.md")]
+#[cfg_attr(feature = "export", doc = include_str!("../../docs/export.md"))]
 #[cfg_attr(feature = "files", doc = include_str!("../../docs/files.md"))]
 #[cfg_attr(feature = "tflite", doc = include_str!("../../docs/tflite.md"))]
 struct Manual;

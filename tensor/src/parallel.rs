@@ -137,7 +137,7 @@ impl Cut {
         let shape = input.layout().shape();
         let axis = shape.iter().position(|&size| size > 1)?;
         let bytes = shape.count() / shape[axis] * input.dtype().size();
-        let unit = if input.layout().strides()[axis] == 1 { 64 } else { 1 };
+        let unit = if input.layout().strides()[axis] == 1 { 128 } else { 1 };
         let step = (BAND_BYTES / bytes).max(1).next_multiple_of(unit);
         (step < shape[axis]).then_some(Self { axis, step, followers, is_reduced: false })
     }

@@ -41,6 +41,16 @@ fn memory_is_bounded() {
     }
 
     keepdim::set_pool_limit(0);
+    let mut total = Tensor::arange(0..1 << 16, 1, F32);
+    let kept = total.clone();
+    total += &kept;
+    let allocated = ALLOCATOR.stats().bytes_allocated;
+    total *= 3;
+    total -= &kept;
+    assert!(ALLOCATOR.stats().bytes_allocated - allocated < 1 << 14, "assignments work in place");
+    assert_eq!(total.to_vec::<f32>(), (&kept * 5).to_vec());
+    assert_eq!(kept.index(7).item::<f32>(), Ok(7.0));
+
     let before = live_bytes();
     keepdim::set_pool_limit(1 << 20);
     (10..100).for_each(|rows| drop(Tensor::ones([rows, 1000], F32).contiguous()));

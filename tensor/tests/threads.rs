@@ -11,6 +11,11 @@ fn results() -> Vec<Vec<u32>> {
         (draw(&[37, 131, 257]), draw(&[601, 259]), draw(&[5, 8, 40, 40]), draw(&[16, 8, 3, 3]));
     let convolved = |(x, w): &(Tensor, Tensor)| x.conv2d(w, Window::new(), 1).square().sum(..);
     let (dx, dw) = grad(convolved, &(images, filters));
+    let wide = (draw(&[5, 16, 25, 26]), draw(&[17, 16, 3, 3]));
+    let (wide_dx, wide_dw) = grad(convolved, &wide);
+    let (long, narrow, scale) = (draw(&[41, 2000]), draw(&[2000, 300]), draw(&[257]));
+    let normed = |(x, w): &(Tensor, Tensor)| x.layer_norm(w, w, 1e-5).tanh().sum(..);
+    let (normed_dx, normed_dw) = grad(normed, &(x.clone(), scale));
     let points = (draw(&[700, 3]), draw(&[1300, 3]));
     let gauss =
         |(x, y): &(Tensor, Tensor)| (-(x.lazy().unsqueeze(1) - y).square().sum(-1)).exp().sum(1);
@@ -33,6 +38,14 @@ fn results() -> Vec<Vec<u32>> {
         grad(|w| tall.linear(w, None).square().sum(..), &tall),
         dx,
         dw,
+        wide_dx,
+        wide_dw,
+        normed_dx,
+        normed_dw,
+        long.matmul(&narrow),
+        long.matmul(&narrow.transpose(0, 1).contiguous().transpose(0, 1)),
+        narrow.tile([4, 1]).matmul(&narrow.slice(0, ..5).transpose(0, 1)),
+        narrow.transpose(0, 1) + narrow.reshape([300, 2000]),
         gauss(&points),
         ((x.lazy() * 2).exp() + x.index(0)).tanh(),
         (x.lazy() * x.index(0)).sum(..),

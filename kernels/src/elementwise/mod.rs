@@ -206,7 +206,7 @@ fn binary_rows<T: Number, O: BinaryOp<T>>(
     out: &mut [T],
     streaming: Option<&Streaming>,
 ) -> Result {
-    dispatch!(if O::VECTORISES, isa => zip::<T, O>(isa, feeds, len, out, streaming.filter(|_| O::VECTORISES)))
+    dispatch!(if O::VECTORISES, isa => zip::<T, O, _>(isa, feeds, len, out, streaming.filter(|_| O::VECTORISES)))
 }
 
 type BinaryLoop<T> = fn(&[Feed<'_, T>; 2], usize, &mut [T], Option<&Streaming>) -> Result;

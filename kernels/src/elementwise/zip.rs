@@ -3,6 +3,7 @@
 //! A row goes a chunk at a time, which is a few vectors. One loop serves operands that are dense, that
 //! repeat, and that are the output itself.
 
+use crate::copy::repeat;
 use crate::op::BinaryOp;
 use crate::simd::cache::Streaming;
 use crate::simd::{Isa, Lanes};
@@ -72,13 +73,19 @@ impl<'a, T> Row<'a, T> {
 
 /// `out = O(a, b)`, in rows of `len`.
 #[inline(always)]
-pub(super) fn zip<T: Number, O: BinaryOp<T>>(
-    isa: impl Isa,
+pub(super) fn zip<T: Number, O: BinaryOp<T>, I: Isa>(
+    isa: I,
     feeds: &[Feed<'_, T>; 2],
     len: usize,
     out: &mut [T],
     streaming: Option<&Streaming>,
 ) -> Result {
+    if const { T::Vector::<I>::LEN == 1 } {
+        return by_tiles(feeds, len, out, |a, b, out| {
+            out.iter_mut().zip(a).zip(b).for_each(|((out, &a), &b)| *out = O::apply(a, b));
+            O::accepts(b)
+        });
+    }
     let mut cycles = [const { Cycle([T::NOUGHT; CHUNK + 2 * PERIOD]) }; 2];
     for (number, out) in out.chunks_mut(len.max(1)).enumerate() {
         let mut rows = [Row { values: None, mask: usize::MAX }; 2];
@@ -94,10 +101,46 @@ pub(super) fn zip<T: Number, O: BinaryOp<T>>(
                 values => row.values = values.map(|values| &values[..len]),
             }
         }
-        if !O::accepts(rows[1].from(0, out)) {
-            return Err(Error::DivisionByZero);
-        }
         zip_row::<T, O>(isa, rows, out, streaming);
+    }
+    Ok(())
+}
+
+/// With no vectors of ours, the compiler does best with `run` over plain slices. It says whether its
+/// operands were acceptable.
+#[inline(never)]
+fn by_tiles<T: Number>(
+    feeds: &[Feed<'_, T>; 2],
+    len: usize,
+    out: &mut [T],
+    run: fn(&[T], &[T], &mut [T]) -> bool,
+) -> Result {
+    const TILE: usize = 4 * CHUNK;
+    let mut stages = [[T::NOUGHT; TILE]; 2];
+    for (number, out) in out.chunks_mut(len.max(1)).enumerate() {
+        for (tile, out) in out.chunks_mut(TILE).enumerate() {
+            let mut slices: [&[T]; 2] = [&[]; 2];
+            for ((feed, stage), slice) in feeds.iter().zip(&mut stages).zip(&mut slices) {
+                let (start, stage) =
+                    (step(feed.start, number, feed.pitch), &mut stage[..out.len()]);
+                *slice = match feed.data {
+                    Some(data) if feed.period == 0 => &data[start + tile * TILE..][..out.len()],
+                    Some(_) if tile > 0 => stage,
+                    Some(data) => {
+                        stage[..feed.period].copy_from_slice(&data[start..][..feed.period]);
+                        repeat(stage, feed.period);
+                        stage
+                    }
+                    None => {
+                        stage.copy_from_slice(out);
+                        stage
+                    }
+                };
+            }
+            if !run(slices[0], slices[1], out) {
+                return Err(Error::DivisionByZero);
+            }
+        }
     }
     Ok(())
 }
@@ -140,10 +183,16 @@ fn zip_row<T: Number, O: BinaryOp<T>>(
             _ => *out = results,
         }
     }
-    if let Some(head) = head {
-        out[..CHUNK].copy_from_slice(&head);
+    // A plain store to a line that has just been streamed would wait for the memory.
+    let end = out.len() - (out.len() - aligned) % CHUNK;
+    match head {
+        Some(head) if streaming.is_some() => out[..aligned].copy_from_slice(&head[..aligned]),
+        Some(head) => out[..CHUNK].copy_from_slice(&head),
+        None => {}
     }
-    if let Some(tail) = tail {
-        out[last..].copy_from_slice(&tail);
+    match tail {
+        Some(tail) if streaming.is_some() => out[end..].copy_from_slice(&tail[end - last..]),
+        Some(tail) => out[last..].copy_from_slice(&tail),
+        None => {}
     }
 }

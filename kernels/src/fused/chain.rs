@@ -128,10 +128,10 @@ fn rows<T: Float, I: Isa>(
         let mut at = Cursor { isa, links, row, column: 0, len, total: zero };
         if const { I::REGISTERS >= 32 } {
             at.pieces::<16>(end, room);
+            at.pieces::<4>(end, room);
         } else {
             at.pieces::<8>(end, room);
         }
-        at.pieces::<4>(end, room);
         at.pieces::<1>(end, room);
         if let Some(sum) = end.sums.get_mut(row) {
             *sum = at.total.fold_lanes(

@@ -15,6 +15,7 @@ pub fn identity<T: Number, R: ReduceOp>() -> T {
 }
 
 /// Combines each element of `x` with its result.
+#[inline(never)]
 pub fn fold<T: Number, R: ReduceOp>(
     _op: R,
     x: Plane<'_, T>,
@@ -61,6 +62,7 @@ pub fn settle<T: Float>(sums: &mut [T], lost: &[T], scale: T) {
 
 /// Keeps the best element behind each result, and its position. Tiles come in rising order of
 /// position, so the first wins a tie.
+#[inline(never)]
 pub fn locate<T: Number, E: Extreme>(
     _op: E,
     x: Plane<'_, T>,
@@ -88,6 +90,7 @@ pub fn locate<T: Number, E: Extreme>(
 
 /// As [`locate`], for the best `k` in order, which result `n` keeps from `n * k` on. NaN counts as
 /// the greatest.
+#[inline(never)]
 pub fn rank<T: Number, E: Extreme>(
     _op: E,
     k: usize,

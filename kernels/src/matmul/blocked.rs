@@ -3,7 +3,6 @@
 //! A block of `b` is packed into panels that stay in the L2 cache. A few rows of `a`, read where
 //! they lie, stay in L1 while they sweep over the panels.
 
-use super::dots::{self, Dots};
 use super::pack::pack;
 use super::tile::Tile;
 use super::{Matrix, Product};
@@ -18,7 +17,6 @@ const BLOCK_COLUMNS: usize = 512;
 const WIDEST: usize = 64;
 /// With less scratch than this, panels go on the stack.
 const SMALL: usize = 64 * WIDEST;
-const _: () = assert!(SMALL >= dots::ROOM);
 /// The bytes in a cache line. Panels start on one.
 const LINE: usize = 64;
 
@@ -32,20 +30,8 @@ struct Aligned<T>([T; SMALL]);
 
 #[inline(always)]
 pub(super) fn multiply<T: Number, I: Isa>(isa: I, product: &mut Product<'_, T>, scratch: &mut [T]) {
-    let lanes = T::NOUGHT.spread(isa);
     let Product { a, b, .. } = *product;
     let ([rows, depth], columns) = (a.sizes, b.sizes[1]);
-    if const { T::Vector::<I>::LEN > 1 }
-        && let Some(dots) = Dots::of(product, T::Vector::<I>::LEN)
-    {
-        let mut stack = None;
-        let scratch = if dots.packs() {
-            &mut stack.insert(Aligned([T::NOUGHT; SMALL])).0[..]
-        } else {
-            &mut []
-        };
-        return dots.run(lanes, product.out, product.accumulates, scratch);
-    }
     // Six rows of four vectors, or of two, leave just enough registers for the operands.
     let width = T::Vector::<I>::LEN * I::REGISTERS / 8;
     // Packing pays when `b` is read often, and its rows are far enough apart to crowd the cache.
@@ -76,7 +62,7 @@ pub(super) fn multiply<T: Number, I: Isa>(isa: I, product: &mut Product<'_, T>, 
             for start in (0..block_width).step_by(width) {
                 let panel = block.part([0, start], [terms, width]);
                 if !reads_directly(&panel) {
-                    pack(lanes, panel, &mut scratch[start * terms..]);
+                    pack(panel, &mut scratch[start * terms..]);
                 }
             }
             let mut row = 0;

@@ -1,17 +1,37 @@
 //! Products with a side too narrow to fill a vector. The summed axis fills it in its place.
 
 use super::{Matrix, Product};
-use crate::number::Arithmetic;
-use crate::simd::{Lanes, MAX_LANES};
+use crate::number::{Arithmetic, Number};
+use crate::simd::{Lanes, MAX_LANES, dispatch};
 
 /// The most terms of a dot product that are summed before they join the result.
 const DEPTH: usize = 512;
 
-/// The elements of scratch for the narrow side.
-pub(super) const ROOM: usize = DEPTH * MAX_LANES / 2;
+/// Does `product` in this way, if it gains by that, and says whether it did.
+#[inline(never)]
+pub(super) fn multiply<T: Number>(product: &mut Product<'_, T>) -> bool {
+    dispatch!(isa => run(T::NOUGHT.spread(isa), product))
+}
+
+#[inline(always)]
+fn run<V: Lanes>(zero: V, product: &mut Product<'_, V::Scalar>) -> bool {
+    if const { V::LEN > 1 }
+        && let Some(dots) = Dots::of(product, V::LEN)
+    {
+        let mut stack = None;
+        let scratch = if dots.packs() {
+            &mut stack.insert([V::Scalar::NOUGHT; DEPTH * MAX_LANES / 2])[..]
+        } else {
+            &mut []
+        };
+        dots.run(zero, product.out, product.accumulates, scratch);
+        return true;
+    }
+    false
+}
 
 /// The rows of `many` times the rows of `few`.
-pub(super) struct Dots<'a, T> {
+struct Dots<'a, T> {
     /// Its rows are dense.
     many: Matrix<'a, T>,
     few: Matrix<'a, T>,
@@ -21,7 +41,7 @@ pub(super) struct Dots<'a, T> {
 
 impl<'a, T: Arithmetic> Dots<'a, T> {
     /// `product` in this form, if it gains by that with vectors of `lanes`.
-    pub fn of(product: &Product<'a, T>, lanes: usize) -> Option<Self> {
+    fn of(product: &Product<'a, T>, lanes: usize) -> Option<Self> {
         let (a, b, pitch) = (product.a, product.b.transposed(), product.out_stride);
         let sides = [(a, b, [pitch, 1]), (b, a, [1, pitch])];
         let gains = |Self { many, few, .. }: &Self| {
@@ -30,13 +50,13 @@ impl<'a, T: Arithmetic> Dots<'a, T> {
         sides.into_iter().map(|(many, few, strides)| Self { many, few, strides }).find(gains)
     }
 
-    /// Whether it needs [`ROOM`] for a dense copy.
-    pub fn packs(&self) -> bool {
+    /// Whether it needs scratch for a dense copy.
+    fn packs(&self) -> bool {
         self.few.strides[1] != 1
     }
 
     #[inline(always)]
-    pub fn run<V: Lanes<Scalar = T>>(
+    fn run<V: Lanes<Scalar = T>>(
         &self,
         zero: V,
         out: &mut [T],
@@ -60,8 +80,8 @@ impl<'a, T: Arithmetic> Dots<'a, T> {
             for top in (0..rows).step_by(height) {
                 // Past the end, the last row is taken again.
                 let mut many: [&[T]; MAX_LANES / 2] = [&[]; MAX_LANES / 2];
-                for k in 0..height {
-                    many[k] = &self.many.data[self.many.position((top + k).min(rows - 1), first)..]
+                for (k, row) in many[..height].iter_mut().enumerate() {
+                    *row = &self.many.data[self.many.position((top + k).min(rows - 1), first)..]
                         [..len];
                 }
                 for left in (0..count).step_by(2) {

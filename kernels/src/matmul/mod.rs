@@ -168,7 +168,9 @@ impl<T: Number> Product<'_, T> {
                 // A column of results is also a row, and rows are what vectorise.
                 (self.a, self.b) = (self.b.transposed(), self.a.transposed());
             }
-            dispatch!(isa => blocked::multiply(isa, &mut self, scratch));
+            if !dots::multiply(&mut self) {
+                dispatch!(isa => blocked::multiply(isa, &mut self, scratch));
+            }
         } else {
             self.run_plain();
         }

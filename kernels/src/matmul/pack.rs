@@ -1,12 +1,17 @@
 //! Copies a panel of the right operand into the order in which a tile reads it.
 
 use super::Matrix;
-use crate::number::Arithmetic;
-use crate::simd::{Lanes, MAX_LANES};
+use crate::number::{Arithmetic, Number};
+use crate::simd::{Lanes, MAX_LANES, dispatch};
 
 /// Writes `panel` to `out` row by row, each padded with zeros to whole vectors.
+#[inline(never)]
+pub(super) fn pack<T: Number>(panel: Matrix<'_, T>, out: &mut [T]) {
+    dispatch!(isa => pack_lanes(T::NOUGHT.spread(isa), panel, out));
+}
+
 #[inline(always)]
-pub(super) fn pack<V: Lanes>(zero: V, panel: Matrix<'_, V::Scalar>, out: &mut [V::Scalar]) {
+fn pack_lanes<V: Lanes>(zero: V, panel: Matrix<'_, V::Scalar>, out: &mut [V::Scalar]) {
     let [rows, columns] = panel.sizes;
     let width = columns.next_multiple_of(V::LEN);
     // The rows and the columns that go a vector at a time. The rest go one by one.

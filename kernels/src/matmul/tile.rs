@@ -62,36 +62,20 @@ impl<T: Number> Tile<'_, T> {
             (from_a, from_b) = (step(from_a, 1, a.strides[1]), step(from_b, 1, b.strides[0]));
         }
 
-        if self.columns == width {
-            for (row, sums) in sums.iter().enumerate() {
-                let out = &mut out[row * out_stride..][..width];
-                for (k, &sum) in sums.iter().enumerate() {
-                    let out = &mut out[k * V::LEN..];
-                    (if accumulates { zero.load(out) + sum } else { sum }).store(out);
-                }
+        // Only the last vector of a row can be cut short.
+        let last = (VECTORS - 1) * V::LEN;
+        for (row, sums) in sums.iter().enumerate() {
+            let (whole, rest) = out[row * out_stride..][..self.columns].split_at_mut(last);
+            for (k, &sum) in sums[..VECTORS - 1].iter().enumerate() {
+                let out = &mut whole[k * V::LEN..];
+                (if accumulates { zero.load(out) + sum } else { sum }).store(out);
             }
-            return;
-        }
-        let mut spilled = [[T::NOUGHT; 4 * crate::simd::MAX_LANES]; ROWS];
-        for (spilled, sums) in spilled.iter_mut().zip(&sums) {
-            for (k, sum) in sums.iter().enumerate() {
-                sum.store(&mut spilled[k * V::LEN..]);
+            let sum = sums[VECTORS - 1];
+            if rest.len() == V::LEN {
+                (if accumulates { zero.load(rest) + sum } else { sum }).store(rest);
+            } else {
+                (if accumulates { zero.load_part(rest) + sum } else { sum }).store_part(rest);
             }
-        }
-        store_ragged(spilled.iter().map(|row| &row[..self.columns]), out, out_stride, accumulates);
-    }
-}
-
-#[inline(always)]
-fn store_ragged<'a, T: Number>(
-    rows: impl Iterator<Item = &'a [T]>,
-    out: &mut [T],
-    stride: usize,
-    accumulates: bool,
-) {
-    for (row, sums) in rows.enumerate() {
-        for (out, &sum) in out[row * stride..].iter_mut().zip(sums) {
-            *out = if accumulates { out.plus(sum) } else { sum };
         }
     }
 }

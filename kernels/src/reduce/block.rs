@@ -7,7 +7,7 @@ use super::fold::{Plain, Term, Total, fold_tiles};
 use super::rows::{BATCH, batch};
 use crate::copy::{Axis, copy_line};
 use crate::elementwise::stage;
-use crate::number::{Arithmetic, Number};
+use crate::number::Number;
 use crate::op::{Extreme, ReduceOp};
 use crate::simd::{Single, dispatch};
 use crate::view::Line;
@@ -62,6 +62,7 @@ impl<'a, T: Number> Walk<'a, T> {
     }
 
     /// Gives such rows to `f` a few at a time, from distant parts of memory.
+    #[inline(never)]
     pub fn for_each_batch<U>(&self, out: &mut [U], f: &Batch<'_, T, U>) {
         let ((kept_starts, kept), len) = (&self.kept, self.reduced.1.len);
         let share = kept.len.div_ceil(batch(len));
@@ -77,6 +78,7 @@ impl<'a, T: Number> Walk<'a, T> {
         }
     }
 
+    #[inline(never)]
     pub fn for_each_block<U>(&self, out: &mut [U], f: &mut Visitor<'_, T, U>) {
         let ((kept_starts, kept), (starts, line)) = (&self.kept, &self.reduced);
         let width = if self.is_along() { 1 } else { TILE };
@@ -100,7 +102,7 @@ impl<'a, T: Number> Walk<'a, T> {
     /// Folds the elements behind each output.
     pub fn fold<R: ReduceOp>(&self, out: &mut [T]) {
         let ((kept_starts, kept), (starts, line)) = (&self.kept, &self.reduced);
-        if const { ROOMY && T::IS_FLOAT } && self.has_dense_rows() && kept.len >= 4 {
+        if const { ROOMY && T::IS_FLOAT && R::ADDS } && self.has_dense_rows() && kept.len >= 4 {
             // Memory serves four distant rows at once faster than it serves one after another.
             let quarter = kept.len.div_ceil(4);
             for (start, out) in kept_starts.offsets().zip(out.chunks_mut(kept.len)) {
@@ -113,12 +115,12 @@ impl<'a, T: Number> Walk<'a, T> {
             }
             return;
         }
-        if const { ROOMY && T::IS_FLOAT }
+        if const { ROOMY && T::IS_FLOAT && R::ADDS }
             && (line.stride, kept.stride) == (1, line.len as isize)
             && starts.shape().rank() == 0
             && let 2..=4 = line.len
         {
-            let fold = [fold_short::<T, R, 2>, fold_short::<T, R, 3>, fold_short::<T, R, 4>];
+            let fold = [sum_short::<T, 2>, sum_short::<T, 3>, sum_short::<T, 4>];
             for (start, out) in kept_starts.offsets().zip(out.chunks_mut(kept.len)) {
                 fold[line.len - 2](&self.data[start..], out);
             }
@@ -132,6 +134,7 @@ impl<'a, T: Number> Walk<'a, T> {
 }
 
 /// The position of the best element in each of `rows`.
+#[inline(never)]
 fn locate_rows<T: Number, E: Extreme>(rows: &[&[T]]) -> [i64; BATCH] {
     let (mut leaders, mut positions) = ([T::NOUGHT; BATCH], [0; BATCH]);
     dispatch!(if T::IS_FLOAT, isa => {
@@ -145,10 +148,10 @@ fn locate_rows<T: Number, E: Extreme>(rows: &[&[T]]) -> [i64; BATCH] {
     positions
 }
 
-/// Folds each `N` adjacent elements. With that known, the loop vectorises by shuffles.
-fn fold_short<T: Number, R: ReduceOp, const N: usize>(x: &[T], out: &mut [T]) {
+/// Sums each `N` adjacent elements. With that known, the loop vectorises by shuffles.
+fn sum_short<T: Number, const N: usize>(x: &[T], out: &mut [T]) {
     dispatch!(if T::IS_FLOAT, _isa => for (out, line) in out.iter_mut().zip(x.as_chunks::<N>().0) {
-        *out = line.iter().fold(Single(R::identity()), |total, &x| R::combine(total, Single(x))).0;
+        *out = line.iter().fold(T::NOUGHT, |sum, &x| sum.plus(x));
     });
 }
 
@@ -170,7 +173,7 @@ fn plan(layout: &Layout, axes: AxisSet) -> Result<[(Layout, Line); 2]> {
 }
 
 /// The elements of `line` from `start`, through `slot` unless they are dense.
-#[inline(always)]
+#[inline(never)]
 fn read<'a, T: Copy>(
     data: &'a [T],
     start: usize,
@@ -194,8 +197,8 @@ impl<T: Number> Block<'_, T> {
     }
 
     /// Visits the inputs of the first output, in order, a tile at a time.
-    #[inline(always)]
-    fn along(&self, mut f: impl FnMut(&[T])) {
+    #[inline(never)]
+    fn along(&self, f: &mut dyn FnMut(&[T])) {
         let mut slot = None;
         for start in self.line_starts() {
             for first in (0..self.line.len).step_by(TILE) {
@@ -206,8 +209,8 @@ impl<T: Number> Block<'_, T> {
     }
 
     /// Visits rows of one input for each output, in order, with the number of each row.
-    #[inline(always)]
-    fn across(&self, mut f: impl FnMut(usize, &[T])) {
+    #[inline(never)]
+    fn across(&self, f: &mut dyn FnMut(usize, &[T])) {
         let mut slot = None;
         for (line, start) in self.line_starts().enumerate() {
             for k in 0..self.line.len {
@@ -220,6 +223,7 @@ impl<T: Number> Block<'_, T> {
     }
 
     /// Writes the first input of each output.
+    #[inline(never)]
     pub fn first(&self, out: &mut [T]) {
         copy_line(
             self.data,
@@ -232,6 +236,7 @@ impl<T: Number> Block<'_, T> {
 
     /// Visits the rows of [`across`](Self::across) in any order: `N` at a time while they are dense,
     /// and the rest one by one. Memory serves several distant rows faster than one after another.
+    #[inline(never)]
     pub fn for_each_group<const N: usize>(&self, f: &mut dyn FnMut(&[&[T]])) {
         let share = if self.outputs.stride == 1 { self.line.len / N } else { 0 };
         let mut slot = None;
@@ -249,11 +254,13 @@ impl<T: Number> Block<'_, T> {
 
     /// Folds the terms of the first output. `centre` has its origin and its mean, if `M` uses them.
     pub fn fold_along<R: ReduceOp, M: Term>(&self, [origin, mean]: [T; 2]) -> T {
-        dispatch!(if T::IS_FLOAT, isa => {
-            let (centre, mut total) = ([origin.spread(isa), mean.spread(isa)], Total::new::<R>());
-            self.along(#[inline(always)] |tile| total = total.with_all::<R, M, _>(tile, centre));
-            total.get::<R>()
-        })
+        let mut total = Total::new::<R>();
+        self.along(&mut |tile| {
+            dispatch!(if T::IS_FLOAT, isa => {
+                total = total.with_all::<R, M, _>(tile, [origin.spread(isa), mean.spread(isa)]);
+            })
+        });
+        total.get::<R>()
     }
 
     #[inline(never)]
@@ -295,24 +302,24 @@ impl<T: Number> Block<'_, T> {
         if ROOMY && out.len() > 1 {
             let mut best = [T::NOUGHT; TILE];
             self.first(&mut best[..out.len()]);
-            return dispatch!(if T::IS_FLOAT, _isa => self.across(#[inline(always)] |row, x| {
-                for ((position, best), &x) in out.iter_mut().zip(&mut best).zip(x) {
-                    let beats = E::beats(x, *best);
-                    *position = if beats { row as i64 } else { *position };
-                    *best = if beats { x } else { *best };
-                }
-            }));
+            return self.across(&mut |row, x| {
+                dispatch!(if T::IS_FLOAT, _isa => {
+                    for ((position, best), &x) in out.iter_mut().zip(&mut best).zip(x) {
+                        let beats = E::beats(x, *best);
+                        *position = if beats { row as i64 } else { *position };
+                        *best = if beats { x } else { *best };
+                    }
+                })
+            });
         }
         let (mut best, mut seen) = (self.data[self.start], 0);
-        dispatch!(if T::IS_FLOAT, isa => self.along(#[inline(always)] |tile| {
-            let lanes = <T as Arithmetic>::NOUGHT.spread(isa);
-            let [leader] = fold_tiles::<E, Plain, _, 1>([tile], [lanes; 2]);
-            if E::beats(leader, best) {
-                best = leader;
-                out[0] = (seen + find(tile, leader)) as i64;
+        self.along(&mut |tile| {
+            let position = locate_rows::<T, E>(&[tile])[0] as usize;
+            if E::beats(tile[position], best) {
+                (best, out[0]) = (tile[position], (seen + position) as i64);
             }
             seen += tile.len();
-        }));
+        });
     }
 }
 

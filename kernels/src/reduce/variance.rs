@@ -8,6 +8,7 @@ use super::check;
 use super::fold::{Deviation, Shifted, Total, fold_row, two_sum};
 use super::rows::BATCH;
 use crate::op::Sum;
+use crate::simd::cache::prefetch;
 use crate::simd::{Lanes, dispatch};
 use crate::{Float, ROOMY, Result, TILE, View};
 use keepdim_shape::Axes;
@@ -98,6 +99,10 @@ impl<T: Float> Running<T> {
         for k in (0..len).step_by(V::LEN) {
             let (origin, mut shifted) = (zero.load(&self.origins[k..]), [zero; ROWS]);
             if len - k >= V::LEN {
+                rows.iter().for_each(
+                    #[inline(always)]
+                    |row| prefetch(&row[k..][..V::LEN], 1024),
+                );
                 (0..ROWS).for_each(
                     #[inline(always)]
                     |row| shifted[row] = zero.load(&rows[row][k..]) - origin,

@@ -60,6 +60,29 @@ fn maps_that_broadcast() {
 }
 
 #[test]
+fn a_short_run_repeats_along_long_rows_at_any_alignment() {
+    check(60, |mut random| {
+        let (period, repeats, skipped) =
+            (1 + random.below(9), random.pick(&[1, 9, 70, 700]), random.below(16));
+        let shape = [3, repeats, period];
+        let (x, run) = (random.array::<i8>(&shape), random.array::<i8>(&[3, 1, period]));
+        let expected = tabulate(&shape, |index| run.at(index) - x.at(index));
+        let output = Shape::new(shape).unwrap();
+        let mut out = vec![0; expected.len()];
+        copy(x.view(), &mut out).unwrap();
+        binary(op::Sub, run.view(), Operand::output(output), &mut out).unwrap();
+        assert_eq!(out, expected);
+
+        let floats: Vec<_> = run.data.iter().map(|&x| f32::from(x)).collect();
+        let out = &mut vec![0.0; skipped + expected.len()][skipped..];
+        cast(x.view(), out).unwrap();
+        binary(op::Sub, View::strided(&floats, run.layout).unwrap(), Operand::output(output), out)
+            .unwrap();
+        assert!(out.iter().zip(expected).all(|(&out, expected)| out == f32::from(expected)));
+    });
+}
+
+#[test]
 fn a_copy_into_a_layout_touches_nothing_else() {
     check(150, |mut random| {
         let rank = random.below(5);
@@ -89,6 +112,10 @@ fn a_result_too_large_for_the_cache_is_written_whole() {
             .unwrap();
         let expected = (0..x.len()).map(|k| (k - k % 1003) as f64);
         assert!(out.iter().copied().eq([-1.0].into_iter().chain(expected).chain([-1.0])));
+        for start in 0..3 {
+            unary(op::Neg, &x[..], &mut out[start..][..x.len()]).unwrap();
+            assert!(out[start..].iter().zip(&x).all(|(out, x)| *out == -x));
+        }
     });
 }
 

@@ -163,6 +163,28 @@ fn long_sums_stay_accurate_along_either_axis() {
 }
 
 #[test]
+fn a_variance_stays_accurate_under_a_large_mean_a_trend_or_an_outlier() {
+    let series: [fn(usize) -> f32; 3] = [
+        |k| 1e6 + (k * k % 7) as f32,
+        |k| k as f32 * 0.37,
+        |k| if k == 0 { 3e3 } else { (k % 5) as f32 },
+    ];
+    for value in series {
+        let line: Vec<_> = (0..20_003).map(value).collect();
+        let (_, expected) =
+            mean_and_variance(&line.iter().map(|&x| x.into()).collect::<Vec<_>>(), 0);
+        let across: Vec<_> = line.iter().flat_map(|&x| [x; 19]).collect();
+        let (along, mut out) = (line.repeat(19), [0.0; 19]);
+        at_every_level(|| {
+            for (x, shape, axis) in [(&along, [19, 20_003], 1), (&across, [20_003, 19], 0)] {
+                variance(View::new(x, shape).unwrap(), axis, 0, &mut out).unwrap();
+                assert_close(&out, &[expected; 19], 2e-6);
+            }
+        });
+    }
+}
+
+#[test]
 fn an_infinite_term_gives_an_infinite_sum() {
     let mut x = vec![1.0; 64 * 2000];
     x[..64].fill(f32::INFINITY);

@@ -181,6 +181,7 @@ impl<'a> Totals<'a> {
     }
 
     /// Takes in a tile of the term.
+    #[inline(never)]
     pub fn add<T: Number + Pod>(
         &mut self,
         x: Plane<'_, T>,

@@ -8,7 +8,9 @@ mod trace;
 use crate::{Caller, DType, Error, ErrorKind, Type, fusion};
 use keepdim_autodiff::backend::Op;
 use keepdim_shape::{Layout, Span};
-pub(crate) use layer::{Layer, Weights};
+pub(crate) use layer::Layer;
+#[cfg(feature = "export")]
+pub(crate) use layer::Weights;
 pub(crate) use node::{Kind, Node, Purpose, is_view};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,6 +32,7 @@ pub(crate) struct Value {
     pub footprint: usize,
     pub caller: Option<Caller>,
     /// That of its node.
+    #[cfg_attr(not(feature = "export"), expect(dead_code))]
     pub serial: u64,
 }
 

@@ -16,13 +16,15 @@ fn main() {
             Level::available().find(|level| format!("{level:?}").eq_ignore_ascii_case(&name));
         level.expect("this processor has the level").force().unwrap();
     }
-    let (system, workload) = (std::env::args().nth(1).unwrap(), table::Workload::asked());
+    let (system, mut workload) = (std::env::args().nth(1).unwrap(), table::Workload::asked());
     if system == "peak" {
         return protocol::serve(peak::work(&workload), |_: &()| Vec::new());
     }
+    let factor = std::env::var("KEEPDIM_BENCH_SCALE").map_or(1, |text| text.parse().unwrap());
+    workloads::scale(&mut workload, factor);
     let sample = |result: &Tensor| {
         let count = result.shape().unwrap().count();
         protocol::spread(count).map(|nth| result.nth(nth).unwrap().to_f64()).collect()
     };
-    protocol::serve(Some(workloads::prepare(&workload, system == "keepdim-fused")), sample);
+    protocol::serve(Some(workloads::prepare(&workload, factor, system == "keepdim-fused")), sample);
 }

@@ -8,15 +8,36 @@ use keepdim::prelude::*;
 /// One timed run, which gives its results.
 pub type Work = Box<dyn Fn() -> Vec<Tensor>>;
 
-pub fn prepare(workload: &Workload, is_fused: bool) -> Work {
+/// Gives `workload` so many times the work, along an axis in which that is linear.
+pub fn scale(workload: &mut Workload, factor: usize) {
+    let (last, is_backward) = (workload.shapes.len().saturating_sub(1), workload.is_backward());
+    let axes: &[(usize, usize)] = match workload.work {
+        "add" if workload.shapes[1].len() == 1 => &[(0, 0)],
+        "matmul" if workload.shapes[1].len() == 2 => &[(0, 0)],
+        "add" | "sub" | "nearest" | "matmul" => &[(0, 0), (1, 0)],
+        "add_t" => &[(0, 1), (1, 0)],
+        "matmul_t" => &[(0, 1)],
+        "cell" => &[(0, 0), (1, 0), (2, 0), (3, 0)],
+        "chain" => &[(0, 0), (1, 0), (2, 0)],
+        "mlp" => &[(4, 0)],
+        "minilm" => &[],
+        _ => &[(0, 0)],
+    };
+    for (argument, axis) in axes.iter().copied().chain(is_backward.then_some((last, 0))) {
+        workload.shapes[argument][axis] *= factor;
+    }
+}
+
+/// `factor` is what `workload` was scaled by.
+pub fn prepare(workload: &Workload, factor: usize, is_fused: bool) -> Work {
     let mut numbers = Numbers::default();
     let mut draw = |shape: &[usize]| Tensor::from_vec(numbers.draw(shape), shape).unwrap();
     if workload.work == "minilm" {
-        return minilm(&mut draw);
+        return minilm(&mut draw, factor);
     }
     let mut arguments: Vec<_> = workload.shapes.iter().map(|shape| draw(shape)).collect();
     let (name, is_backward) = (workload.work, workload.is_backward());
-    arguments.extend((name == "mlp").then(|| Tensor::from_fn([64], |k| k as i64 % 10)));
+    arguments.extend((name == "mlp").then(|| Tensor::from_fn([64 * factor], |k| k as i64 % 10)));
     let f = move |arguments: &Vec<Tensor>| match arguments.split_last() {
         _ if name == "mlp" => mlp(arguments),
         Some((w, rest)) if is_backward => grad(|x| (forward(name, x) * w).sum(..), &rest.to_vec()),
@@ -74,13 +95,15 @@ fn mlp(arguments: &[Tensor]) -> Vec<Tensor> {
         .collect()
 }
 
-fn minilm(draw: &mut dyn FnMut(&[usize]) -> Tensor) -> Work {
+fn minilm(draw: &mut dyn FnMut(&[usize]) -> Tensor, factor: usize) -> Work {
     let mut model = MiniLm::new(&mut Init::blank(Default::default()));
     model.visit_mut(|_, weight| {
         let shape = weight.shape().unwrap();
         *weight = draw(&shape) * minilm_scale(&shape);
     });
-    let (tokens, mask) =
-        (Tensor::from_vec(minilm_tokens(), [8, 128]).unwrap(), Tensor::from_fn([8, 128], |_| true));
+    let (tokens, mask) = (
+        Tensor::from_vec(minilm_tokens().repeat(factor), [8 * factor, 128]).unwrap(),
+        Tensor::from_fn([8 * factor, 128], |_| true),
+    );
     Box::new(move || vec![model.embed(&tokens, &mask).unwrap()])
 }

@@ -2,6 +2,7 @@
 
 mod chart;
 mod peers;
+mod scaling;
 mod worker;
 
 use crate::shell::{self, cargo, target};
@@ -37,6 +38,9 @@ pub struct Options {
     /// Add columns for keepdim with AVX-512 switched off, and on two threads.
     #[arg(long)]
     variants: bool,
+    /// Compare keepdim with itself on ten times the work, and run no peer.
+    #[arg(long, conflicts_with_all = ["json", "without", "variants", "chart"])]
+    scaling: bool,
     /// Where to draw the chart [default: target/bench.svg].
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -90,9 +94,14 @@ pub fn run(options: &Options) -> Result<()> {
     for (kind, system, peers) in TABLES {
         let workloads = wanted().filter(|(_, kinds)| [kind, "both"].contains(kinds));
         let workloads: Vec<_> = workloads.map(|(name, _)| *name).collect();
-        if !workloads.is_empty() {
+        if options.scaling {
+            scaling::table(system, &workloads, options.threads.get())?;
+        } else if !workloads.is_empty() {
             tables.push(table(system, peers, &workloads, options)?);
         }
+    }
+    if options.scaling {
+        return Ok(());
     }
     let path = options.chart.clone().unwrap_or_else(|| target().join("bench.svg"));
     std::fs::write(&path, chart::draw(&tables))
