@@ -48,7 +48,7 @@ impl DType {
         &[Self::F32, Self::F64, Self::I32, Self::I64, Self::I8, Self::U8, Self::Bool];
 
     /// The bytes in one element.
-    pub const fn size(self) -> usize {
+    pub const fn bytes(self) -> usize {
         with_element!(self, T => size_of::<T>())
     }
 
@@ -138,7 +138,7 @@ impl Type {
     /// The bytes that a dense array of this type takes, or `usize::MAX` if that overflows.
     #[cfg_attr(not(target_os = "none"), inline)]
     pub fn bytes(&self) -> usize {
-        self.shape.count().saturating_mul(self.dtype.size())
+        self.shape.count().saturating_mul(self.dtype.bytes())
     }
 
     pub(crate) fn with_shape(&self, shape: &Shape) -> Self {

@@ -37,6 +37,7 @@ impl Caller {
     }
 
     /// Whether one operation called this one, and so will take the blame for it.
+    #[doc(hidden)]
     pub fn is_internal(&self) -> bool {
         self.location.file().starts_with(file!().trim_end_matches("error.rs"))
     }
@@ -59,7 +60,8 @@ impl Error {
     }
 
     /// As [`blamed_on`](Self::blamed_on), unless it has a caller.
-    pub(crate) fn or_blamed_on(self, caller: Caller) -> Self {
+    #[must_use]
+    pub fn or_blamed_on(self, caller: Caller) -> Self {
         if self.call.is_some() { self } else { self.blamed_on(caller) }
     }
 
@@ -82,8 +84,10 @@ impl Error {
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's sentence names its fields")]
 pub enum ErrorKind {
-    /// A shape, an axis, an index or another argument is wrong.
+    /// A shape, an axis, an index or a window is wrong.
     Shape(keepdim_shape::Error),
+    /// Some other argument is wrong, for the reason given.
+    Argument(&'static str),
     /// An array's shape is `found`, and must be exactly `expected`.
     Shapes { expected: Compact, found: Compact },
     /// The shape has `expected` elements, and `found` values were given or asked for.
@@ -105,16 +109,19 @@ pub enum ErrorKind {
     /// The back end cannot do `what`.
     Unsupported { what: &'static str },
     /// A gradient was asked of a result that has `shape`, and not just one element.
+    #[non_exhaustive]
     NotScalar { shape: Compact },
     /// A derivative cannot be taken, for the reason given.
     Derivative(&'static str),
     /// After `iterations`, a solve's `residual` is still above its `tolerance`.
+    #[non_exhaustive]
     NotConverged { iterations: usize, residual: f64, tolerance: f64 },
     /// The elements of an array that stands for the argument of a traced function were needed.
     Traced,
     /// This stands in for the gradient of an array that is frozen or not a float.
     NoGradient,
     /// The array called `name` in a structure has this `problem`.
+    #[non_exhaustive]
     Parameter { name: ShortName, problem: Problem },
     /// A buffer has `available` bytes, and `needed` are to be written.
     Buffer { needed: usize, available: usize },
@@ -154,7 +161,7 @@ impl ErrorKind {
     #[cold]
     #[inline(never)]
     pub(crate) const fn argument(reason: &'static str) -> Self {
-        Self::Shape(keepdim_shape::Error::Argument(reason))
+        Self::Argument(reason)
     }
 
     #[cold]
@@ -193,7 +200,11 @@ impl From<keepdim_kernels::Error> for ErrorKind {
             keepdim_kernels::Error::Shape(error) => Self::Shape(error),
             keepdim_kernels::Error::Length { expected, found } => Self::Length { expected, found },
             keepdim_kernels::Error::DivisionByZero => Self::DivisionByZero,
-            _ => Self::Unsupported { what: "this kernel" },
+            keepdim_kernels::Error::Argument(reason) => Self::Argument(reason),
+            keepdim_kernels::Error::Scratch { needed, found } => {
+                Self::Buffer { needed, available: found }
+            }
+            _ => Self::Unsupported { what: "that instruction set" },
         }
     }
 }
@@ -248,7 +259,7 @@ impl fmt::Display for ErrorKind {
             Self::Buffer { needed, available } => {
                 write!(f, "the buffer needs {needed} bytes, and has {available}")
             }
-            Self::Derivative(reason) | Self::State(reason) => f.write_str(reason),
+            Self::Argument(reason) | Self::Derivative(reason) | Self::State(reason) => f.write_str(reason),
             #[cfg(not(target_os = "none"))]
             Self::NotConverged { iterations, residual, tolerance } => write!(
                 f,

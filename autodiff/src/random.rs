@@ -50,7 +50,17 @@ impl Rng {
 
     /// A standard normal float, by the Box-Muller transform.
     pub(crate) fn gaussian<T: Real>(&mut self) -> T {
-        let radius = (T::constant(-2.0) * (T::one() - self.unit()).ln()).sqrt();
-        radius * (T::TAU() * self.unit()).cos()
+        // `libm` is called by name, so that no feature of `num_traits` changes what a seed gives.
+        let (far, angle) = (T::one() - self.unit(), T::TAU() * self.unit());
+        let (log, cosine) = match [far, angle].map(|x| x.to_f32()) {
+            [Some(far), Some(angle)] if size_of::<T>() == 4 => {
+                (T::from_f32(libm::logf(far)), T::from_f32(libm::cosf(angle)))
+            }
+            _ => (
+                far.to_f64().map(libm::log).and_then(T::from_f64),
+                angle.to_f64().map(libm::cos).and_then(T::from_f64),
+            ),
+        };
+        (T::constant(-2.0) * log.unwrap_or_default()).sqrt() * cosine.unwrap_or_default()
     }
 }

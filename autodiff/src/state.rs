@@ -34,8 +34,7 @@
 //! rank as one byte, each size in 4 bytes, zeros up to a multiple of 8 from the start of the buffer,
 //! and then its elements in row-major order.
 
-use crate::optim::Largest;
-use crate::parameters::{Name, Node, walk, walk_mut};
+use crate::parameters::{Largest, Name, Node, walk, walk_mut};
 use crate::{Array, Backend, Caller, Device, Error, ErrorKind, Problem, Result, Type};
 use core::{cell::Cell, ops::Range};
 
@@ -47,21 +46,27 @@ const TOO_LARGE: ErrorKind = ErrorKind::State("state holds at most 256 parts and
 
 /// The number of bytes that [`save`] writes.
 #[track_caller]
-pub fn size<B: Backend>(parts: &[&Node<'_, B>]) -> Result<usize> {
-    let caller = Caller::of("state::size");
+pub fn bytes<B: Backend>(parts: &[&Node<'_, B>]) -> Result<usize> {
+    let caller = Caller::of("state::bytes");
     for_each_record(parts.iter().copied(), &mut |_, _| {}, &mut |_, _, _| Ok(()))
         .map(|end| end + CHECKSUM)
-        .map_err(|error| blame(error, caller))
+        .map_err(|error| error.or_blamed_on(caller))
 }
 
 /// Writes every array of `parts` to the start of `out`, and returns the number of bytes. If `out` is
 /// too short, or an array has failed, nothing is written.
 #[track_caller]
 pub fn save<B: Backend>(parts: &[&Node<'_, B>], out: &mut [u8]) -> Result<usize> {
-    let (caller, needed, available) = (Caller::of("state::save"), size(parts)?, out.len());
+    let (caller, needed, available) = (Caller::of("state::save"), bytes(parts)?, out.len());
     let out = out
         .get_mut(..needed)
         .ok_or(Error::from(ErrorKind::Buffer { needed, available }).blamed_on(caller))?;
+    if B::DEFERS {
+        // A lazy array may fail only once it is computed.
+        for_each_record(parts.iter().copied(), &mut |_, _| {}, &mut |_, array, _| {
+            B::download(&array.value, 0, &mut [])
+        })?;
+    }
     out[..HEADER].copy_from_slice(
         [MAGIC, VERSION.to_le_bytes(), (needed as u32).to_le_bytes()].as_flattened(),
     );
@@ -104,7 +109,7 @@ pub(crate) fn restore<'a, B: Backend>(
     let mut attempt = || {
         let largest = check(parts, bytes)?;
         for part in parts.iter_mut() {
-            walk_mut(*part, |_, array| if is_absent(array) { Ok(()) } else { prepare(array) })?;
+            walk_mut(*part, |_, array| if array.is_absent() { Ok(()) } else { prepare(array) })?;
         }
         largest.first(|turn| {
             let mut end = HEADER;
@@ -120,7 +125,7 @@ pub(crate) fn restore<'a, B: Backend>(
             })
         })
     };
-    attempt().map_err(|error| blame(error, caller))
+    attempt().map_err(|error| error.or_blamed_on(caller))
 }
 
 /// Checks that `bytes` is whole, and holds just the records that `parts` would write.
@@ -194,7 +199,7 @@ fn record<B: Backend>(
     array: &Array<B>,
     heading: &mut Heading<'_>,
 ) -> Result<Option<Range<usize>>> {
-    if is_absent(array) {
+    if array.is_absent() {
         return Ok(None);
     }
     let ty = array.ty()?;
@@ -222,18 +227,9 @@ fn record<B: Backend>(
     Ok(Some(start..*end))
 }
 
-/// Whether this is an optimiser's stand-in for the state of a frozen array.
-fn is_absent<B: Backend>(array: &Array<B>) -> bool {
-    array.ty().is_err_and(|error| matches!(error.kind(), ErrorKind::NoGradient))
-}
-
-fn blame(error: Error, caller: Caller) -> Error {
-    error.blamed_on(error.caller().unwrap_or(caller))
-}
-
 fn swap_if_big_endian(elements: &mut [u8], ty: &Type) {
     if cfg!(target_endian = "big") {
-        elements.chunks_exact_mut(ty.dtype.size()).for_each(<[u8]>::reverse);
+        elements.chunks_exact_mut(ty.dtype.bytes()).for_each(<[u8]>::reverse);
     }
 }
 

@@ -26,6 +26,8 @@ pub enum Error {
         /// The length of the slice.
         found: usize,
     },
+    /// Some other argument is wrong, for the reason given.
+    Argument(&'static str),
     /// An integer was divided by zero.
     DivisionByZero,
     /// This processor lacks that instruction set.
@@ -38,7 +40,7 @@ impl Error {
     }
 
     pub(crate) const fn argument(reason: &'static str) -> Self {
-        Self::Shape(keepdim_shape::Error::Argument(reason))
+        Self::Argument(reason)
     }
 }
 
@@ -58,6 +60,7 @@ impl fmt::Display for Error {
             Self::Scratch { needed, found } => {
                 write!(f, "the scratch needs {needed} elements, but has {found}")
             }
+            Self::Argument(reason) => f.write_str(reason),
             Self::DivisionByZero => f.write_str("integer division by zero"),
             Self::Unavailable(level) => write!(f, "this processor does not have {level:?}"),
         }

@@ -1,24 +1,39 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
 
+#[forbid(unsafe_code)]
 mod convolution;
+#[forbid(unsafe_code)]
 mod copy;
+#[forbid(unsafe_code)]
 mod elementwise;
+#[forbid(unsafe_code)]
 mod error;
 #[doc(hidden)]
+#[forbid(unsafe_code)]
 pub mod fused;
+#[forbid(unsafe_code)]
 mod index;
 pub mod int8;
+#[forbid(unsafe_code)]
 mod math;
 mod matmul;
+#[forbid(unsafe_code)]
 mod number;
+#[forbid(unsafe_code)]
 mod odometer;
+#[forbid(unsafe_code)]
 pub mod op;
+#[forbid(unsafe_code)]
 pub mod planned;
+#[forbid(unsafe_code)]
 mod pool;
+#[forbid(unsafe_code)]
 mod reduce;
 mod simd;
+#[forbid(unsafe_code)]
 mod sort;
+#[forbid(unsafe_code)]
 mod view;
 
 pub use convolution::{
@@ -38,7 +53,9 @@ pub use pool::window_argmax;
 pub use reduce::{
     ReduceKernel, arg_reduce, cumsum, log_softmax, reduce, softmax, standardize, variance,
 };
-pub use simd::{Level, root::sqrtf};
+pub use simd::Level;
+#[doc(hidden)]
+pub use simd::root::sqrtf;
 pub use sort::arg_top_k;
 pub use view::View;
 

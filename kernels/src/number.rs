@@ -5,13 +5,15 @@ use crate::simd::{FloatLanes, Isa, Lanes, Single};
 use core::fmt::Debug;
 
 /// `f32`, `f64`, or an integer of 8 to 64 bits. Integer arithmetic wraps.
+///
+/// It is sealed. The items of its undocumented supertrait, as of [`Float`]'s, may change in any release.
 pub trait Number: Arithmetic + Debug + Default + Send + Sync + 'static {}
 
 /// `f32` or `f64`.
 pub trait Float: Number + num_traits::Float + Format {}
 
 /// What the kernels need of every number. It cannot be named outside this crate.
-pub trait Arithmetic: Copy + PartialOrd + 'static {
+pub trait Arithmetic: bytemuck::Pod + PartialOrd {
     /// As many of these as one register of `I` holds.
     type Vector<I: Isa>: Lanes<Scalar = Self>;
     const IS_FLOAT: bool;

@@ -1,6 +1,7 @@
 //! The operations that kernels take as their first argument.
 //!
-//! Each is a type of its own, so a program links only the loops that it names.
+//! Each is a type of its own, so a program links only the loops that it names. The traits are
+//! sealed, and the items of their undocumented supertraits may change in any release.
 
 use crate::math;
 use crate::number::{Arithmetic, Float, Number};

@@ -34,6 +34,7 @@ impl<'a, T> View<'a, T> {
 
     /// As [`strided`](Self::strided), but with no elements if `layout` does not fit. It is for a
     /// caller that has checked, and takes much less code than a view inside a `Result`.
+    #[doc(hidden)]
     pub fn strided_or_empty(data: &'a [T], layout: &Layout) -> Self {
         Self {
             data,

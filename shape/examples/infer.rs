@@ -12,7 +12,7 @@ struct Foreign {
 /// A convolution, a bias, centring, attention between rows of pixels, a mean, and a linear layer.
 fn infer(arrays: &[Foreign; 4]) -> Result<Shape> {
     let [images, filters, bias, head] = arrays.each_ref().map(|array| Shape::new(&array.sizes));
-    let window = Window::new().stride([2, 2]).padding([Padding::Same; 2]);
+    let window = Window::new().with_stride([2, 2]).with_padding([Padding::Same; 2]);
     let x = Convolution::output_of(&images?, &filters?, &window, 1)?.broadcast(&bias?)?;
     let x = x.broadcast(Reduction::new(&x, keep([2, 3]))?.output())?;
     let x = *Einsum::new("nciw,ncjw,ncjv->nciv", [x, x, x])?.output();

@@ -34,6 +34,7 @@ impl Matmul {
     }
 
     /// The [`product`](Self::product) alone, with the checks of [`new`](Self::new).
+    #[doc(hidden)]
     pub fn product_of(left: &Shape, right: &Shape) -> Result<Shape> {
         if left.rank() == 0 || right.rank() == 0 {
             let scalar = if left.rank() == 0 { left } else { right };

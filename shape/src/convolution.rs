@@ -31,7 +31,7 @@ impl Convolution {
     /// ```
     /// # use keepdim_shape::{Convolution, Shape, Window};
     /// let (audio, filters) = (Shape::new([1, 2, 100])?, Shape::new([8, 2, 5])?);
-    /// let output = Convolution::output_of(&audio, &filters, &Window::new().stride([2]), 1)?;
+    /// let output = Convolution::output_of(&audio, &filters, &Window::new().with_stride([2]), 1)?;
     /// assert_eq!(output, [1, 8, 48]);
     /// # Ok::<(), keepdim_shape::Error>(())
     /// ```
@@ -69,6 +69,8 @@ impl Convolution {
         groups: usize,
     ) -> Result<Self> {
         let slides = spacing.slides(input, spatial(weight)?, output)?;
+        spatial::<2>(input).and(spatial::<2>(output))?;
+        output.require_match(0, input, 0).and(output.require_match(1, weight, 0))?;
         weight.require_size(0, Need::MultipleOf(groups))?;
         input.require_size(1, Need::Exactly(weight[1].saturating_mul(groups)))?;
         Self::checked(input[0], input[1], weight[0], groups, &slides)

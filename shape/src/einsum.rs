@@ -29,7 +29,7 @@ impl Label {
 }
 
 /// The label of each axis of one array.
-pub type Subscripts = Vec<Label, MAX_RANK, u8>;
+type Subscripts = Vec<Label, MAX_RANK, u8>;
 
 /// A set of labels, with `&`, `|` and `!`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -155,8 +155,8 @@ impl Einsum {
     }
 
     /// The labels of each operand.
-    pub fn input_labels(&self) -> &[Subscripts] {
-        &self.inputs
+    pub fn input_labels(&self) -> impl ExactSizeIterator<Item = &[Label]> {
+        self.inputs.iter().map(|labels| &labels[..])
     }
 
     /// The labels of the result.

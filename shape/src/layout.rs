@@ -172,6 +172,7 @@ impl Layout {
 
     /// Picks no more than the first position of `axis`, if there is such an axis.
     #[must_use]
+    #[doc(hidden)]
     pub fn first(&self, axis: usize) -> Self {
         let mut first = *self;
         if let Some(size) = first.shape.sizes_mut().get_mut(axis) {
@@ -181,13 +182,13 @@ impl Layout {
     }
 
     /// Picks part of one axis.
-    pub fn slice(&self, axis: impl Integer, slice: impl Into<Slice>) -> Result<Self> {
+    pub fn slice(&self, slice: impl Into<Slice>, axis: impl Integer) -> Result<Self> {
         let axis = self.shape.axis(axis)?;
-        self.span(axis, slice.into().resolve(self.shape[axis])?)
+        self.span(slice.into().resolve(self.shape[axis])?, axis)
     }
 
     /// Picks positions of one axis. Unlike a [`slice`](Self::slice), they must all exist.
-    pub fn span(&self, axis: usize, span: Span) -> Result<Self> {
+    pub fn span(&self, span: Span, axis: usize) -> Result<Self> {
         let size = self.shape.size(axis)?;
         if let Some(index) = span.highest().filter(|&highest| highest >= size) {
             return Err(Error::Index {
@@ -207,7 +208,7 @@ impl Layout {
     /// Reverses `axes`.
     pub fn flip(&self, axes: impl Into<Axes>) -> Result<Self> {
         let mut axes = axes.into().resolve(&self.shape)?.iter();
-        axes.try_fold(*self, |layout, axis| layout.slice(axis, Slice::new(None, None, -1)))
+        axes.try_fold(*self, |layout, axis| layout.slice(Slice::new(None, None, -1), axis))
     }
 
     /// Stretches to `shape` with strides of 0.

@@ -23,7 +23,7 @@ pub use broadcast::Broadcast;
 pub use compact::Compact;
 pub use contract::{Matmul, Tensordot};
 pub use convolution::Convolution;
-pub use einsum::{Einsum, Label, Labels, MAX_EINSUM_OPERANDS, Subscripts};
+pub use einsum::{Einsum, Label, Labels, MAX_EINSUM_OPERANDS};
 pub use error::{Error, Need, Result};
 pub use index::{Index, Indexing, IntoIndices};
 pub use integers::{Integer, Integers, IntoIntegers};

@@ -115,6 +115,11 @@ impl Shape {
         self.iter().product()
     }
 
+    /// Whether it has no element. A scalar has one, though its list of sizes is empty.
+    pub fn is_empty(&self) -> bool {
+        self.count() == 0
+    }
+
     /// The position of `axis`, which counts from the end if negative.
     pub fn axis(&self, axis: impl Integer) -> Result<usize> {
         self.axis_among(axis.saturate(), self.rank())

@@ -30,7 +30,7 @@ impl From<(usize, usize)> for Padding {
 ///
 /// ```
 /// # use keepdim_shape::{Padding, Window};
-/// let window = Window::new().stride([2, 1]).padding([Padding::Same; 2]);
+/// let window = Window::new().with_stride([2, 1]).with_padding([Padding::Same; 2]);
 /// assert_eq!(window.slides([7, 7], [3, 3])?.map(|slide| slide.outputs()), [4, 7]);
 /// # Ok::<(), keepdim_shape::Error>(())
 /// ```
@@ -55,17 +55,17 @@ impl<const N: usize> Window<N> {
     }
 
     /// Sets the distance from one window to the next.
-    pub const fn stride(self, stride: [usize; N]) -> Self {
+    pub const fn with_stride(self, stride: [usize; N]) -> Self {
         Self { stride, ..self }
     }
 
     /// Sets the distance between the taps of one window.
-    pub const fn dilation(self, dilation: [usize; N]) -> Self {
+    pub const fn with_dilation(self, dilation: [usize; N]) -> Self {
         Self { dilation, ..self }
     }
 
     /// Sets the padding of each axis.
-    pub fn padding(self, padding: [impl Into<Padding>; N]) -> Self {
+    pub fn with_padding(self, padding: [impl Into<Padding>; N]) -> Self {
         Self { padding: padding.map(Into::into), ..self }
     }
 
@@ -162,9 +162,19 @@ impl Spacing {
         Self { stride, dilation, before }
     }
 
-    /// The three arguments of [`new`](Self::new).
-    pub const fn parts(&self) -> [[usize; 2]; 3] {
-        [self.stride, self.dilation, self.before]
+    /// From one window to the next, on each axis.
+    pub const fn stride(&self) -> [usize; 2] {
+        self.stride
+    }
+
+    /// From one tap to the next.
+    pub const fn dilation(&self) -> [usize; 2] {
+        self.dilation
+    }
+
+    /// The padding before the first cell.
+    pub const fn before(&self) -> [usize; 2] {
+        self.before
     }
 
     /// The spacing of these slides.

@@ -34,7 +34,7 @@ fn errors_name_the_shapes_and_the_axis_as_given() {
 #[test]
 fn slices_follow_python() {
     let picked = |slice: Slice| -> Vec<usize> {
-        Layout::contiguous(shape(&[5])).slice(0, slice).unwrap().offsets().collect()
+        Layout::contiguous(shape(&[5])).slice(slice, 0).unwrap().offsets().collect()
     };
     assert_eq!(picked((-2..).into()), [3, 4]);
     assert_eq!(picked((..=-1).into()), [0, 1, 2, 3, 4]);
@@ -76,7 +76,7 @@ fn contractions_follow_numpy() {
 fn einsum_multiplies_a_chain_from_its_thin_end() {
     let shapes = [shape(&[100, 100]), shape(&[100, 100]), shape(&[100])];
     let plan = Einsum::new("ij,jk,k", shapes).unwrap();
-    let terms: Vec<_> = plan.input_labels().iter().map(|term| Labels::of(term)).collect();
+    let terms: Vec<_> = plan.input_labels().map(Labels::of).collect();
     assert_eq!(plan.cheapest_pair(&terms), Some([1, 2]));
     assert_eq!(*plan.output(), [100]);
     assert!(message(Einsum::new("ij->iQ", [shapes[0]])).contains("'Q'"));
@@ -93,7 +93,7 @@ fn an_einsum_mismatch_names_both_operands() {
 
 #[test]
 fn a_convolution_gives_an_output_of_any_rank() {
-    let (input, window) = (shape(&[2, 4, 5, 6, 7]), Window::new().stride([1, 2, 3]));
+    let (input, window) = (shape(&[2, 4, 5, 6, 7]), Window::new().with_stride([1, 2, 3]));
     let output = |weight, groups| Convolution::output_of(&input, &shape(weight), &window, groups);
     assert_eq!(output(&[6, 2, 3, 3, 3], 2).unwrap(), [2, 6, 3, 2, 2]);
     assert_eq!(
@@ -109,6 +109,6 @@ fn a_layout_transposes_and_shrinks_to_its_first_position() {
     let x = Layout::contiguous(shape(&[2, 3, 4])).flip(1).unwrap();
     assert_eq!(x.transposed(), x.permute([0, 2, 1]).ok());
     assert_eq!(Layout::contiguous(shape(&[3])).transposed(), None);
-    assert_eq!(Ok(x.first(1)), x.slice(1, ..1));
+    assert_eq!(Ok(x.first(1)), x.slice(..1, 1));
     assert_eq!((x.first(3), Layout::EMPTY.first(0)), (x, Layout::contiguous(shape(&[0]))));
 }

@@ -39,7 +39,7 @@ impl Arbitrary for Strided {
                     .and_then(|order| layout.permute_by(&order)),
                 1 => {
                     let bounds = [any(g), any(g)].map(|bound| bool::arbitrary(g).then_some(bound));
-                    layout.slice(any(g), Slice::new(bounds[0], bounds[1], any(g)))
+                    layout.slice(Slice::new(bounds[0], bounds[1], any(g)), any(g))
                 }
                 2 => layout.flip(any(g)),
                 _ => (layout.shape().broadcast(&Small::arbitrary(g).0))
@@ -180,7 +180,10 @@ fn errors_keep_any_valid_shape_exactly() {
 fn a_window_reads_the_cells_that_the_formula_gives() {
     fn property(numbers: [u8; 6]) -> bool {
         let [size, taps, stride, dilation, before, after] = numbers.map(|n| usize::from(n) % 6);
-        let window = Window::new().stride([stride]).dilation([dilation]).padding([(before, after)]);
+        let window = Window::new()
+            .with_stride([stride])
+            .with_dilation([dilation])
+            .with_padding([(before, after)]);
         let Ok([slide]) = window.slides([size], [taps]) else {
             return taps * stride * dilation == 0 || (taps - 1) * dilation >= before + size + after;
         };

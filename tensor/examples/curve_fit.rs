@@ -30,7 +30,7 @@ fn inverse(matrix: &Tensor, size: usize) -> Tensor {
         let pivot = rows.index(k) / rows.index((k, k));
         rows = &rows - (rows.index((.., k)) - identity.index(k)).unsqueeze(1) * pivot;
     }
-    rows.slice(1, size..)
+    rows.slice(size.., 1)
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -6,6 +6,7 @@
 mod data;
 
 use keepdim::export::Export;
+use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 use std::{fs, path::PathBuf};
 
@@ -53,7 +54,7 @@ impl Network {
 fn main() -> Result<()> {
     let (train, test) = data::digits()?;
     let mut network = Network::new(&mut Init::new(0));
-    let mut adam = Adam::new(&network, 0.0).decoupled_weight_decay(0.1);
+    let mut adam = Adam::new(&network, 0.0).with_decoupled_weight_decay(0.1);
     let schedule = Schedule::cosine(1e-2, 0.0, EPOCHS);
 
     let mut rng = Rng::new(0);

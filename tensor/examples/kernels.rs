@@ -32,7 +32,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let predict = |sharpness: &Tensor| {
         let kernel = |x: &Tensor| (squared_distances(x, &train.images) * -sharpness).exp();
-        let solver = ConjugateGradient::new().ridge(0.1).tolerance(1e-3);
+        let solver = ConjugateGradient::new().with_ridge(0.1).with_tolerance(1e-3);
         let weights = solver.solve(|v| kernel(&train.images).matmul(v), &targets);
         kernel(&test.images).matmul(&weights)
     };

@@ -5,7 +5,7 @@
 
 use crate::dense::Dense;
 use crate::graph::{Node, rewrite::rewrite};
-use crate::{Backend, Caller, Error, ErrorKind, Type, fusion};
+use crate::{Backend, Caller, DType, Error, ErrorKind, Type, fusion};
 use keepdim_autodiff::backend::{HeapTape, MAX_INPUTS, Op, Primitive, Values};
 use std::{fmt, sync::Arc};
 
@@ -13,6 +13,11 @@ use std::{fmt, sync::Arc};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Dyn;
+
+/// Where a [`Tensor`](crate::Tensor) lives. There is one so far, which is the default.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cpu;
 
 /// The contents of a [`Tensor`](crate::Tensor).
 #[derive(Clone)]
@@ -63,14 +68,17 @@ impl fmt::Debug for Value {
 }
 
 impl Backend for Dyn {
-    type Device = ();
+    type Device = Cpu;
     type Value = Value;
     type Tape = HeapTape;
+    const DTYPES: &'static [DType] = DType::ALL;
     const MAY_ALLOCATE: bool = true;
     const DEFERS: bool = true;
 
     #[inline]
-    fn device(_: &Value) {}
+    fn device(_: &Value) -> Cpu {
+        Cpu
+    }
 
     #[inline]
     fn inspect(value: &Value) -> Result<Type, Error> {
@@ -90,11 +98,11 @@ impl Backend for Dyn {
         }
     }
 
-    fn fail((): &(), error: Error) -> Value {
+    fn fail(_: &Cpu, error: Error) -> Value {
         Value(State::Failed(Arc::new(error)))
     }
 
-    fn upload((): &(), ty: &Type, fill: &mut dyn FnMut(&mut [u8])) -> Result<Value, ErrorKind> {
+    fn upload(_: &Cpu, ty: &Type, fill: &mut dyn FnMut(&mut [u8])) -> Result<Value, ErrorKind> {
         let dense = Dense::new(ty, |bytes| {
             fill(bytes);
             Ok(())
@@ -127,9 +135,14 @@ impl Backend for Dyn {
     }
 
     #[inline]
-    fn takes_fast_paths(value: &Value) -> bool {
+    fn takes_fast_path(_: &Op, input: &Value) -> bool {
         // A fast path needs its input in memory, where its composite fuses.
-        !matches!(&value.0, State::Lazy(node) if node.is_expanded() || node.is_exported())
+        !Self::is_expanded(input) && !matches!(&input.0, State::Lazy(node) if node.is_exported())
+    }
+
+    #[inline]
+    fn is_expanded(value: &Value) -> bool {
+        matches!(&value.0, State::Lazy(node) if node.is_expanded())
     }
 
     fn defer(value: &Value) -> Value {
@@ -152,7 +165,7 @@ impl Backend for Dyn {
         values(&mut |value| match &mut results {
             _ if value.computable().is_none() => {}
             Ok(results) => results.take(1).for_each(|dense| value.0 = State::Dense(dense)),
-            Err(error) => *value = Self::fail(&(), *error),
+            Err(error) => *value = Self::fail(&Cpu, *error),
         });
     }
 
@@ -161,7 +174,7 @@ impl Backend for Dyn {
         match &value.0 {
             State::Dense(_) => {}
             State::Lazy(node) => node.blame(caller),
-            State::Failed(error) => *value = Self::fail(&(), error.blamed_on(caller)),
+            State::Failed(error) => *value = Self::fail(&Cpu, error.blamed_on(caller)),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Functions that are planned once, and run many times.
 
-use crate::graph::{Purpose, Trace, is_absent};
+use crate::graph::{Purpose, Trace};
 use crate::host::State;
 use crate::{Backend, Dyn, Error, ErrorKind, Node, Parameters, Plan, Result, Tensor, Type, Value};
 use std::collections::VecDeque;
@@ -32,7 +32,7 @@ pub fn jit<X, Y, F: Fn(&X) -> Y>(f: F) -> Jit<X, Y, F> {
 ///   Pass what changes as an argument.
 /// - A field of an argument that is not an array, such as a layer's epsilon or an optimiser's rate,
 ///   is a constant too, and a new value traces again. A skipped field that is not `Debug` cannot be
-///   compared, and does not.
+///   compared, and does not. A tensor in a skipped field is read whole at each call, to compare it.
 /// - Under a derivative, whether of an argument or of a captured tensor, the function is called again
 ///   each time, on lazy tensors, so that the tape sees it. Both passes are still fused, but they are
 ///   planned at each call: `jit(|x| grad(f, x))` is the faster order.
@@ -67,7 +67,7 @@ impl Signature {
     fn add(&mut self, node: &Node<'_, Dyn>) {
         self.types.extend(node.as_array().map(|tensor| tensor.ty().ok()));
         self.outline.push('(');
-        node.settings(&mut |setting| self.outline += &format!("{setting:?},"));
+        node.settings(&mut |setting| self.outline += &format!("{setting:-?},"));
         (0..).map_while(|position| node.child(position)).for_each(|(_, child)| self.add(child));
         self.outline.push(')');
     }
@@ -80,7 +80,7 @@ where
     F: Fn(&X) -> Y,
 {
     /// Sets how many plans are kept, which is 32 at first. The one that was used longest ago goes.
-    pub fn capacity(self, capacity: usize) -> Self {
+    pub fn with_capacity(self, capacity: usize) -> Self {
         self.cache().truncate(capacity);
         Self { capacity, ..self }
     }
@@ -94,7 +94,7 @@ where
                 arguments.push(dense.clone());
             }
             State::Lazy(_) => is_lazy = true,
-            State::Failed(_) => is_plain &= is_absent(tensor),
+            State::Failed(_) => is_plain &= tensor.is_absent(),
         });
         if is_lazy {
             return (self.f)(&x.lazy());
@@ -182,7 +182,7 @@ impl<Y: Parameters<Backend = Dyn>> Compiled<Y> {
 fn fail(result: &mut impl Parameters<Backend = Dyn>, error: Error) {
     result.visit_mut(|_, tensor| {
         if tensor.is_lazy() {
-            *tensor = Tensor::from_value(Dyn::fail(&(), error));
+            *tensor = Tensor::from_value(Dyn::fail(&crate::Cpu, error));
         }
     });
 }
@@ -190,7 +190,7 @@ fn fail(result: &mut impl Parameters<Backend = Dyn>, error: Error) {
 pub(crate) fn first_error(tensors: &impl Parameters<Backend = Dyn>) -> Result<()> {
     let mut first = Ok(());
     tensors.visit(|_, tensor| {
-        if !is_absent(tensor) {
+        if !tensor.is_absent() {
             first = first.and(tensor.ty().map(drop));
         }
     });

@@ -1,21 +1,4 @@
-//! Fast CPU tensors whose gradients are right under broadcasting and reductions.
-//!
-//! ```
-//! use keepdim::prelude::*;
-//!
-//! fn normalise(x: &Tensor) -> Tensor {
-//!     (x - x.mean(keep(-1))) / (x.var(keep(-1), 0) + 1e-5).sqrt()
-//! }
-//!
-//! let x = Tensor::normal([2, 4, 8], F32, &mut Rng::new(0));
-//! let dx = grad(|x| normalise(x).tanh().sum(..), &x);
-//! assert_eq!(dx.to_vec::<f32>()?.len(), 64);
-//! # Ok::<(), keepdim::Error>(())
-//! ```
-//!
-//! A [`Tensor`] is an [`Array`], whose page lists every operation. None of them panics or returns
-//! `Result`: one that fails gives a failed tensor, and its [`Error`] comes out at the first read.
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod buffer;
@@ -28,23 +11,23 @@ mod fusion;
 mod graph;
 mod host;
 mod jit;
-#[cfg(feature = "ndarray")]
-mod ndarray;
+#[cfg(feature = "ndarray-0_17")]
+pub mod ndarray_0_17;
 pub mod nn;
 mod parallel;
+#[cfg(any(feature = "files", feature = "tflite"))]
+mod printable;
 #[cfg(feature = "tflite")]
 pub mod tflite;
 mod typed;
 
 pub use buffer::set_pool_limit;
 pub use fusion::Plan;
-pub use host::{Dyn, Value};
+pub use host::{Cpu, Dyn, Value};
 pub use jit::{Jit, jit};
 pub use keepdim_autodiff::__private::{KeepdimParameters as Parameters, Parameters};
 pub use keepdim_autodiff::*;
-pub use keepdim_kernels::Level;
-#[cfg(feature = "ndarray")]
-pub use ndarray::TensorNdarray;
+pub use keepdim_kernels::{self as kernels, Level};
 
 /// An array on the heap. It is owned, cheap to clone, and `Send + Sync + 'static`.
 pub type Tensor = Array<Dyn>;
@@ -52,14 +35,13 @@ pub type Tensor = Array<Dyn>;
 /// The folder of this crate's sources, as the place of a call names it.
 const SOURCES: &str = file!().split_at(file!().len() - "lib.rs".len()).0;
 
-/// What most programs use.
+/// What most programs use. It is the same with any features, so that those cannot clash with your names.
 pub mod prelude {
     pub use crate::DType::{Bool, F32, F64, I8, I32, I64, U8};
-    #[cfg(feature = "files")]
-    pub use crate::files::{Checkpoint, StateDict, TensorFile, WeightsFile};
-    #[cfg(feature = "ndarray")]
-    pub use crate::ndarray::TensorNdarray;
-    pub use crate::nn::*;
+    pub use crate::nn::{
+        BatchNorm, Conv1d, Conv2d, Dropout, Embedding, GruCell, Init, LayerNorm, Linear, LstmCell,
+        MultiheadAttention, RmsNorm,
+    };
     pub use crate::optim::{Adam, Optimizer, Schedule, Sgd, clip_norm, clip_value};
     pub use crate::shape::{Axes, Index, Padding, Shape, Window, keep, step};
     pub use crate::{
@@ -71,14 +53,3 @@ pub mod prelude {
     };
     pub use keepdim_autodiff::num_traits::Float;
 }
-
-/// Compiles and runs the Rust in the manual.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-#[doc = include_str!("../../docs/ops.md")]
-#[doc = include_str!("../../docs/embedded.md")]
-#[doc = include_str!("../../docs/fusion.md")]
-#[cfg_attr(feature = "export", doc = include_str!("../../docs/export.md"))]
-#[cfg_attr(feature = "files", doc = include_str!("../../docs/files.md"))]
-#[cfg_attr(feature = "tflite", doc = include_str!("../../docs/tflite.md"))]
-struct Manual;

@@ -62,7 +62,7 @@ pub(crate) fn evaluate_whole(
         return evaluate_whole(op, &inputs, ty, output);
     }
     let mut scratch =
-        Buffer::new(op.scratch(inputs, ty.shape()).saturating_mul(ty.dtype().size()))?;
+        Buffer::new(op.scratch(inputs, ty.shape()).saturating_mul(ty.dtype().bytes()))?;
     op.evaluate::<Dyn>(&mut Call::new(inputs, ty, output).with_scratch(&mut scratch))
 }
 
@@ -136,7 +136,7 @@ impl Cut {
     fn in_bands(input: &Source<'_>, followers: usize) -> Option<Self> {
         let shape = input.layout().shape();
         let axis = shape.iter().position(|&size| size > 1)?;
-        let bytes = shape.count() / shape[axis] * input.dtype().size();
+        let bytes = shape.count() / shape[axis] * input.dtype().bytes();
         let unit = if input.layout().strides()[axis] == 1 { 128 } else { 1 };
         let step = (BAND_BYTES / bytes).max(1).next_multiple_of(unit);
         (step < shape[axis]).then_some(Self { axis, step, followers, is_reduced: false })
@@ -215,7 +215,7 @@ impl Cut {
                     matches!(op, Op::Matmul { transposes: [true, _], .. }) && self.followers == 1;
                 let axis = self.axis + usize::from(is_across);
                 if position < self.followers {
-                    input.layout().span(axis, range.clone().into())
+                    input.layout().span(range.clone().into(), axis)
                 } else {
                     Ok(*input.layout())
                 }
@@ -244,7 +244,7 @@ impl Cut {
         let mut partials = Buffer::new(size.div_ceil(self.step) * output.len())?;
         share(&mut partials, output.len(), &|part, output| {
             let narrow =
-                |input: &Source<'_>| input.layout().span(self.axis, self.part(part, size).into());
+                |input: &Source<'_>| input.layout().span(self.part(part, size).into(), self.axis);
             let layouts = inputs.iter().map(narrow).collect::<Result<Vec<_>, _>>()?;
             let inputs: Vec<_> = inputs
                 .iter()

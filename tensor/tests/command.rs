@@ -1,6 +1,7 @@
 //! The `keepdim` command, as a shell sees it.
 
 use keepdim::files::Result;
+use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 use std::path::Path;
 use std::process::Command;

@@ -1,6 +1,7 @@
 //! Conversions to and from `ndarray`.
 
 use keepdim::Result;
+use keepdim::ndarray_0_17::TensorNdarray;
 use keepdim::prelude::*;
 use ndarray::{Array, ArrayD, Ix1, Ix2, IxDyn, arr0, array, s};
 

@@ -14,7 +14,7 @@ fn results() -> Vec<Vec<u32>> {
     let wide = (draw(&[5, 16, 25, 26]), draw(&[17, 16, 3, 3]));
     let (wide_dx, wide_dw) = grad(convolved, &wide);
     let (long, narrow, scale) = (draw(&[41, 2000]), draw(&[2000, 300]), draw(&[257]));
-    let normed = |(x, w): &(Tensor, Tensor)| x.layer_norm(w, w, 1e-5).tanh().sum(..);
+    let normed = |(x, w): &(Tensor, Tensor)| x.layer_norm(w, Some(w), 1e-5).tanh().sum(..);
     let (normed_dx, normed_dw) = grad(normed, &(x.clone(), scale));
     let points = (draw(&[700, 3]), draw(&[1300, 3]));
     let gauss =
@@ -44,7 +44,7 @@ fn results() -> Vec<Vec<u32>> {
         normed_dw,
         long.matmul(&narrow),
         long.matmul(&narrow.transpose(0, 1).contiguous().transpose(0, 1)),
-        narrow.tile([4, 1]).matmul(&narrow.slice(0, ..5).transpose(0, 1)),
+        narrow.tile([4, 1]).matmul(&narrow.slice(..5, 0).transpose(0, 1)),
         narrow.transpose(0, 1) + narrow.reshape([300, 2000]),
         gauss(&points),
         ((x.lazy() * 2).exp() + x.index(0)).tanh(),

@@ -2,12 +2,9 @@
 
 use crate::board::{BOARDS, CORTEX_M4, KERNELS_EXAMPLE, STOCK_CORTEX_M0, firmware_cargo};
 use crate::shell::{cargo, root, run as check, target};
-use crate::{conformance, python, setup};
+use crate::{api, conformance, libraries, python, setup, tutorial};
 use anyhow::Result;
 use std::process::Command;
-
-const LIBRARIES: &[&str] =
-    &["keepdim-shape", "keepdim-kernels", "keepdim-autodiff", "keepdim", "keepdim-conformance"];
 
 pub fn run() -> Result<()> {
     setup::run()?;
@@ -15,7 +12,9 @@ pub fn run() -> Result<()> {
     // Much of each half keeps only one core busy.
     std::thread::scope(|scope| {
         let boards = scope.spawn(|| {
-            lint_other_targets().and_then(|()| conformance::run(&conformance::Options::default()))
+            lint_other_targets()?;
+            tutorial::run()?;
+            conformance::run(&conformance::Options::default())
         });
         let host = lint().and_then(|()| test());
         host.and(boards.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -25,11 +24,14 @@ pub fn run() -> Result<()> {
 fn lint() -> Result<()> {
     python::lint()?;
     check(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
-    for library in LIBRARIES {
-        check(&mut cargo(&format!(
-            "clippy --package {library} --no-default-features -- -D warnings"
-        )))?;
+    for library in libraries::all()? {
+        for features in library.combinations() {
+            let arguments =
+                format!("--package {} --no-default-features --features={features}", library.name);
+            check(&mut cargo(&format!("clippy --quiet {arguments} -- -D warnings")))?;
+        }
     }
+    api::run(&api::Options::default())?;
     // Alone, it gets none of the features that the rest of the workspace turns on.
     check(&mut cargo("clippy --package naive-backend -- -D warnings"))?;
     check(cargo("doc --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;

@@ -1,14 +1,18 @@
 //! The project's own commands, one to a module.
 
+mod api;
 mod bench;
 mod board;
 mod ci;
 mod conformance;
+mod libraries;
 mod measure;
 mod model;
 mod python;
+mod release;
 mod setup;
 mod shell;
+mod tutorial;
 mod vectors;
 
 use clap::Parser;
@@ -29,6 +33,10 @@ enum Command {
     Bench(bench::Options),
     /// Regenerate the project's cases with PyTorch, which is installed under target/.
     Cases,
+    /// Compare the public API with its listing.
+    Api(api::Options),
+    /// Package the crates, use them from outside, and run the kernels under valgrind.
+    Release,
 }
 
 fn main() -> ExitCode {
@@ -38,6 +46,8 @@ fn main() -> ExitCode {
         Command::Conformance(options) => conformance::run(&options),
         Command::Board(options) => measure::run(&options),
         Command::Bench(options) => bench::run(&options),
+        Command::Api(options) => api::run(&options),
+        Command::Release => release::run(),
         Command::Cases => python::regenerate_cases(),
     };
     result.map_or_else(

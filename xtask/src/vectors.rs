@@ -3,6 +3,7 @@
 use crate::model::Job;
 use anyhow::{Context, Result, ensure};
 use keepdim::export::{Export, Port};
+use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 use keepdim::tflite::{Model, Operator};
 use std::path::{Path, PathBuf};
@@ -100,7 +101,7 @@ fn agree(port: &Port, found: f64, expected: f64) -> bool {
 
 fn decode(port: &Port, bytes: &[u8]) -> impl Iterator<Item = f64> {
     let dtype = port.ty().dtype();
-    bytes.chunks_exact(dtype.size()).map(move |bytes| match (dtype, bytes) {
+    bytes.chunks_exact(dtype.bytes()).map(move |bytes| match (dtype, bytes) {
         (F32, &[a, b, c, d]) => f32::from_le_bytes([a, b, c, d]).into(),
         // The highest byte carries the sign.
         _ => bytes
@@ -116,7 +117,7 @@ fn decode(port: &Port, bytes: &[u8]) -> impl Iterator<Item = f64> {
 /// The little-endian bytes of each of `arrays` for the first sample, then for the second, and so on.
 fn interleave(arrays: &[Tensor], samples: usize) -> Result<Vec<u8>> {
     let encode = |array: &Tensor| -> Result<Vec<u8>> {
-        let size = array.dtype()?.size();
+        let size = array.dtype()?.bytes();
         Ok(if array.dtype()? == F32 {
             array.to_vec()?.into_iter().flat_map(f32::to_le_bytes).collect()
         } else {

@@ -26,6 +26,7 @@ impl<'a> Child<'a> {
         };
         let mut child = Self { member, ty: &field.ty, name, is_frozen: false };
         let mut is_skipped = PLAIN.contains(&field.ty.to_token_stream().to_string().as_str());
+        let mut saving = None;
         for attribute in
             field.attrs.iter().filter(|attribute| attribute.path().is_ident("parameters"))
         {
@@ -38,8 +39,13 @@ impl<'a> Child<'a> {
                         return Err(option.error("expected `skip`, `frozen` or `rename = \"...\"`"));
                     }
                 }
+                saving = saving.take().or((!option.path.is_ident("skip")).then_some(option.path));
                 Ok(())
             })?;
+        }
+        if let Some(option) = saving.filter(|_| is_skipped) {
+            let reason = "this field is skipped, and so is never saved: to save a number, keep it in an array";
+            return Err(Error::new_spanned(option, reason));
         }
         Ok((!is_skipped).then_some(child))
     }
@@ -52,6 +58,14 @@ pub fn expand(input: &DeriveInput, root: &TokenStream) -> Result<TokenStream> {
             "`Parameters` can be derived only for a struct",
         ));
     };
+    if let Some(attribute) =
+        input.attrs.iter().find(|attribute| attribute.path().is_ident("parameters"))
+    {
+        return Err(Error::new_spanned(
+            attribute,
+            "`parameters` goes on a field, not on the struct",
+        ));
+    }
     let fields = data.fields.iter().zip(data.fields.members());
     let children: Vec<_> = fields
         .filter_map(|(field, member)| Child::parse(field, member).transpose())
@@ -126,6 +140,49 @@ fn backend_of(input: &DeriveInput, field: &Type, root: &TokenStream) -> TokenStr
 
         impl #generics __OnBackend for #name #arguments #bounds {
             type Backend = __Backend;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_option_that_would_do_nothing_is_refused() {
+        let inputs: [(DeriveInput, _); 3] = [
+            (
+                parse_quote!(
+                    struct M {
+                        x: Tensor,
+                        #[parameters(frozen)]
+                        steps: usize,
+                    }
+                ),
+                "never saved",
+            ),
+            (
+                parse_quote!(
+                    struct M {
+                        x: Tensor,
+                        #[parameters(rename = "z", skip)]
+                        y: Tensor,
+                    }
+                ),
+                "never saved",
+            ),
+            (
+                parse_quote!(
+                    #[parameters(frozen)]
+                    struct M {
+                        x: Tensor,
+                    }
+                ),
+                "on a field",
+            ),
+        ];
+        for (input, part) in inputs {
+            assert!(expand(&input, &quote!(root)).unwrap_err().to_string().contains(part));
         }
     }
 }

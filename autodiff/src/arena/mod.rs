@@ -139,7 +139,7 @@ pub struct Usage {
 ///
 /// Memory comes back as soon as the last array that uses it is dropped. Allocation compacts when it
 /// must, so it fails only if the live arrays do not fit. A failed array holds just a flag: the arena
-/// keeps the first error, and every failed array reports that one, until [`reset`](Self::reset).
+/// keeps the first error, and every failed array reports that one, until [`reset_peak`](Self::reset_peak).
 pub struct Arena<'a, M: Mode, D: DTypes> {
     bytes: RefCell<&'a mut [u8]>,
     slots: Slots<'a, &'a Self>,
@@ -216,15 +216,19 @@ impl<'a, M: Mode, D: DTypes> Arena<'a, M, D> {
         })
     }
 
-    /// The first error since the last [`reset`](Self::reset).
+    /// The first error since the last [`clear_error`](Self::clear_error).
     pub fn error(&self) -> Option<Error> {
         let error = Error::from(self.error.get()?);
         Some(self.caller.get().map_or(error, |caller| error.blamed_on(caller)))
     }
 
-    /// Forgets the error, and starts the [`peak`](Self::peak) again. Arrays stay as they are.
-    pub fn reset(&self) {
+    /// Forgets the error. Arrays stay as they are.
+    pub fn clear_error(&self) {
         self.error.set(None);
+    }
+
+    /// Starts the [`peak`](Self::peak) again, from what is in use now.
+    pub fn reset_peak(&self) {
         self.gauges().into_iter().for_each(|gauge| gauge.peak.set(gauge.now.get()));
     }
 
@@ -233,7 +237,7 @@ impl<'a, M: Mode, D: DTypes> Arena<'a, M, D> {
         self.measure(|gauge| gauge.now.get())
     }
 
-    /// The most of each that has been in use since the last [`reset`](Self::reset).
+    /// The most of each that has been in use since the last [`reset_peak`](Self::reset_peak).
     pub fn peak(&self) -> Usage {
         self.measure(|gauge| gauge.peak.get())
     }

@@ -31,28 +31,33 @@ impl<B: Backend> fmt::Debug for Device<B> {
     }
 }
 
-/// An element, or Rust arrays of elements nested to any depth.
-pub trait Nested: Constant {
+/// An element, or Rust arrays of elements nested to any depth. It cannot be implemented outside this crate.
+pub trait Nested: Constant + Nesting {}
+
+impl<T: Constant + Nesting> Nested for T {}
+
+/// The items of [`Nested`]. It cannot be named outside this crate.
+pub trait Nesting {
     /// The dtype of the elements.
-    const DTYPE: DType;
+    const INNERMOST: DType;
 
     /// The length at each depth.
-    fn sizes() -> impl Iterator<Item = usize>;
+    fn lengths() -> impl Iterator<Item = usize>;
 }
 
-impl<T: Element> Nested for T {
-    const DTYPE: DType = <T as Element>::DTYPE;
+impl<T: Element> Nesting for T {
+    const INNERMOST: DType = T::DTYPE;
 
-    fn sizes() -> impl Iterator<Item = usize> {
+    fn lengths() -> impl Iterator<Item = usize> {
         core::iter::empty()
     }
 }
 
-impl<T: Nested, const N: usize> Nested for [T; N] {
-    const DTYPE: DType = T::DTYPE;
+impl<T: Nesting, const N: usize> Nesting for [T; N] {
+    const INNERMOST: DType = T::INNERMOST;
 
-    fn sizes() -> impl Iterator<Item = usize> {
-        core::iter::once(N).chain(T::sizes())
+    fn lengths() -> impl Iterator<Item = usize> {
+        core::iter::once(N).chain(T::lengths())
     }
 }
 
@@ -103,7 +108,7 @@ impl<B: Backend> Device<B> {
     fn generate_scalars(&self, ty: &Type, element: &dyn Fn(usize) -> Scalar) -> Result<Array<B>> {
         let mut outcome = Ok(());
         let array = self.upload(ty, &mut |bytes| {
-            let mut elements = bytes.chunks_exact_mut(ty.dtype.size()).enumerate();
+            let mut elements = bytes.chunks_exact_mut(ty.dtype.bytes()).enumerate();
             outcome = elements.try_for_each(|(k, bytes)| Self::encode(element(k), ty.dtype, bytes));
         })?;
         Ok(outcome.map(|()| array)?)
@@ -147,7 +152,7 @@ impl<B: Backend> Device<B> {
     #[track_caller]
     pub fn array<N: Nested>(&self, values: N) -> Array<B> {
         self.make("new", || {
-            let ty = Type::new(N::DTYPE, Shape::new(N::sizes().collect::<Integers>())?);
+            let ty = Type::new(N::INNERMOST, Shape::new(N::lengths().collect::<Integers>())?);
             self.upload(&ty, &mut |bytes| values.write(bytes))
         })
     }

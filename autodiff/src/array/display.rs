@@ -1,6 +1,6 @@
 //! Printing, in the manner of NumPy.
 
-use crate::{Array, Backend, Scalar, Type};
+use crate::{Array, Backend, Result, Scalar, Type};
 use core::fmt::{self, Write};
 
 /// An array with more elements than this shows only the edges of its long axes.
@@ -37,8 +37,28 @@ impl<B: Backend> fmt::Display for Array<B> {
 /// As `Display`, followed by the dtype and the shape.
 impl<B: Backend> fmt::Debug for Array<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // `jit` compares settings by this form, in which no element is left out.
+        if B::DEFERS && f.sign_minus() {
+            return write!(f, "{:?}", (self.ty(), self.is_tracked(), self.digest()));
+        }
         fmt::Display::fmt(self, f)?;
         self.ty().map_or(Ok(()), |ty| write!(f, " {ty}"))
+    }
+}
+
+impl<B: Backend> Array<B> {
+    /// The 128-bit FNV-1a hash of its elements.
+    fn digest(&self) -> Result<u128> {
+        let (ty, mut hash, mut buffer) =
+            (self.ty()?, 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d_u128, [0; 1024]);
+        for start in (0..ty.bytes()).step_by(buffer.len()) {
+            let bytes = &mut buffer[..(ty.bytes() - start).min(1024)];
+            B::download(&self.value, start / ty.dtype.bytes(), bytes)?;
+            for &byte in &*bytes {
+                hash = (hash ^ u128::from(byte)).wrapping_mul(1 << 88 | 0x13b);
+            }
+        }
+        Ok(hash)
     }
 }
 

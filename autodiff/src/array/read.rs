@@ -31,6 +31,12 @@ impl<B: Backend> Array<B> {
         self.status().map(|()| self)
     }
 
+    /// Whether it only stands in for the gradient, or an optimiser's state, of an array that is
+    /// frozen or not a float. Reading it is an error, and a walk over a structure should skip it.
+    pub fn is_absent(&self) -> bool {
+        self.ty().is_err_and(|error| matches!(error.kind(), ErrorKind::NoGradient))
+    }
+
     /// The error that it carries.
     pub(crate) fn status(&self) -> Result<()> {
         if self.is_failed() { self.ty().map(drop) } else { Ok(()) }
@@ -76,7 +82,7 @@ impl<B: Backend> Array<B> {
             let error = Error::from(ErrorKind::argument("the position is past the last element"));
             return Err(error.blamed_on(Caller::of("nth")));
         }
-        self.download(Caller::of("nth"), nth, &mut bytes[..ty.dtype.size()])?;
+        self.download(Caller::of("nth"), nth, &mut bytes[..ty.dtype.bytes()])?;
         Ok(with_element!(ty.dtype, T => T::read(&bytes).into()))
     }
 

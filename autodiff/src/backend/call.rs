@@ -46,7 +46,7 @@ impl<'a> Source<'a> {
 
     /// Does the work of [`Backend::download`](super::Backend::download).
     pub fn download(&self, mut first: usize, mut out: &mut [u8]) -> Result<(), ErrorKind> {
-        let (size, bytes) = (self.dtype.size(), self.bytes.unwrap_or(&[]));
+        let (size, bytes) = (self.dtype.bytes(), self.bytes.unwrap_or(&[]));
         let (row_len, stride) = match (self.shape().last(), self.layout.strides().last()) {
             (Some(&len), Some(&stride)) if !self.layout.is_contiguous() => (len, stride),
             _ => (self.shape().count(), 1),

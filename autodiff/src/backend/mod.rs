@@ -33,7 +33,9 @@ pub trait Backend: Clone + core::fmt::Debug {
     /// The dtypes that it computes in, and for which [`Primitive::evaluate`] and a [`ScalarKernel`]
     /// link code. Arrays of the others can still be stored and viewed, and serve as conditions
     /// (`bool`), indices (`i64`) and the constants of a scalar function (`u8`).
-    const DTYPES: &'static [DType] = DType::ALL;
+    ///
+    /// A back end with loops of its own should list them, since [`DType::ALL`] may grow.
+    const DTYPES: &'static [DType];
 
     /// Whether [`Primitive::evaluate`] may call kernels that allocate, given the `alloc` feature.
     const MAY_ALLOCATE: bool = false;
@@ -87,9 +89,14 @@ pub trait Backend: Clone + core::fmt::Debug {
         None
     }
 
-    /// Whether to send the fast paths of [`Op`] for `value`, in place of the composites that define
-    /// them.
-    fn takes_fast_paths(_value: &Self::Value) -> bool {
+    /// Whether to send `op`, a fast path, with `input`, in place of the composite that defines it.
+    /// Later releases may add fast paths, so answer `false` for any that you do not know.
+    fn takes_fast_path(_op: &Op, _input: &Self::Value) -> bool {
+        false
+    }
+
+    /// Whether the lazy `value` is better left a formula than stored, as all pairs of two lists are.
+    fn is_expanded(_value: &Self::Value) -> bool {
         false
     }
 

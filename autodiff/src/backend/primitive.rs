@@ -113,6 +113,9 @@ macro_rules! declare {
         /// No primitive broadcasts or drops an axis: elementwise inputs all have the result's shape,
         /// and a reduction leaves size 1 on its axes. Edge cases are as for the [`Array`] method of
         /// the same name. Match a variant as `Op::Exp { .. }`, since any may gain a field.
+        ///
+        /// An operation that works on a back end keeps working there: a later release gives it a new
+        /// primitive only as a [fast path](Backend::takes_fast_path).
         #[derive(Clone, Copy, Debug, PartialEq)]
         #[non_exhaustive]
         pub enum Op {
@@ -399,6 +402,7 @@ impl Op {
     pub const COPY: Self = Self::Contiguous {};
 
     /// For `Sum`, `Max` and `Min`: the elementwise primitive that combines two of their elements.
+    #[doc(hidden)]
     pub fn combiner(&self) -> Option<Self> {
         match self {
             Self::Sum { .. } => Some(Self::Add {}),
@@ -406,6 +410,17 @@ impl Op {
             Self::Min { .. } => Some(Self::Minimum {}),
             _ => None,
         }
+    }
+
+    /// Whether it only changes how elements are addressed.
+    pub fn is_view(&self) -> bool {
+        matches!(
+            self,
+            Self::Reshape { .. }
+                | Self::Broadcast { .. }
+                | Self::Permute { .. }
+                | Self::Slice { .. }
+        )
     }
 
     /// Whether each element of the result depends only on the inputs' elements at its own place.

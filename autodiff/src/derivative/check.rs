@@ -67,12 +67,12 @@ impl Gradcheck {
     }
 
     /// Sets how far each element moves, each way.
-    pub const fn step(self, step: f64) -> Self {
+    pub const fn with_step(self, step: f64) -> Self {
         Self { step, ..self }
     }
 
     /// Sets the error allowed: absolute for a derivative below 1, and relative above.
-    pub const fn tolerance(self, tolerance: f64) -> Self {
+    pub const fn with_tolerance(self, tolerance: f64) -> Self {
         Self { tolerance, ..self }
     }
 

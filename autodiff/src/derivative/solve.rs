@@ -14,7 +14,7 @@ use crate::{Array, Backend, DType, ErrorKind, Result, Saved};
 /// ```
 /// # use keepdim::prelude::*;
 /// let (a, b) = (Tensor::new([[3.0, 1.0], [1.0, 2.0]]), Tensor::new([6.0, 7.0]));
-/// let x = ConjugateGradient::new().ridge(1.0).solve(|v| a.matmul(v), &b);
+/// let x = ConjugateGradient::new().with_ridge(1.0).solve(|v| a.matmul(v), &b);
 /// assert!(x.allclose(&Tensor::new([1.0, 2.0]), 1e-8, 0.0).item::<bool>()?);
 /// # Ok::<(), keepdim::Error>(())
 /// ```
@@ -41,17 +41,17 @@ impl ConjugateGradient {
     }
 
     /// Sets what is added to the diagonal. To learn it, add it inside the function instead.
-    pub const fn ridge(self, ridge: f64) -> Self {
+    pub const fn with_ridge(self, ridge: f64) -> Self {
         Self { ridge, ..self }
     }
 
     /// Sets the longest residual that counts as solved, as a share of the length of `b`.
-    pub const fn tolerance(self, tolerance: f64) -> Self {
+    pub const fn with_tolerance(self, tolerance: f64) -> Self {
         Self { tolerance: Some(tolerance), ..self }
     }
 
     /// Sets the number of iterations after which it fails.
-    pub const fn max_iterations(self, max_iterations: usize) -> Self {
+    pub const fn with_max_iterations(self, max_iterations: usize) -> Self {
         Self { max_iterations, ..self }
     }
 

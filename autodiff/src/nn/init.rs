@@ -5,6 +5,7 @@ use core::fmt;
 use keepdim_shape::{Integers, IntoIntegers, Need, Shape};
 
 /// What layers draw their first values from: a device, a dtype and a seeded generator.
+#[derive(Clone)]
 pub struct Init<B: Backend> {
     device: Device<B>,
     dtype: DType,
@@ -32,7 +33,7 @@ impl<B: Backend> Init<B> {
 
     /// Sets the dtype.
     #[must_use]
-    pub fn dtype(self, dtype: DType) -> Self {
+    pub fn with_dtype(self, dtype: DType) -> Self {
         Self { dtype, ..self }
     }
 

@@ -10,7 +10,7 @@ layer! {
         /// `[size]`, at first 1.
         0 Field weight: Array<B>,
         /// `[size]`, at first 0.
-        1 Field bias: Array<B>,
+        1 Field bias: Option<Array<B>>,
     }
     epsilon: f64
 }
@@ -19,18 +19,32 @@ impl<B: Backend> LayerNorm<B> {
     /// A layer with an epsilon of 1e-5.
     #[track_caller]
     pub fn new(size: usize, init: &mut Init<B>) -> Self {
-        Self { weight: init.constant([size], 1.0), bias: init.constant([size], 0.0), epsilon: 1e-5 }
+        Self {
+            weight: init.constant([size], 1.0),
+            bias: Some(init.constant([size], 0.0)),
+            epsilon: 1e-5,
+        }
+    }
+
+    /// The same layer with no bias.
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
     }
 
     /// Sets what is added to the variance.
-    pub fn epsilon(self, epsilon: f64) -> Self {
+    pub fn with_epsilon(self, epsilon: f64) -> Self {
         Self { epsilon, ..self }
     }
 
     /// Normalises `[..., size]`.
     #[track_caller]
     pub fn forward(&self, x: &Array<B>) -> Array<B> {
-        x.layer_norm_as(Caller::of("LayerNorm::forward"), &self.weight, &self.bias, self.epsilon)
+        x.layer_norm_as(
+            Caller::of("LayerNorm::forward"),
+            &self.weight,
+            self.bias.as_ref(),
+            self.epsilon,
+        )
     }
 }
 
@@ -51,7 +65,7 @@ impl<B: Backend> RmsNorm<B> {
     }
 
     /// Sets what is added to the mean square.
-    pub fn epsilon(self, epsilon: f64) -> Self {
+    pub fn with_epsilon(self, epsilon: f64) -> Self {
         Self { epsilon, ..self }
     }
 
@@ -101,12 +115,12 @@ impl<B: Backend> BatchNorm<B> {
     }
 
     /// Sets what is added to the variance.
-    pub fn epsilon(self, epsilon: f64) -> Self {
+    pub fn with_epsilon(self, epsilon: f64) -> Self {
         Self { epsilon, ..self }
     }
 
     /// Sets the share of each batch in the running statistics.
-    pub fn momentum(self, momentum: f64) -> Self {
+    pub fn with_momentum(self, momentum: f64) -> Self {
         Self { momentum, ..self }
     }
 
@@ -124,8 +138,8 @@ impl<B: Backend> BatchNorm<B> {
     /// Normalises by the statistics of this batch, and moves the running ones toward them. If it
     /// fails, they stay as they were.
     #[track_caller]
-    pub fn train(&mut self, x: &Array<B>) -> Array<B> {
-        x.operation(Caller::of("BatchNorm::train"), &[&self.weight.clone()], |ty| {
+    pub fn forward_training(&mut self, x: &Array<B>) -> Array<B> {
+        x.operation(Caller::of("BatchNorm::forward_training"), &[&self.weight.clone()], |ty| {
             let (column, axes) = (
                 self.column(ty)?,
                 (0..ty.shape.rank()).filter(|&axis| axis != 1).collect::<AxisSet>(),

@@ -13,9 +13,9 @@ macro_rules! cell {
                 #[doc = concat!("`[", $gates, " * hidden, hidden]`.")]
                 1 Field weight_hh: Array<B>,
                 #[doc = concat!("`[", $gates, " * hidden]`.")]
-                2 Field bias_ih: Array<B>,
+                2 Field bias_ih: Option<Array<B>>,
                 #[doc = concat!("`[", $gates, " * hidden]`.")]
-                3 Field bias_hh: Array<B>,
+                3 Field bias_hh: Option<Array<B>>,
             }
         }
 
@@ -27,14 +27,19 @@ macro_rules! cell {
                 Self {
                     weight_ih: init.standard([rows, inputs], hidden),
                     weight_hh: init.standard([rows, hidden], hidden),
-                    bias_ih: init.standard([rows], hidden),
-                    bias_hh: init.standard([rows], hidden),
+                    bias_ih: Some(init.standard([rows], hidden)),
+                    bias_hh: Some(init.standard([rows], hidden)),
                 }
+            }
+
+            /// The same cell with no biases.
+            pub fn without_bias(self) -> Self {
+                Self { bias_ih: None, bias_hh: None, ..self }
             }
 
             /// What the input and the state each add to the gates.
             fn project(&self, x: &Array<B>, hidden: &Array<B>) -> [Array<B>; 2] {
-                [x.linear(&self.weight_ih, Some(&self.bias_ih)), hidden.linear(&self.weight_hh, Some(&self.bias_hh))]
+                [x.linear(&self.weight_ih, self.bias_ih.as_ref()), hidden.linear(&self.weight_hh, self.bias_hh.as_ref())]
             }
         }
     };

@@ -104,8 +104,7 @@ impl<B: Backend> Array<B> {
             let plan = Matmul::new(&ty.shape, &other.shape()?)?;
             let right = other.reshaped(&plan.matrices()[1]);
             // Folding a batch into rows would store a lazy array that is meant to stay a formula.
-            let may_fold =
-                !self.is_lazy() || ty.shape.rank() <= 2 || B::takes_fast_paths(&self.value);
+            let may_fold = ty.shape.rank() <= 2 || !B::is_expanded(&self.value);
             let product = if plan.matrices()[1].rank() == 2 && may_fold {
                 self.times_matrix(&right, false, plan.output())
             } else {

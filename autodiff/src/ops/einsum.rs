@@ -4,9 +4,9 @@ use super::prelude::*;
 use crate::Device;
 use core::borrow::Borrow;
 use heapless::Vec;
-use keepdim_shape::{
-    Einsum, Integers, Label, Labels, MAX_EINSUM_OPERANDS, MAX_RANK, Subscripts, step,
-};
+use keepdim_shape::{Einsum, Integers, Label, Labels, MAX_EINSUM_OPERANDS, MAX_RANK, step};
+
+type Subscripts = Vec<Label, MAX_RANK, u8>;
 
 /// An array with a label on each axis. No label is repeated, and no axis has size 1, which is how
 /// such axes broadcast.
@@ -39,7 +39,7 @@ impl<B: Backend> Term<B> {
         let others = (0..self.labels.len()).filter(|&axis| axis != a && axis != b);
         let flat =
             self.array.permute(others.clone().chain([a, b]).collect::<Integers>()).flatten(-2, -1);
-        let array = flat.slice(-1, step(.., self.array.shape()?[a] + 1));
+        let array = flat.slice(step(.., self.array.shape()?[a] + 1), -1);
         Ok(Self { array, labels: others.chain([a]).map(|axis| self.labels[axis]).collect() })
     }
 

@@ -19,14 +19,14 @@ impl Primitive for p::Concat {
         let whole = Layout::contiguous(call.ty.shape);
         let mut inputs = call.inputs.iter().enumerate();
         inputs.try_for_each(|(input, x)| {
-            place(x, &whole.span(self.axis, self.part(input).into())?, call)
+            place(x, &whole.span(self.part(input).into(), self.axis)?, call)
         })
     }
 }
 
 impl Rule for p::Concat {
     fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
-        g.slice(self.axis, self.part(at.wrt()))
+        g.slice(self.part(at.wrt()), self.axis)
     }
 }
 
@@ -145,7 +145,12 @@ impl<B: Backend> Array<B> {
         count: usize,
     ) -> Pieces<'a, B> {
         let whole = self.operation(caller, &[], |ty| {
-            Ok(ty.shape.require_size(axis, need).map(|_| self.clone())?)
+            // An empty axis is a multiple of anything, and its pieces could be past counting.
+            if ty.shape[ty.shape.require_size(axis, need)?] == 0 && sizes.is_empty() && count > 1024
+            {
+                return Err(ErrorKind::argument("an empty axis has at most 1,024 chunks").into());
+            }
+            Ok(self.clone())
         });
         let equal = self
             .shape()
@@ -159,6 +164,7 @@ impl<B: Backend> Array<B> {
 }
 
 /// The pieces from [`Array::split`] or [`Array::chunk`], as views. If the cut failed, each of them has.
+#[derive(Clone)]
 #[must_use]
 pub struct Pieces<'a, B: Backend> {
     whole: Array<B>,
@@ -190,7 +196,7 @@ impl<B: Backend> Iterator for Pieces<'_, B> {
         let size = self.sizes.split_off_first().map_or(self.equal, |&size| size);
         let range = self.start..self.start.saturating_add(size);
         self.start = range.end;
-        Some(self.whole.operation(self.caller, &[], |_| Ok(self.whole.slice(self.axis, range))))
+        Some(self.whole.operation(self.caller, &[], |_| Ok(self.whole.slice(range, self.axis))))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

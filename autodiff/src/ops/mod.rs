@@ -2,6 +2,7 @@
 //! public methods, most of which are composites with no rule of their own.
 
 mod activation;
+mod attention;
 mod binary;
 mod compare;
 mod contract;

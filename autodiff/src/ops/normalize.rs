@@ -76,7 +76,7 @@ impl<B: Backend> Array<B> {
     /// The result of `fast`, if the back end takes it and `axes` are just the last.
     #[inline(always)]
     fn fast_path(&self, axes: AxisSet, fast: impl Rule) -> Option<Self> {
-        let ty = B::takes_fast_paths(&self.value).then(|| self.known())?;
+        let ty = B::takes_fast_path(&fast.descriptor(), &self.value).then(|| self.known())?;
         let is_last = ty.shape.rank().checked_sub(1).map(AxisSet::single) == Some(axes);
         is_last.then(|| Self::apply(fast, &[self], &ty))
     }
@@ -141,7 +141,7 @@ impl<B: Backend> Array<B> {
     /// [`standardize`](Self::standardize) over the last axes, times `weight`, plus `bias`. Those two
     /// have the shape of the axes: usually just the last.
     #[track_caller]
-    pub fn layer_norm(&self, weight: &Self, bias: &Self, epsilon: f64) -> Self {
+    pub fn layer_norm(&self, weight: &Self, bias: Option<&Self>, epsilon: f64) -> Self {
         self.layer_norm_as(Caller::of("layer_norm"), weight, bias, epsilon)
     }
 
@@ -149,13 +149,17 @@ impl<B: Backend> Array<B> {
         &self,
         caller: Caller,
         weight: &Self,
-        bias: &Self,
+        bias: Option<&Self>,
         epsilon: f64,
     ) -> Self {
-        self.operation(caller, &[weight, bias], |ty| {
-            bias.known().require(&weight.known())?;
+        let others = [weight, bias.unwrap_or(weight)];
+        self.operation(caller, &others, |ty| {
+            others[1].known().require(&weight.known())?;
             let axes = Self::trailing_axes(ty, weight)?;
-            Ok(self.fused(&[weight, bias], |x| x.standardized(axes, epsilon) * weight + bias))
+            Ok(self.fused(&others, |x| {
+                let scaled = x.standardized(axes, epsilon) * weight;
+                if let Some(bias) = bias { scaled + bias } else { scaled }
+            }))
         })
     }
 

@@ -119,7 +119,7 @@ impl<B: Backend> Array<B> {
             let (axis, size) = (ty.shape.axis(axis)?, ty.shape.size(axis)?.saturate());
             let cut = size - shift.checked_rem_euclid(size).unwrap_or(0);
             Self::join(0..2, axis, &|part| {
-                if part == 0 { self.slice(axis, cut..) } else { self.slice(axis, ..cut) }
+                if part == 0 { self.slice(cut.., axis) } else { self.slice(..cut, axis) }
             })
         })
     }

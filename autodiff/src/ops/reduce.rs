@@ -121,12 +121,12 @@ impl<B: Backend> Array<B> {
             let mut product = self.device().full([kept.shape.count(), 1], 1, kept.dtype);
             while len > 0 {
                 if len % 2 == 1 {
-                    product *= factors.slice(1, -1..);
+                    product *= factors.slice(-1.., 1);
                 }
                 len /= 2;
                 // Neighbours pair up, so partial products stay near those of a running product.
                 factors =
-                    factors.slice(1, step(..2 * len, 2)) * factors.slice(1, step(1..2 * len, 2));
+                    factors.slice(step(..2 * len, 2), 1) * factors.slice(step(1..2 * len, 2), 1);
             }
             Ok(product.reshaped(&kept.shape))
         })

@@ -55,8 +55,9 @@ impl<B: Backend> Array<B> {
     pub fn var(&self, axes: impl Into<Axes>, correction: usize) -> Self {
         self.reduction("var", axes.into(), Takes::Floats, |plan, kept| {
             let axes = plan.axes();
-            if B::takes_fast_paths(&self.value) {
-                return Ok(Self::apply(p::Variance { axes, correction }, &[self], kept));
+            let fast = p::Variance { axes, correction };
+            if B::takes_fast_path(&fast.descriptor(), &self.value) {
+                return Ok(Self::apply(fast, &[self], kept));
             }
             Ok(self.centred(axes).square().summed(axes) / plan.count().saturating_sub(correction))
         })

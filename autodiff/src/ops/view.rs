@@ -5,10 +5,18 @@ use crate::array::Recorded;
 use crate::backend::Source;
 use keepdim_shape::{Broadcast, Indexing, IntoIndices, Layout, Permutation, Slice, Span, step};
 
+const _: () = {
+    let mut k = 0;
+    while k < DType::ALL.len() {
+        assert!(matches!(DType::ALL[k].bytes(), 1 | 4 | 8), "`place` needs an arm for a new size");
+        k += 1;
+    }
+};
+
 /// Copies `x` to the elements of the output that `layout` picks. It moves bytes, so that it works
 /// for dtypes that a back end has switched off.
 pub(super) fn place(x: &Source<'_>, layout: &Layout, call: &mut Call<'_>) -> Result<(), ErrorKind> {
-    call.run(|call| match x.dtype().size() {
+    call.run(|call| match x.dtype().bytes() {
         1 => kernels::copy_into(call.view_of::<u8>(Some(x)), call.output(), layout),
         4 => kernels::copy_into(call.view_of::<i32>(Some(x)), call.output(), layout),
         _ => kernels::copy_into(call.view_of::<i64>(Some(x)), call.output(), layout),
@@ -52,14 +60,14 @@ views! {
     Reshape: |self, x, shape| x.reshape(shape), |g| g.reshaped(&self.from);
     Broadcast: |self, x, shape| x.broadcast_to(shape).ok(), |g| g.summed(self.axes);
     Permute: |self, x, _shape| x.permute_by(&self.order).ok(), |g| g.permuted(self.order.inverse());
-    Slice: |self, x, _shape| x.span(self.axis, self.span).ok(), |g| g.unslice(self);
+    Slice: |self, x, _shape| x.span(self.span, self.axis).ok(), |g| g.unslice(self);
     Contiguous: |self, x, _shape| x.is_contiguous().then_some(*x), |g| g;
 }
 
 impl Primitive for p::Unslice {
     fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
         call.output::<u8>().fill(0);
-        place(call.input(0)?, &Layout::contiguous(call.ty.shape).span(self.axis, self.span)?, call)
+        place(call.input(0)?, &Layout::contiguous(call.ty.shape).span(self.span, self.axis)?, call)
     }
 }
 
@@ -197,7 +205,7 @@ impl<B: Backend> Array<B> {
     pub fn flip(&self, axes: impl Into<Axes>) -> Self {
         self.op("flip", |ty| {
             let axes = axes.into().resolve(&ty.shape)?;
-            Ok(axes.iter().fold(self.clone(), |x, axis| x.slice(axis, step(.., -1))))
+            Ok(axes.iter().fold(self.clone(), |x, axis| x.slice(step(.., -1), axis)))
         })
     }
 
@@ -217,9 +225,9 @@ impl<B: Backend> Array<B> {
         })
     }
 
-    /// Part of one axis, as Python slices it: `x.slice(0, 1..)`, `x.slice(-1, step(.., 2))`.
+    /// Part of one axis, as Python slices it: `x.slice(1.., 0)`, `x.slice(step(.., 2), -1)`.
     #[track_caller]
-    pub fn slice(&self, axis: impl Integer, range: impl Into<Slice>) -> Self {
+    pub fn slice(&self, range: impl Into<Slice>, axis: impl Integer) -> Self {
         self.op("slice", |ty| {
             let axis = ty.shape.axis(axis)?;
             Ok(self.spanned(axis, range.into().resolve(ty.shape[axis])?))

@@ -86,7 +86,7 @@ impl<B: Backend> Array<B> {
     /// ```
     /// # use keepdim::prelude::*;
     /// let (images, filters) = (Tensor::ones([8, 3, 9, 9], F32), Tensor::ones([16, 3, 3, 3], F32));
-    /// let window = Window::new().stride([2, 2]).padding([Padding::Same; 2]);
+    /// let window = Window::new().with_stride([2, 2]).with_padding([Padding::Same; 2]);
     /// assert_eq!(images.conv2d(&filters, window, 1).shape()?, [8, 16, 5, 5]);
     /// # Ok::<(), keepdim::Error>(())
     /// ```

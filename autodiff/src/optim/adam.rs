@@ -6,7 +6,7 @@ use super::{
 use crate::parameters::fields;
 use crate::{Array, Caller, Parameters, Result};
 
-/// Adam, and AdamW, which is Adam with [`decoupled_weight_decay`](Self::decoupled_weight_decay).
+/// Adam, and AdamW, which is Adam with [`with_decoupled_weight_decay`](Self::with_decoupled_weight_decay).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Adam<M: Parameters> {
@@ -46,22 +46,22 @@ impl<M: Parameters + Clone> Adam<M> {
     }
 
     /// Sets how slowly the averages of the gradient and of its square forget.
-    pub fn betas(self, first: f64, second: f64) -> Self {
+    pub fn with_betas(self, first: f64, second: f64) -> Self {
         Self { betas: [first, second], ..self }
     }
 
     /// Sets what is added to the root mean square before dividing by it.
-    pub fn epsilon(self, epsilon: f64) -> Self {
+    pub fn with_epsilon(self, epsilon: f64) -> Self {
         Self { epsilon, ..self }
     }
 
     /// Adds `weight_decay` times each parameter to its gradient.
-    pub fn weight_decay(self, weight_decay: f64) -> Self {
+    pub fn with_weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay: Some(weight_decay), ..self }
     }
 
     /// AdamW: shrinks each parameter by `rate * weight_decay` of itself at each step.
-    pub fn decoupled_weight_decay(self, weight_decay: f64) -> Self {
+    pub fn with_decoupled_weight_decay(self, weight_decay: f64) -> Self {
         Self { decoupled_weight_decay: Some(weight_decay), ..self }
     }
 

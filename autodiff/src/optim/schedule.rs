@@ -6,7 +6,7 @@ use core::f64::consts::PI;
 ///
 /// ```
 /// # use keepdim::optim::Schedule;
-/// let schedule = Schedule::cosine(1.0, 0.0, 100).warmup(10);
+/// let schedule = Schedule::cosine(1.0, 0.0, 100).with_warmup(10);
 /// assert_eq!([0, 9, 10, 110, 999].map(|step| schedule.rate(step)), [0.1, 1.0, 1.0, 0.0, 0.0]);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,7 +35,7 @@ impl Schedule {
     }
 
     /// Puts `steps` before the rest, in which the rate rises in a straight line to the peak.
-    pub const fn warmup(self, steps: u64) -> Self {
+    pub const fn with_warmup(self, steps: u64) -> Self {
         Self { warmup: steps, ..self }
     }
 

@@ -37,7 +37,7 @@ impl<M: Parameters + Clone> Sgd<M> {
     }
 
     /// Adds `weight_decay` times each parameter to its gradient.
-    pub fn weight_decay(self, weight_decay: f64) -> Self {
+    pub fn with_weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay: Some(weight_decay), ..self }
     }
 

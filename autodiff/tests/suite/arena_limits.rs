@@ -82,7 +82,8 @@ fn the_first_error_stays_until_reset() {
         assert_eq!(arena.error(), Some(first));
 
         let stale = x.sin();
-        arena.reset();
+        arena.clear_error();
+        arena.reset_peak();
         assert_eq!((arena.error(), arena.peak()), (None, arena.usage()));
         assert!(stale.check().unwrap_err().to_string().contains("before the arena was reset"));
         let (second, line) = (x.reshape([3]).check().unwrap_err(), line!());

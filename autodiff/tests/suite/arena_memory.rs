@@ -94,10 +94,10 @@ fn compaction_keeps_views_and_the_inputs_of_the_operation_that_causes_it() {
     arena_of(4 * 48, |arena| {
         let block = |first: f64| arena.device().from_fn([2, 3], |k| first + k as f64);
         let [gap, a, other_gap, b] = [0.0, 10.0, 20.0, 30.0].map(block);
-        let (transposed, row) = (a.transpose(0, 1), b.slice(0, 1..));
+        let (transposed, row) = (a.transpose(0, 1), b.slice(1.., 0));
         drop((gap, a, other_gap, b));
         // The product needs more than either gap.
-        let product = transposed.unsqueeze(-1).slice(0, 1..) * &row;
+        let product = transposed.unsqueeze(-1).slice(1.., 0) * &row;
         let expected = [11.0, 14.0, 12.0, 15.0].map(|x| [33.0, 34.0, 35.0].map(|y| x * y));
         assert_eq!(values(&product), expected.as_flattened());
         assert_eq!(values(&transposed), [10.0, 13.0, 11.0, 14.0, 12.0, 15.0]);
@@ -152,7 +152,7 @@ fn frozen_parameters_get_no_gradient_and_no_optimiser_state() {
     const BODY: usize = (32 * 32 + 32) * 8;
     // There is no room for a second copy of the body.
     arena_of(BODY * 3 / 2, |arena| {
-        let init = &mut Init::on(arena.device(), 1).dtype(DType::F64);
+        let init = &mut Init::on(arena.device(), 1).with_dtype(DType::F64);
         let mut model =
             FineTuned { body: Linear::new(32, 32, init), head: init.uniform([32], 1.0) };
         let (mut adam, x) = (Adam::new(&model, 0.1), init.uniform([32], 1.0));

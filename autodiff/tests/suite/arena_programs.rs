@@ -137,7 +137,7 @@ fn mixing_the_arrays_of_two_arenas_is_an_error() {
     for mixture in mixtures {
         assert_fails(mixture(), "different arenas");
         assert_eq!(arenas.each_ref().map(Arena::usage), before);
-        arenas.iter().for_each(Arena::reset);
+        arenas.iter().for_each(Arena::clear_error);
     }
     assert_eq!([&a, &b].map(values), [[1.0, 2.0]; 2]);
 }

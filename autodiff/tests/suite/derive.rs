@@ -50,3 +50,16 @@ fn a_public_struct_may_start_with_a_private_type() {
     assert_eq!(names(&bounded(&Tensor::new(1.0))), ["0.0", "1"]);
     assert_eq!(names(&repeated(&Tensor::new(1.0))), ["0.0.0", "0.0.1"]);
 }
+
+#[test]
+fn a_box_adds_nothing_to_a_name() {
+    #[derive(Parameters)]
+    struct Link {
+        x: Tensor,
+        next: Option<Box<Link>>,
+    }
+    let (last, mut names) = (Link { x: Tensor::new(2.0), next: None }, Vec::new());
+    Link { x: Tensor::new(1.0), next: Some(Box::new(last)) }
+        .visit(|name, _| names.push(name.to_string()));
+    assert_eq!(names, ["x", "next.x"]);
+}

@@ -29,7 +29,7 @@ on_both_back_ends!(
 );
 
 fn init<B: Backend>(device: &Device<B>) -> Init<B> {
-    Init::on(device.clone(), 0).dtype(F64)
+    Init::on(device.clone(), 0).with_dtype(F64)
 }
 
 /// Compares the output, every gradient of its squared error, and the state after some descent.
@@ -80,7 +80,8 @@ fn linear<B: Differentiable>(device: &Device<B>) {
 }
 
 fn conv1d<B: Differentiable>(device: &Device<B>) {
-    let (init, window) = (&mut init(device), Window::new().stride([2]).padding([1]).dilation([2]));
+    let (init, window) =
+        (&mut init(device), Window::new().with_stride([2]).with_padding([1]).with_dilation([2]));
     for (name, layer) in [
         ("conv1d", Conv::new(2, 3, [3], Window::new(), init).without_bias()),
         ("conv1d_grouped", Conv::grouped(4, 6, [3], window, 2, init)),
@@ -91,7 +92,7 @@ fn conv1d<B: Differentiable>(device: &Device<B>) {
 
 fn conv2d<B: Differentiable>(device: &Device<B>) {
     let init = &mut init(device);
-    let window = Window::new().stride([2, 1]).padding([1, 2]).dilation([1, 3]);
+    let window = Window::new().with_stride([2, 1]).with_padding([1, 2]).with_dilation([1, 3]);
     for (name, layer) in [
         ("conv2d", Conv::new(2, 3, [2, 3], Window::new(), init)),
         ("conv2d_grouped", Conv::grouped(4, 2, [3, 2], window, 2, init)),
@@ -107,7 +108,8 @@ fn embedding<B: Differentiable>(device: &Device<B>) {
 
 fn layer_norm<B: Differentiable>(device: &Device<B>) {
     let layer = LayerNorm::new(4, &mut init(device));
-    for (name, layer) in [("layer_norm", layer.clone()), ("layer_norm_epsilon", layer.epsilon(0.1))]
+    for (name, layer) in
+        [("layer_norm", layer.clone()), ("layer_norm_epsilon", layer.with_epsilon(0.1))]
     {
         check_layer(device, name, layer, |layer, x| layer.forward(&x[0]));
     }
@@ -115,7 +117,9 @@ fn layer_norm<B: Differentiable>(device: &Device<B>) {
 
 fn rms_norm<B: Differentiable>(device: &Device<B>) {
     let layer = RmsNorm::new(4, &mut init(device));
-    for (name, layer) in [("rms_norm", layer.clone()), ("rms_norm_epsilon", layer.epsilon(0.1))] {
+    for (name, layer) in
+        [("rms_norm", layer.clone()), ("rms_norm_epsilon", layer.with_epsilon(0.1))]
+    {
         check_layer(device, name, layer, |layer, x| layer.forward(&x[0]));
     }
 }
@@ -124,9 +128,9 @@ fn batch_norm_in_training<B: Differentiable>(device: &Device<B>) {
     let layer = BatchNorm::new(3, &mut init(device));
     for (name, layer) in [
         ("batch_norm_training_rank2", layer.clone()),
-        ("batch_norm_training_rank4", layer.epsilon(0.01).momentum(0.3)),
+        ("batch_norm_training_rank4", layer.with_epsilon(0.01).with_momentum(0.3)),
     ] {
-        check_layer(device, name, layer, |layer, x| layer.train(&x[0]));
+        check_layer(device, name, layer, |layer, x| layer.forward_training(&x[0]));
     }
 }
 
@@ -134,7 +138,7 @@ fn batch_norm_in_inference<B: Differentiable>(device: &Device<B>) {
     let layer = BatchNorm::new(3, &mut init(device));
     for (name, layer) in [
         ("batch_norm_inference_rank2", layer.clone()),
-        ("batch_norm_inference_rank4", layer.epsilon(0.01)),
+        ("batch_norm_inference_rank4", layer.with_epsilon(0.01)),
     ] {
         check_layer(device, name, layer, |layer, x| layer.forward(&x[0]));
     }

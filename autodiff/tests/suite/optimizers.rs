@@ -20,7 +20,7 @@ fn check_with<B: Differentiable, O: Optimizer<Network<B>>>(
     make: fn(&Network<B>) -> O,
     before_step: &Hook<'_, B, O>,
 ) {
-    let (case, init) = (Case::new(name, device), &mut Init::blank(device.clone()).dtype(F64));
+    let (case, init) = (Case::new(name, device), &mut Init::blank(device.clone()).with_dtype(F64));
     let mut network = [Linear::new(3, 4, init), Linear::new(4, 2, init)];
     case.load(&mut network);
     let (mut optimizer, inputs) = (make(&network), case.inputs());
@@ -53,19 +53,19 @@ fn plain<B: Differentiable>(network: &Network<B>) -> Sgd<Network<B>> {
 fn sgd<B: Differentiable>(device: &Device<B>) {
     check(device, "sgd", plain);
     check(device, "sgd_momentum", |network| Sgd::with_momentum(network, RATE, 0.9));
-    check(device, "sgd_weight_decay", |network| plain(network).weight_decay(0.05));
+    check(device, "sgd_weight_decay", |network| plain(network).with_weight_decay(0.05));
     check(device, "sgd_momentum_weight_decay", |network| {
-        Sgd::with_momentum(network, RATE, 0.9).weight_decay(0.05)
+        Sgd::with_momentum(network, RATE, 0.9).with_weight_decay(0.05)
     });
 }
 
 fn adam<B: Differentiable>(device: &Device<B>) {
     check(device, "adam", |network| Adam::new(network, RATE));
     check(device, "adam_settings", |network| {
-        Adam::new(network, RATE).betas(0.7, 0.9).epsilon(0.01)
+        Adam::new(network, RATE).with_betas(0.7, 0.9).with_epsilon(0.01)
     });
-    check(device, "adam_weight_decay", |network| Adam::new(network, RATE).weight_decay(0.05));
-    check(device, "adamw", |network| Adam::new(network, RATE).decoupled_weight_decay(0.05));
+    check(device, "adam_weight_decay", |network| Adam::new(network, RATE).with_weight_decay(0.05));
+    check(device, "adamw", |network| Adam::new(network, RATE).with_decoupled_weight_decay(0.05));
 }
 
 fn clipping<B: Differentiable>(device: &Device<B>) {
@@ -83,7 +83,7 @@ fn schedules<B: Differentiable>(device: &Device<B>) {
     for (name, schedule, steps) in [
         ("cosine", cosine, 9),
         ("staircase", Schedule::staircase(RATE, 0.5, 2), 9),
-        ("warmup", cosine.warmup(3), 12),
+        ("warmup", cosine.with_warmup(3), 12),
     ] {
         let rates = device.from_fn([steps], |step| schedule.rate(step as u64));
         Case::new(name, device).assert_array("results", "rates", &rates);

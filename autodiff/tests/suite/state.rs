@@ -39,7 +39,7 @@ fn refusal<B: Backend>(part: &mut Node<'_, B>, bytes: &[u8]) -> String {
 fn every_dtype_and_layout_makes_the_round_trip<B: Backend>(device: &Device<B>) {
     let grid = device.array([[0, 1, 2], [3, 4, 5]]);
     let mut arrays: Vec<_> = DType::ALL.iter().map(|&dtype| grid.cast(dtype)).collect();
-    arrays.extend([grid.transpose(0, 1), grid.flip(1).slice(0, 1..), grid.slice(1, ..0)]);
+    arrays.extend([grid.transpose(0, 1), grid.flip(1).slice(1.., 0), grid.slice(..0, 1)]);
     arrays.extend([device.array(7_i64).broadcast_to([2, 2]), device.array(0.1)]);
     arrays.push(device.array([-0.0, f64::NAN, f64::NEG_INFINITY, 5e-324]));
     let mut loaded: Vec<_> = arrays.iter().map(|array| array.zeros_like()).collect();
@@ -135,7 +135,7 @@ fn a_later_version_is_refused<B: Backend>(device: &Device<B>) {
 
 fn a_short_buffer_is_refused_and_left_alone<B: Backend>(device: &Device<B>) {
     let model = Model::new(device, 1);
-    let needed = state::size(&[&model]).unwrap();
+    let needed = state::bytes(&[&model]).unwrap();
     for available in 0..needed {
         let mut out = vec![0xaa; available];
         let error = state::save(&[&model], &mut out).unwrap_err();
@@ -145,6 +145,13 @@ fn a_short_buffer_is_refused_and_left_alone<B: Backend>(device: &Device<B>) {
     let mut out = vec![0xaa; needed + 5];
     assert_eq!(state::save(&[&model], &mut out), Ok(needed));
     assert_eq!(out, [saved(&[&model]), vec![0xaa; 5]].concat());
+}
+
+#[test]
+fn a_lazy_array_that_fails_leaves_the_old_state() {
+    let (x, mut page) = (keepdim::Tensor::new([1, 2]), [7; 128]);
+    assert!(state::save(&[&x, &(x.lazy() / (&x - 1))], &mut page).is_err());
+    assert_eq!(page, [7; 128]);
 }
 
 #[test]

@@ -103,7 +103,7 @@ pub fn assert_close(found: &[f64], expected: &[f64], what: &str) {
 /// The state of `parts`, which is equal only if every array is, bit for bit.
 #[track_caller]
 pub fn saved<B: Backend>(parts: &[&Node<'_, B>]) -> Vec<u8> {
-    let mut bytes = vec![0xaa; state::size(parts).unwrap()];
+    let mut bytes = vec![0xaa; state::bytes(parts).unwrap()];
     assert_eq!(state::save(parts, &mut bytes), Ok(bytes.len()));
     bytes
 }
@@ -127,7 +127,7 @@ impl<B: Backend> Model<B> {
     }
 
     fn from_init(init: Init<B>) -> Self {
-        let init = &mut init.dtype(F64);
+        let init = &mut init.with_dtype(F64);
         let (hidden, output) = (Linear::new(2, 4, init), Linear::new(4, 3, init));
         Self { hidden, output, scale: init.uniform([3], 2.0) }
     }

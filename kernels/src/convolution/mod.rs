@@ -5,6 +5,7 @@
 //! group is too thin to fill a tile, the loops here run directly.
 
 mod bands;
+pub(crate) mod patches;
 mod winograd;
 
 use crate::simd::dispatch;
@@ -12,7 +13,7 @@ use crate::view::{Line, step};
 use crate::{Error, Float, ROOMY, Result, View, op};
 use bands::Bands;
 use core::ops::Range;
-use keepdim_shape::{Convolution, Layout};
+use keepdim_shape::{AxisSet, Convolution, Layout, Need, Shape};
 use winograd::Winograd;
 
 /// The number of scratch elements with which the three convolution kernels are fastest. With
@@ -23,6 +24,9 @@ pub fn convolution_scratch(plan: &Convolution) -> usize {
 }
 
 /// Cross-correlates `input` with `weight`, with zeros as padding.
+///
+/// Here and in the adjoints, an operand has the shape that the plan gives, or for one spatial axis,
+/// that without its height.
 pub fn convolve<T: Float>(
     plan: &Convolution,
     input: View<'_, T>,
@@ -31,6 +35,13 @@ pub fn convolve<T: Float>(
     scratch: &mut [T],
 ) -> Result {
     let sum = Sum::new(plan, [Some(&input), Some(&weight), None], out)?;
+    if !ROOMY {
+        let (input, weight) = (
+            View { layout: sum.layouts[INPUT], ..input },
+            View { layout: sum.layouts[WEIGHT], ..weight },
+        );
+        return patches::convolve(plan, [&input, &weight], out);
+    }
     let fast = Winograd::new(&sum, scratch).map(|fast| fast.convolve(input.data, weight.data, out));
     sum.for_each_left(fast.is_some(), OUTPUT, out, |sum, out| match Bands::new(sum, scratch) {
         Some(bands) => bands.convolve(input.data, weight.data, out),
@@ -80,6 +91,15 @@ pub fn convolve_weight_adjoint<T: Float>(
     Ok(())
 }
 
+/// `layout`, which must have `shape`, or that without a height of 1.
+fn as_planned(layout: &Layout, shape: &Shape) -> Result<Layout> {
+    let (found, has_height) = (layout.shape(), shape[2] != 1 || layout.shape().rank() != 3);
+    let expected = if has_height { *shape } else { shape.select(!AxisSet::single(2)) };
+    found.require_rank(Need::Exactly(expected.rank()))?;
+    (0..found.rank()).try_for_each(|axis| found.require_match(axis, &expected, axis).map(drop))?;
+    Ok(layout.reshape(shape).unwrap_or(*layout))
+}
+
 /// Whether `values` and their sum are finite.
 fn is_finite<T: Float>(values: &[T]) -> bool {
     let mut sum = [T::NOUGHT];
@@ -121,7 +141,7 @@ impl<'a> Sum<'a> {
         let mut layouts = [plan.input(), plan.weight(), plan.output()].map(Layout::contiguous);
         for (layout, operand) in layouts.iter_mut().zip(operands) {
             match operand {
-                Some(view) => *layout = view.layout.broadcast_to(layout.shape())?,
+                Some(view) => *layout = as_planned(&view.layout, layout.shape())?,
                 None => Error::check_length(layout.shape().count(), out.len())?,
             }
         }
@@ -147,7 +167,7 @@ impl<'a> Sum<'a> {
                 }
                 for other in [INPUT, OUTPUT] {
                     let first = if other == array { 0 } else { image };
-                    part.layouts[other] = self.layouts[other].span(0, (first..first + 1).into())?;
+                    part.layouts[other] = self.layouts[other].span((first..first + 1).into(), 0)?;
                 }
             }
             out.fill(T::NOUGHT);

@@ -13,7 +13,7 @@ use keepdim_shape::{Slide, Window};
 /// # use keepdim_kernels::{int8::Geometry, shape::{Padding, Window}};
 /// const PLACED: Geometry =
 ///     Geometry::new([1, 7, 8, 3], [3, 3], [4, 4]).with_stride([2, 2]).with_before([1, 0]);
-/// let window = Window::new().stride([2, 2]).padding([Padding::Same; 2]);
+/// let window = Window::new().with_stride([2, 2]).with_padding([Padding::Same; 2]);
 /// assert_eq!(Geometry::prepare([1, 7, 8, 3], [3, 3], &window)?, PLACED);
 /// # Ok::<(), keepdim_kernels::Error>(())
 /// ```

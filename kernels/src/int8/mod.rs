@@ -48,25 +48,40 @@
 //! traps unaligned loads, build with the environment variable `KEEPDIM_DSP=0`, for example from the
 //! `[env]` table of `.cargo/config.toml`.
 
+#[forbid(unsafe_code)]
 mod arithmetic;
+#[forbid(unsafe_code)]
 mod convolution;
+#[forbid(unsafe_code)]
 mod dense;
+#[forbid(unsafe_code)]
 mod depthwise;
+#[forbid(unsafe_code)]
 mod filters;
+#[forbid(unsafe_code)]
 mod fixed;
+#[forbid(unsafe_code)]
 mod geometry;
+#[forbid(unsafe_code)]
 mod mean;
+#[forbid(unsafe_code)]
 mod multiplier;
+#[forbid(unsafe_code)]
 mod pool;
+#[forbid(unsafe_code)]
 mod quantization;
+#[forbid(unsafe_code)]
 mod scratch;
+#[forbid(unsafe_code)]
 mod softmax;
+#[forbid(unsafe_code)]
 mod table;
 
 // The inner loops. The two modules have the same items, and `portable` documents them.
 #[cfg(dsp)]
 mod dsp;
 #[cfg(not(dsp))]
+#[forbid(unsafe_code)]
 mod portable;
 #[cfg(dsp)]
 use dsp as inner;

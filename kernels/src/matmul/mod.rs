@@ -2,8 +2,11 @@
 
 #[cfg(feature = "alloc")]
 mod allocating;
+#[forbid(unsafe_code)]
 mod blocked;
+#[forbid(unsafe_code)]
 mod dots;
+#[forbid(unsafe_code)]
 mod pack;
 mod tile;
 

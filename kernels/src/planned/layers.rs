@@ -4,8 +4,8 @@
 use super::{MISPLACED, Memory, Place, Rest};
 use crate::int8::{self, Add, Filters, Geometry, Mean, Mul, Output, Quantization, Softmax, Table};
 use crate::view::step;
-use crate::{Error, Result};
-use bytemuck::{Pod, cast_slice_mut};
+use crate::{Error, Number, Result};
+use bytemuck::cast_slice_mut;
 use core::ops::Range;
 
 /// A shorter run is not worth a call of `memcpy`.
@@ -28,7 +28,7 @@ impl<T> Place<'_, T> {
 
 impl<'a> Rest<'a> {
     /// As [`view`](Self::view), for a dense array. It links none of the code for layouts.
-    fn slice<T: Pod>(&self, place: &Place<'a, T>) -> Result<&'a [T]> {
+    fn slice<T: Number>(&self, place: &Place<'a, T>) -> Result<&'a [T]> {
         let (elements, offset) = self.locate(place);
         elements.get(offset..).and_then(|rest| rest.get(..place.range().len())).ok_or(MISPLACED)
     }
@@ -67,7 +67,7 @@ fn copy_runs(
 
 impl Memory<'_> {
     #[inline(never)]
-    fn layer<T: Pod, U: Pod>(
+    fn layer<T: Number, U: Number>(
         &mut self,
         x: &Place<'_, T>,
         out: &Place<'_, U>,

@@ -24,8 +24,8 @@ mod layers;
 mod steps;
 mod windows;
 
-use crate::{Error, Operand, Result, View};
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use crate::{Error, Number, Operand, Result, View};
+use bytemuck::{cast_slice, cast_slice_mut};
 use core::ops::Range;
 use keepdim_shape::{Integers, Layout, Shape};
 
@@ -99,7 +99,7 @@ impl<'a> Memory<'a> {
         self.outcome
     }
 
-    fn step<U: Pod>(&mut self, out: &Place<'_, U>, step: &Step<'_, U>) {
+    fn step<U: Number>(&mut self, out: &Place<'_, U>, step: &Step<'_, U>) {
         if self.outcome.is_ok() {
             let len = out.axes.iter().fold(1, |len: usize, &(size, _)| len.saturating_mul(size));
             self.outcome = match split(self.words, out.offset, len, 8 / size_of::<U>()) {
@@ -125,7 +125,7 @@ fn split(
 
 impl<'a> Rest<'a> {
     /// The elements among which `place` lies, and its offset in those.
-    fn locate<T: Pod>(&self, place: &Place<'a, T>) -> (&'a [T], usize) {
+    fn locate<T: Number>(&self, place: &Place<'a, T>) -> (&'a [T], usize) {
         match (place.constant, place.offset.checked_sub(self.gap.end * (8 / size_of::<T>()))) {
             (Some(elements), _) => (elements, place.offset),
             (None, Some(offset)) => (cast_slice(self.after), offset),
@@ -133,13 +133,13 @@ impl<'a> Rest<'a> {
         }
     }
 
-    fn view<T: Pod>(&self, place: &Place<'a, T>) -> Result<View<'a, T>> {
+    fn view<T: Number>(&self, place: &Place<'a, T>) -> Result<View<'a, T>> {
         let (data, offset) = self.locate(place);
         View::strided(data, layout(place.axes, offset, data.len())?)
     }
 
     /// As [`view`](Self::view), for a kernel that can work in place.
-    fn operand<T: Pod>(&self, place: &Place<'a, T>) -> Result<Operand<'a, T>> {
+    fn operand<T: Number>(&self, place: &Place<'a, T>) -> Result<Operand<'a, T>> {
         if place.constant.is_none() && self.gap.contains(&(place.offset / (8 / size_of::<T>()))) {
             return place.shape().map(Operand::output);
         }
@@ -151,7 +151,7 @@ impl<'a> Rest<'a> {
 ///
 /// # Panics
 /// If they are not all there. An exported module passes constants that fit.
-pub fn array<T: Pod, const N: usize>(words: &[u64], offset: usize) -> &[T; N] {
+pub fn array<T: Number, const N: usize>(words: &[u64], offset: usize) -> &[T; N] {
     cast_slice(words)[offset..].first_chunk().expect("the array is in the arena")
 }
 
@@ -172,7 +172,7 @@ impl<'a> Arrays<'a> {
     ///
     /// # Panics
     /// If they are not all there, or not after those that were taken before.
-    pub fn take<T: Pod, const N: usize>(&mut self, offset: usize) -> &'a mut [T; N] {
+    pub fn take<T: Number, const N: usize>(&mut self, offset: usize) -> &'a mut [T; N] {
         let (first, len) = (offset * size_of::<T>() / 8, (N * size_of::<T>()).div_ceil(8));
         let (taken, rest) = core::mem::take(&mut self.rest)[first - self.start..].split_at_mut(len);
         (self.rest, self.start) = (rest, first + len);

@@ -4,7 +4,6 @@
 use super::{Memory, Place, layout};
 use crate::op::{self, BinaryOp, CompareOp, Extreme, ReduceOp, UnaryOp};
 use crate::{BinaryKernel, Error, Float, Number, ReduceKernel, Result, UnaryKernel, View};
-use bytemuck::Pod;
 use keepdim_shape::{Convolution, Spacing};
 use num_traits::AsPrimitive;
 
@@ -15,7 +14,7 @@ type Pair<'f, T, I, U> = dyn Fn(View<'_, T>, View<'_, I>, &mut [U]) -> Result + 
 macro_rules! convolutions {
     ($($kernel:ident: |$a:ident, $b:ident, $y:ident| $order:expr;)*) => {$(
         #[doc = concat!("[`", stringify!($kernel), "`](crate::", stringify!($kernel), "), with no scratch.")]
-        pub fn $kernel<T: Float + Pod>(&mut self, a: &Place<'_, T>, b: &Place<'_, T>, spacing: &Spacing, groups: usize, out: &Place<'_, T>) {
+        pub fn $kernel<T: Float>(&mut self, a: &Place<'_, T>, b: &Place<'_, T>, spacing: &Spacing, groups: usize, out: &Place<'_, T>) {
             self.pair(a, b, out, &|a, b, elements| {
                 let ($a, $b, $y) = (a.shape(), b.shape(), &out.shape()?);
                 crate::$kernel(&Convolution::between($order, spacing, groups)?, a, b, elements, &mut [])
@@ -26,7 +25,7 @@ macro_rules! convolutions {
 
 // The kernel passes through these as a value, so that each is linked once for a type.
 impl Memory<'_> {
-    fn single<T: Pod, U: Pod>(
+    fn single<T: Number, U: Number>(
         &mut self,
         x: &Place<'_, T>,
         out: &Place<'_, U>,
@@ -35,7 +34,7 @@ impl Memory<'_> {
         self.step(out, &|rest, out| kernel(rest.view(x)?, out));
     }
 
-    fn pair<T: Pod, I: Pod, U: Pod>(
+    fn pair<T: Number, I: Number, U: Number>(
         &mut self,
         a: &Place<'_, T>,
         b: &Place<'_, I>,
@@ -46,7 +45,7 @@ impl Memory<'_> {
     }
 
     #[inline(never)]
-    fn run_unary<T: Number + Pod>(
+    fn run_unary<T: Number>(
         &mut self,
         x: &Place<'_, T>,
         out: &Place<'_, T>,
@@ -58,7 +57,7 @@ impl Memory<'_> {
     }
 
     #[inline(never)]
-    fn run_binary<T: Number + Pod>(
+    fn run_binary<T: Number>(
         &mut self,
         a: &Place<'_, T>,
         b: &Place<'_, T>,
@@ -75,7 +74,7 @@ impl Memory<'_> {
     }
 
     #[inline(never)]
-    fn run_reduce<T: Number + Pod>(
+    fn run_reduce<T: Number>(
         &mut self,
         x: &Place<'_, T>,
         axes: &[usize],
@@ -94,7 +93,7 @@ impl Memory<'_> {
 
 impl Memory<'_> {
     /// [`unary`](crate::unary). `x` may be `out`.
-    pub fn unary<T: Number + Pod, O: UnaryOp<T>>(
+    pub fn unary<T: Number, O: UnaryOp<T>>(
         &mut self,
         _op: O,
         x: &Place<'_, T>,
@@ -104,7 +103,7 @@ impl Memory<'_> {
     }
 
     /// [`binary`](crate::binary). Either operand may be `out`.
-    pub fn binary<T: Number + Pod, O: BinaryOp<T>>(
+    pub fn binary<T: Number, O: BinaryOp<T>>(
         &mut self,
         _op: O,
         a: &Place<'_, T>,
@@ -115,7 +114,7 @@ impl Memory<'_> {
     }
 
     /// [`compare`](crate::compare).
-    pub fn compare<T: Number + Pod>(
+    pub fn compare<T: Number>(
         &mut self,
         op: impl CompareOp + Copy,
         a: &Place<'_, T>,
@@ -126,14 +125,14 @@ impl Memory<'_> {
     }
 
     /// Whether each element is anything but 0.
-    pub fn nonzero<T: Number + Pod>(&mut self, x: &Place<'_, T>, out: &Place<'_, u8>) {
+    pub fn nonzero<T: Number>(&mut self, x: &Place<'_, T>, out: &Place<'_, u8>) {
         self.single(x, out, &|x, out| {
             crate::compare(op::NotEqual, x, View::scalar(&T::default()), out)
         });
     }
 
     /// [`select`](crate::select).
-    pub fn select<T: Pod>(
+    pub fn select<T: Number>(
         &mut self,
         condition: &Place<'_, u8>,
         a: &Place<'_, T>,
@@ -146,7 +145,7 @@ impl Memory<'_> {
     }
 
     /// [`cast`](crate::cast).
-    pub fn cast<T: Number + Pod + AsPrimitive<U>, U: Number + Pod>(
+    pub fn cast<T: Number + AsPrimitive<U>, U: Number>(
         &mut self,
         x: &Place<'_, T>,
         out: &Place<'_, U>,
@@ -155,7 +154,7 @@ impl Memory<'_> {
     }
 
     /// [`map_tiles`](crate::map_tiles).
-    pub fn map<T: Pod, const N: usize>(
+    pub fn map<T: Number, const N: usize>(
         &mut self,
         f: impl Fn([&[T]; N], &mut [T]),
         operands: [&Place<'_, T>; N],
@@ -171,7 +170,7 @@ impl Memory<'_> {
     }
 
     /// [`reduce`](crate::reduce).
-    pub fn reduce<T: Number + Pod, R: ReduceOp>(
+    pub fn reduce<T: Number, R: ReduceOp>(
         &mut self,
         _op: R,
         x: &Place<'_, T>,
@@ -182,7 +181,7 @@ impl Memory<'_> {
     }
 
     /// [`arg_reduce`](crate::arg_reduce).
-    pub fn arg_reduce<T: Number + Pod>(
+    pub fn arg_reduce<T: Number>(
         &mut self,
         op: impl Extreme + Copy,
         x: &Place<'_, T>,
@@ -193,7 +192,7 @@ impl Memory<'_> {
     }
 
     /// [`arg_top_k`](crate::arg_top_k).
-    pub fn arg_top_k<T: Number + Pod>(
+    pub fn arg_top_k<T: Number>(
         &mut self,
         op: impl Extreme + Copy,
         x: &Place<'_, T>,
@@ -204,12 +203,12 @@ impl Memory<'_> {
     }
 
     /// [`cumsum`](crate::cumsum).
-    pub fn cumsum<T: Number + Pod>(&mut self, x: &Place<'_, T>, axis: usize, out: &Place<'_, T>) {
+    pub fn cumsum<T: Number>(&mut self, x: &Place<'_, T>, axis: usize, out: &Place<'_, T>) {
         self.single(x, out, &|x, out| crate::cumsum(x, axis, out));
     }
 
     /// Sets every element to 0.
-    pub fn clear<T: Pod>(&mut self, out: &Place<'_, T>) {
+    pub fn clear<T: Number>(&mut self, out: &Place<'_, T>) {
         self.step(out, &|_, out| {
             out.fill(T::zeroed());
             Ok(())
@@ -217,7 +216,7 @@ impl Memory<'_> {
     }
 
     /// Fills `out` with `values`, over and over.
-    pub fn repeat<T: Pod>(&mut self, values: &[T], out: &Place<'_, T>) {
+    pub fn repeat<T: Number>(&mut self, values: &[T], out: &Place<'_, T>) {
         self.step(out, &|_, out| {
             out.iter_mut().zip(values.iter().cycle()).for_each(|(out, &value)| *out = value);
             Ok(())
@@ -225,12 +224,17 @@ impl Memory<'_> {
     }
 
     /// [`copy`](crate::copy).
-    pub fn copy<T: Pod>(&mut self, x: &Place<'_, T>, out: &Place<'_, T>) {
+    pub fn copy<T: Number>(&mut self, x: &Place<'_, T>, out: &Place<'_, T>) {
         self.single(x, out, &|x, out| crate::copy(x, out));
     }
 
     /// [`copy_into`](crate::copy_into) the `part` of `out`. The rest of it stays.
-    pub fn copy_into<T: Pod>(&mut self, x: &Place<'_, T>, part: &Place<'_, T>, out: &Place<'_, T>) {
+    pub fn copy_into<T: Number>(
+        &mut self,
+        x: &Place<'_, T>,
+        part: &Place<'_, T>,
+        out: &Place<'_, T>,
+    ) {
         self.single(x, out, &|x, elements| {
             let offset = part
                 .offset
@@ -241,7 +245,7 @@ impl Memory<'_> {
     }
 
     /// [`gather`](crate::gather).
-    pub fn gather<T: Pod>(
+    pub fn gather<T: Number>(
         &mut self,
         x: &Place<'_, T>,
         indices: &Place<'_, i64>,
@@ -252,7 +256,7 @@ impl Memory<'_> {
     }
 
     /// [`scatter_add`](crate::scatter_add) into zeros.
-    pub fn scatter_add<T: Number + Pod>(
+    pub fn scatter_add<T: Number>(
         &mut self,
         values: &Place<'_, T>,
         indices: &Place<'_, i64>,
@@ -266,12 +270,7 @@ impl Memory<'_> {
     }
 
     /// [`matmul`](crate::matmul), with no scratch.
-    pub fn matmul<T: Number + Pod>(
-        &mut self,
-        a: &Place<'_, T>,
-        b: &Place<'_, T>,
-        out: &Place<'_, T>,
-    ) {
+    pub fn matmul<T: Number>(&mut self, a: &Place<'_, T>, b: &Place<'_, T>, out: &Place<'_, T>) {
         self.pair(a, b, out, &|a, b, out| crate::matmul(a, b, out, &mut []));
     }
 
@@ -281,7 +280,7 @@ impl Memory<'_> {
     }
 
     /// [`window_argmax`](crate::window_argmax).
-    pub fn window_argmax<T: Number + Pod>(
+    pub fn window_argmax<T: Number>(
         &mut self,
         x: &Place<'_, T>,
         spacing: &Spacing,

@@ -8,16 +8,19 @@ macro_rules! inlined {
 }
 
 pub(crate) mod cache;
+#[forbid(unsafe_code)]
 mod lanes;
 #[cfg_attr(all(target_arch = "x86_64", target_feature = "sse2"), path = "x86.rs")]
 #[cfg_attr(all(target_arch = "aarch64", target_feature = "neon"), path = "neon.rs")]
 mod native;
 pub(crate) mod root;
+#[forbid(unsafe_code)]
 mod two;
 #[cfg(any(
     all(target_arch = "x86_64", target_feature = "sse2"),
     all(target_arch = "aarch64", target_feature = "neon")
 ))]
+#[forbid(unsafe_code)]
 mod vector;
 
 use crate::{Error, Result};

@@ -60,7 +60,7 @@ fn call_every_kernel(
     scatter_add(x, View::new(indices, [128, 128])?, 1, x.shape(), out)?;
 
     let (x, w) = (View::new(data, [1, 4, 64, 64])?, View::new(&data[..144], [4, 4, 3, 3])?);
-    let plan = Convolution::new(x.shape(), w.shape(), &Window::new().padding([1, 1]), 1)?;
+    let plan = Convolution::new(x.shape(), w.shape(), &Window::new().with_padding([1, 1]), 1)?;
     convolve(&plan, x, w, out, scratch)?;
     convolve_input_adjoint(&plan, x, w, out, scratch)?;
     convolve_weight_adjoint(&plan, x, x, &mut out[..144], scratch)

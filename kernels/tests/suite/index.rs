@@ -42,8 +42,8 @@ fn each_window_gives_its_first_greatest() {
         let (shape, taps) = ([2, 3 + random.below(6), 3 + random.below(6)], [2, 3]);
         let (stride, padding) = ([1 + random.below(3), 2], [random.below(2), random.below(3)]);
         let slides = Window::new()
-            .stride(stride)
-            .padding(padding)
+            .with_stride(stride)
+            .with_padding(padding)
             .slides([shape[1], shape[2]], taps)
             .unwrap();
         let x = random.array::<i32>(&shape);

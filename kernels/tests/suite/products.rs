@@ -1,7 +1,7 @@
 //! Matrix products and convolutions. Inputs are small whole numbers, so every sum is exact.
 
 use crate::support::*;
-use keepdim_kernels::shape::{Convolution, Window};
+use keepdim_kernels::shape::{Convolution, Shape, Spacing, Window};
 use keepdim_kernels::*;
 use std::ops::{Add, Mul};
 
@@ -68,8 +68,10 @@ fn an_infinite_input_gives_infinite_outputs_in_its_own_windows() {
     let (shape, w) = ([2, 16, 24, 24], vec![1.0_f32; 16 * 16 * 9]);
     let (mut x, w) = (vec![1.0; 2 * 16 * 24 * 24], View::new(&w, [16, 16, 3, 3]).unwrap());
     x[flat(&shape, &[1, 3, 5, 8])] = f32::INFINITY;
-    let (ones, x) = (View::new(&[1.0], [1]).unwrap(), View::new(&x, shape).unwrap());
-    let plan = Convolution::new(x.shape(), w.shape(), &Window::new().padding([1, 1]), 1).unwrap();
+    let x = View::new(&x, shape).unwrap();
+    let ones = View::scalar(&1.0).arrange(|one| one.broadcast_to(x.shape())).unwrap();
+    let plan =
+        Convolution::new(x.shape(), w.shape(), &Window::new().with_padding([1, 1]), 1).unwrap();
     let expected = tabulate(&shape, |at| match at {
         [1, _, 4..=6, 7..=9] => f32::INFINITY,
         _ => at[2..].iter().map(|k| if k % 23 == 0 { 2.0 } else { 3.0 }).product::<f32>() * 16.0,
@@ -84,6 +86,23 @@ fn an_infinite_input_gives_infinite_outputs_in_its_own_windows() {
     assert_writes(&expected, |out| convolve_weight_adjoint(&plan, x, ones, out, scratch));
 }
 
+#[test]
+fn operands_have_exactly_the_shapes_of_the_plan() {
+    let (x, w) = (View::new(&[1.0, 2.0, 4.0, 8.0], [1, 1, 4]).unwrap(), [1.0, 0.0, 2.0, 3.0]);
+    let (w, short) = (View::new(&w, [2, 1, 2]).unwrap(), View::new(&w[..2], [1, 1, 2]).unwrap());
+    let plan = Convolution::new(x.shape(), w.shape(), &Window::<1>::new(), 1).unwrap();
+    assert_writes(&[1.0, 2.0, 4.0, 8.0, 16.0, 32.0], |out| convolve(&plan, x, w, out, &mut []));
+    assert!(convolve(&plan, x, short, &mut [0.0; 6], &mut []).is_err());
+
+    let (spacing, [input, weight]) = (Spacing::of(plan.slides()), [plan.input(), plan.weight()]);
+    assert_eq!(Convolution::between([&input, &weight, &plan.output()], &spacing, 1), Ok(plan));
+    for output in
+        [&[1, 3, 1, 3][..], &[2, 2, 1, 3], &[2, 1, 3]].map(|sizes| Shape::new(sizes).unwrap())
+    {
+        assert!(Convolution::between([&input, &weight, &output], &spacing, 1).is_err());
+    }
+}
+
 /// Holds the three kernels to a naive loop, with scratch and without.
 fn assert_convolves(
     random: &mut Random,
@@ -92,7 +111,7 @@ fn assert_convolves(
     padding: [(usize, usize); 2],
     groups: usize,
 ) {
-    let window = Window::new().stride(stride).dilation(dilation).padding(padding);
+    let window = Window::new().with_stride(stride).with_dilation(dilation).with_padding(padding);
     let plan = Convolution::new(x.layout.shape(), w.layout.shape(), &window, groups).unwrap();
     let y = random.array::<f32>(&plan.output());
     let shapes = [plan.input(), plan.weight(), plan.output()];
@@ -127,7 +146,7 @@ fn a_convolution_of_several_bands_equals_the_plain_loops() {
         let (x, w) = (random.array::<f32>(&[1, 16, 40, 40]), vec![1.0; 4 * 16 * 9]);
         let (x, w) = (x.view(), View::new(&w, [4, 16, 3, 3]).unwrap());
         let plan =
-            Convolution::new(x.shape(), w.shape(), &Window::new().padding([1, 1]), 1).unwrap();
+            Convolution::new(x.shape(), w.shape(), &Window::new().with_padding([1, 1]), 1).unwrap();
         let (mut y, mut dx, mut dw) = (vec![0.0; 6400], vec![0.0; 25_600], vec![0.0; 576]);
         let scratch = &mut vec![0.0; convolution_scratch(&plan)];
         convolve(&plan, x, w, &mut y, &mut []).unwrap();
@@ -135,7 +154,7 @@ fn a_convolution_of_several_bands_equals_the_plain_loops() {
         let y = View::new(&y, plan.output()).unwrap();
         convolve_input_adjoint(&plan, y, w, &mut dx, &mut []).unwrap();
         assert_writes(&dx, |out| convolve_input_adjoint(&plan, y, w, out, scratch));
-        let y = x.arrange(|x| x.slice(1, ..4)).unwrap();
+        let y = x.arrange(|x| x.slice(..4, 1)).unwrap();
         convolve_weight_adjoint(&plan, x, y, &mut dw, &mut []).unwrap();
         assert_writes(&dw, |out| convolve_weight_adjoint(&plan, x, y, out, scratch));
     });

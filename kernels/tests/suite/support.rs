@@ -90,7 +90,7 @@ impl Random {
         let stored = Shape::new(&stored[..]).unwrap();
         let mut layout = Layout::contiguous(stored).permute(&order[..]).unwrap();
         for (axis, &by) in steps.iter().enumerate().filter(|&(_, &by)| by != 0) {
-            layout = layout.slice(axis, step(.., by)).unwrap();
+            layout = layout.slice(step(.., by), axis).unwrap();
         }
         let layout = layout.broadcast_to(&Shape::new(shape).unwrap()).unwrap();
         Strided { data: (0..stored.count()).map(|_| value(self)).collect(), layout }

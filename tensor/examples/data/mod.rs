@@ -1,5 +1,6 @@
 //! The handwritten digits that the examples share. `README.md`, beside this file, has their credit.
 
+use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 use std::error::Error;
 

@@ -35,7 +35,7 @@ mod program;
 mod scratch;
 mod step;
 
-use crate::graph::{Purpose, Trace, is_absent};
+use crate::graph::{Purpose, Trace};
 use crate::{Dyn, Parameters, Tensor};
 pub use port::Port;
 use program::Program;
@@ -106,7 +106,7 @@ impl Export {
         }
         let mut values = Vec::new();
         state.visit(|_, tensor| {
-            values.extend((!is_absent(tensor)).then(|| tensor.value().dense().cloned()))
+            values.extend((!tensor.is_absent()).then(|| tensor.value().dense().cloned()))
         });
         let parts =
             graph.and_then(|graph| Ok((graph, values.into_iter().collect::<Result<Vec<_>, _>>()?)));

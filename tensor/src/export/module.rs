@@ -279,7 +279,7 @@ pub const {}: [(&str, &[usize]); {}] = {};
         let (mut text, mut source) = (String::new(), "planned::array(&self.words, ");
         if self.is_mutable {
             fields.sort_by_key(|(_, array)| {
-                (offset(array) * array.dtype.size(), array.layout.shape().count())
+                (offset(array) * array.dtype.bytes(), array.layout.shape().count())
             });
             (text, source) = (
                 "        let mut arrays = planned::Arrays::new(&mut self.words);\n".into(),

@@ -1,6 +1,5 @@
 //! The arrays that go into a module, and come out of it.
 
-use crate::graph::is_absent;
 use crate::{Dyn, Parameters, Type};
 use keepdim_kernels::int8::Quantization;
 use std::collections::HashSet;
@@ -60,7 +59,7 @@ impl Port {
         let mut named = Vec::new();
         tensors.visit(|name, tensor| match (name.to_string(), tensor.ty()) {
             (name, Ok(ty)) => named.push((name, ty)),
-            _ if is_absent(tensor) => {}
+            _ if tensor.is_absent() => {}
             (name, Err(error)) => problems.push(format!("{}: {error}", describe(role, &name))),
         });
         Self::named(named, role)

@@ -61,7 +61,7 @@ pub(super) struct Program {
 /// Lists the values that are too large for a microcontroller.
 pub(super) fn check_sizes(graph: &Graph, problems: &mut Vec<String>) {
     let is_large = |ty: &Type| {
-        ty.shape().iter().fold(ty.dtype().size(), |bytes, &size| bytes.saturating_mul(size.max(1)))
+        ty.shape().iter().fold(ty.dtype().bytes(), |bytes, &size| bytes.saturating_mul(size.max(1)))
             > MOST_BYTES
     };
     for value in graph.values.iter().filter(|value| is_large(&value.ty)) {

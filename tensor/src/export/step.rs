@@ -4,7 +4,6 @@ use super::layer::Statics;
 use super::literal;
 use super::program::{Array, Program, Step, Storage, Work, is_comparison};
 use crate::dense::Dense;
-use crate::graph::is_view;
 use crate::{DType, ErrorKind, Type};
 use keepdim_autodiff::backend::{Op, ScalarKernel};
 use keepdim_shape::{Layout, Permutation, Spacing, Span, merge_axes};
@@ -56,7 +55,7 @@ impl<'a> Writer<'a> {
 
     /// The offset of `array` from the start of the arena, in elements.
     pub fn offset(&self, array: &Array) -> usize {
-        self.program.offsets[array.storage] * 8 / array.dtype.size() + array.layout.offset()
+        self.program.offsets[array.storage] * 8 / array.dtype.bytes() + array.layout.offset()
     }
 
     /// A reference to the place of `array`.
@@ -91,7 +90,7 @@ impl<'a> Writer<'a> {
             .view(layout)
             .stretched()
             .iter()
-            .try_fold(layout, |layout, axis| layout.span(axis, (0..1).into()))?;
+            .try_fold(layout, |layout, axis| layout.span((0..1).into(), axis))?;
         let size = Type::new(dtype, *distinct.shape()).bytes();
         // Of a larger array, only the part that is read is kept.
         let mut bytes = dense.bytes();
@@ -107,7 +106,7 @@ impl<'a> Writer<'a> {
         if number == next {
             let (element, len, items) = (
                 literal::element(dtype),
-                bytes.len() / dtype.size(),
+                bytes.len() / dtype.bytes(),
                 literal::elements(dtype, bytes),
             );
             self.constants += &format!(
@@ -151,7 +150,7 @@ impl<'a> Writer<'a> {
 
     /// Copies `input` to the positions `span` on `axis` of `output`.
     fn copy_into(&mut self, input: Array, axis: usize, span: Span, output: Array) -> Result {
-        let part = Array { layout: output.layout.span(axis, span)?, ..output };
+        let part = Array { layout: output.layout.span(span, axis)?, ..output };
         if output.dtype == DType::I8 {
             return self.copy_int8(input, part, output);
         }
@@ -170,7 +169,7 @@ impl<'a> Writer<'a> {
     pub fn step(&mut self, step: &Step) -> Result<Vec<String>> {
         let (inputs, output) = (&step.inputs[..], step.output);
         let op = match &step.work {
-            Work::Op(op) if !is_view(op) && !matches!(op, Op::Contiguous { .. }) => *op,
+            Work::Op(op) if !op.is_view() && !matches!(op, Op::Contiguous { .. }) => *op,
             Work::MaxPool(pool) => {
                 let after = window(&pool.spacing, pool.taps)?;
                 return Ok(vec![self.call("window_max", &[], inputs, &after, output)?]);
@@ -278,7 +277,7 @@ impl<'a> Writer<'a> {
 }
 
 fn window(spacing: &Spacing, more: impl std::fmt::Debug) -> Result<Vec<String>> {
-    let [stride, dilation, before] = spacing.parts();
+    let (stride, dilation, before) = (spacing.stride(), spacing.dilation(), spacing.before());
     if [stride, dilation, before].as_flattened().iter().any(|&size| size > i32::MAX as usize) {
         return Err(ErrorKind::Unsupported {
             what: "a window that is too large for a 32-bit processor",

@@ -20,6 +20,7 @@ const RNG: &str = "rng";
 /// loop depends on, such as its place in the data, goes in [`extra_mut`](Self::extra_mut).
 ///
 /// ```
+/// use keepdim::files::prelude::*;
 /// use keepdim::prelude::*;
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("run.safetensors");

@@ -1,10 +1,10 @@
 //! From one format to another, with the elements' bits as they are.
 
 use super::encoding::{Encoding, encode};
-use super::error::Printable;
 use super::format::{Format, sole_name};
 use super::writer::{self, Heading};
 use super::{Reader, Result};
+use crate::printable::Printable;
 use std::{fmt, path::Path};
 
 /// Something that [`Reader::convert`] could not carry over as it was. It prints as a sentence.

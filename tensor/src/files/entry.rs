@@ -80,7 +80,7 @@ impl Storage {
 
     /// The bytes of the tensor that it becomes.
     pub fn tensor_bytes(&self) -> u64 {
-        (self.shape.count() as u64).saturating_mul(self.encoding.dtype.size() as u64)
+        (self.shape.count() as u64).saturating_mul(self.encoding.dtype.bytes() as u64)
     }
 
     /// Makes the stored elements little-endian and row-major.

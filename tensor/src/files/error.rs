@@ -1,5 +1,6 @@
 //! What goes wrong with a file, and how it is told.
 
+use crate::printable::Printable;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
@@ -115,16 +116,3 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
-
-/// Text with whatever a terminal might act on escaped. Quotes and backslashes stay as they are.
-pub(super) struct Printable<'a>(pub &'a str);
-
-impl fmt::Display for Printable<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const KEPT: [char; 3] = ['\'', '"', '\\'];
-        self.0.split_inclusive(KEPT).try_for_each(|piece| {
-            let text = piece.strip_suffix(KEPT).unwrap_or(piece);
-            write!(f, "{}{}", text.escape_debug(), &piece[text.len()..])
-        })
-    }
-}

@@ -10,6 +10,7 @@
 //! | listing a file, reading part of it, or converting it | [`Reader`] |
 //!
 //! ```
+//! use keepdim::files::prelude::*;
 //! use keepdim::prelude::*;
 //! # let folder = tempfile::tempdir()?;
 //! # let path = folder.path().join("model.safetensors");
@@ -49,6 +50,11 @@ pub use error::{Error, ErrorKind, Result};
 pub use reader::Reader;
 pub use state_dict::StateDict;
 pub use traits::{TensorFile, WeightsFile};
+
+/// What most programs use of this module.
+pub mod prelude {
+    pub use super::{Checkpoint, StateDict, TensorFile, WeightsFile};
+}
 
 /// The text that a file holds beside its arrays.
 type Metadata = std::collections::BTreeMap<String, String>;

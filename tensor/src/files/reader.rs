@@ -103,7 +103,7 @@ impl Reader {
     /// Sets the most bytes of tensors that one call may read. It starts at 1 GiB or 100 times the
     /// file's size, whichever is more, which only a highly compressed `.npz` can pass.
     #[must_use]
-    pub fn limit(self, bytes: u64) -> Self {
+    pub fn with_limit(self, bytes: u64) -> Self {
         Self { limit: bytes, ..self }
     }
 
@@ -172,7 +172,7 @@ impl Reader {
         }
         let cause = format!(
             "its {} bytes unpack to {bytes}, and the limit is {}: if you trust the file, raise that \
-             with `Reader::limit`, or the command's `--limit`",
+             with `Reader::with_limit`, or the command's `--limit`",
             self.len, self.limit
         );
         Err(ErrorKind::TooLarge.because(cause).in_file(&self.path))
@@ -225,5 +225,17 @@ impl fmt::Debug for Reader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Reader");
         fields.field("path", &self.path).field("entries", &self.entries).finish_non_exhaustive()
+    }
+}
+
+impl Reader {
+    /// The array of a file that holds just one.
+    pub fn read_sole(&mut self) -> Result<Tensor> {
+        match self.entries().len() {
+            1 => self.tensor(0),
+            count => Err(self.mismatch(format_args!(
+                "the file holds {count} arrays, not one: use `StateDict::load` or `Reader`"
+            ))),
+        }
     }
 }

@@ -11,6 +11,7 @@ use std::path::Path;
 /// Use it where a file's names are not quite the model's:
 ///
 /// ```
+/// use keepdim::files::prelude::*;
 /// use keepdim::prelude::*;
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("model.safetensors");
@@ -44,8 +45,7 @@ impl StateDict {
         model.visit(|name, tensor| {
             let name = name.to_string();
             let error = match tensor.ty() {
-                // An optimiser's stand-in for the state of a frozen array.
-                Err(error) if matches!(error.kind(), crate::ErrorKind::NoGradient) => return,
+                Err(_) if tensor.is_absent() => return,
                 Err(error) => Error::from(error),
                 Ok(_) if all.insert(&name, tensor.detach()).is_none() => return,
                 Ok(_) => ErrorKind::Mismatch.because("two arrays of the model have this name"),
@@ -177,7 +177,7 @@ impl StateDict {
 /// Whether `to` is a wider dtype of the same kind as `from`.
 fn widens(from: DType, to: DType) -> bool {
     let is_same_kind = from.is_float() && to.is_float() || from.is_integer() && to.is_integer();
-    is_same_kind && from.size() < to.size()
+    is_same_kind && from.bytes() < to.bytes()
 }
 
 /// As in any map, the last tensor of a name is the one that stays.

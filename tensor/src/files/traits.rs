@@ -13,6 +13,7 @@ mod sealed {
 /// One tensor to and from a file.
 ///
 /// ```
+/// use keepdim::files::prelude::*;
 /// use keepdim::prelude::*;
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("x.npy");
@@ -31,13 +32,7 @@ pub trait TensorFile: Sized + sealed::Sealed {
 
 impl TensorFile for Tensor {
     fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let mut reader = Reader::open(path)?;
-        match reader.entries().len() {
-            1 => reader.tensor(0),
-            count => Err(reader.mismatch(format_args!(
-                "the file holds {count} arrays, not one: use `StateDict::load` or `Reader`"
-            ))),
-        }
+        Reader::open(path)?.read_sole()
     }
 
     fn save(&self, path: impl AsRef<Path>) -> Result<()> {
@@ -63,3 +58,13 @@ pub trait WeightsFile: Parameters<Backend = Dyn> + Sized {
 }
 
 impl<M: Parameters<Backend = Dyn>> WeightsFile for M {}
+
+#[cfg(feature = "export")]
+impl crate::export::Export {
+    /// Writes its [`source`](Self::source) to a file, atomically. It needs the feature `files`.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        use std::io::Write;
+        super::atomic::replace(path.as_ref(), |out| Ok(out.write_all(self.source().as_bytes())?))
+            .map_err(|error| error.in_file(path.as_ref()))
+    }
+}

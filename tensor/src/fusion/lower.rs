@@ -7,7 +7,7 @@
 use super::affine::Affine;
 use super::memory::{Memory, Slot};
 use crate::DType;
-use crate::graph::{Graph, Id, is_view};
+use crate::graph::{Graph, Id};
 use keepdim_autodiff::backend::{Op, Primitive};
 use keepdim_kernels::fused::Step;
 use keepdim_shape::{AxisSet, Layout, MAX_RANK, Shape};
@@ -122,7 +122,7 @@ impl<'a> Lowering<'a> {
                 let elements = reduced.offsets().map(|offset| first.shifted(offset, 1));
                 elements.flat_map(|at| factors.iter().map(move |&factor| (factor, at))).collect()
             }
-            _ if is_view(op) => {
+            _ if op.is_view() => {
                 vec![(input, at.through(&op.view(&whole, value.ty.shape()).unwrap_or(whole)))]
             }
             _ => each(&value.inputs),
@@ -147,7 +147,8 @@ impl<'a> Lowering<'a> {
     fn build(&mut self, id: Id, at: Affine, arguments: &[TermId]) -> TermId {
         let value = &self.graph.values[id];
         let dtype = value.ty.dtype();
-        let Some(op) = value.op().filter(|op| !is_view(op) && !matches!(op, Op::Contiguous { .. }))
+        let Some(op) =
+            value.op().filter(|op| !op.is_view() && !matches!(op, Op::Contiguous { .. }))
         else {
             return arguments[0];
         };
@@ -288,7 +289,7 @@ impl<'a> Lowering<'a> {
     fn line(&self, id: Id, shape: &Shape, axis: usize, at: Affine) -> Line {
         let operand = self.memory.operand(id);
         let starts =
-            operand.layout.span(axis, (0..1).into()).and_then(|first| first.broadcast_to(shape));
+            operand.layout.span((0..1).into(), axis).and_then(|first| first.broadcast_to(shape));
         let first = at.through(&starts.unwrap_or(operand.layout));
         Line { slot: operand.slot, first, stride: operand.layout.strides()[axis] }
     }

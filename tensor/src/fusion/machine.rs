@@ -179,7 +179,7 @@ impl Machine<'_, '_, '_> {
             foresee(self.band.ahead, bytes, grid, tile, pass.program.sizes[load]);
         }
         for (position, sink) in pass.sinks.iter().enumerate() {
-            let size = sink.dtype.size();
+            let size = sink.dtype.bytes();
             if pass.counts[sink.output] * size >= LARGE
                 && !pass.streamed[sink.output]
                 && let Some((run, to @ Grid { strides: [_, 1], .. })) = self.stored(position)

@@ -19,7 +19,7 @@ mod sink;
 mod step;
 
 use crate::dense::Dense;
-use crate::graph::{Graph, Kind, Node, Value, is_absent};
+use crate::graph::{Graph, Kind, Node, Value};
 use crate::{Caller, Dyn, Error, Parameters, Result, Type};
 use memory::{Buffers, Memory, Operand, Slot};
 use std::fmt;
@@ -77,7 +77,7 @@ impl Plan {
     pub fn of(tensors: &impl Parameters<Backend = Dyn>) -> Result<Self> {
         let mut nodes = Vec::new();
         tensors
-            .visit(|_, tensor| nodes.extend((!is_absent(tensor)).then(|| tensor.value().node())));
+            .visit(|_, tensor| nodes.extend((!tensor.is_absent()).then(|| tensor.value().node())));
         Ok(Self::new(&Graph::new(&nodes.into_iter().collect::<Result<Vec<_>>>()?, None)?))
     }
 

@@ -143,7 +143,7 @@ impl<'a> Assembler<'a> {
             self.states[id] = match form {
                 Form::Load(slot, at) => {
                     self.program.loads.push((*slot, *at));
-                    self.program.sizes.push(dtype.size());
+                    self.program.sizes.push(dtype.bytes());
                     State::At(Place::Memory(self.program.loads.len() - 1))
                 }
                 Form::Zero => State::Unused,
@@ -312,7 +312,7 @@ impl<'a> Assembler<'a> {
             }
             if let Some(written) = written {
                 (instruction.to, *element) =
-                    (Place::Register(written), instruction.dtype.size().max(*element));
+                    (Place::Register(written), instruction.dtype.bytes().max(*element));
                 free.push(written);
             }
         }

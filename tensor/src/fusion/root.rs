@@ -91,7 +91,7 @@ impl Root {
         // A top-k or a gather leaves more than one result on the axis that it reduces.
         let axis = self.reduced.iter().next().unwrap_or(0);
         let firsts =
-            op.and_then(|_| result.span(axis, (0..1).into()).ok()?.broadcast_to(&self.shape).ok());
+            op.and_then(|_| result.span((0..1).into(), axis).ok()?.broadcast_to(&self.shape).ok());
         let (width, stride) = op.and(result.axes().nth(axis)).unwrap_or((1, 0));
         let [kept, combined] =
             [self.reduced, !self.reduced].map(|others| self.along(!(!self.unrolled).union(others)));

@@ -4,7 +4,7 @@
 //! elementwise value is computed as late as it can be, inside the loops that read it. A loop loads
 //! what an earlier stage stored and computes the rest, so these choices change no result.
 
-use crate::graph::{Graph, Id, Kind, Value, is_view};
+use crate::graph::{Graph, Id, Kind, Value};
 use keepdim_autodiff::backend::Op;
 use keepdim_shape::{AxisSet, Shape};
 use std::collections::BTreeSet;
@@ -131,7 +131,7 @@ impl Schedule<'_> {
                     None => (Role::Kernel, all),
                 }
             }
-            _ if is_view(op) => (Role::View, all),
+            _ if op.is_view() => (Role::View, all),
             _ if op.is_elementwise() || matches!(op, Op::Contiguous { .. }) => {
                 let seams = value.inputs.iter().map(|&input| self.entries[input].seams);
                 (Role::Inline, seams.fold(none, AxisSet::union))

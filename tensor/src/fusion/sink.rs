@@ -116,7 +116,7 @@ impl<'a> Totals<'a> {
         let (shape, strides): (Vec<_>, Vec<_>) = axes.into_iter().unzip();
         let target =
             Layout::new(Shape::new(&shape[..])?, &strides[..], sink.place.offset, usize::MAX)?;
-        let size = sink.dtype.size();
+        let size = sink.dtype.bytes();
         let [rows, len] = nest.tile;
         let (notes, recent) = match sink.action {
             Action::Sum(_) if sink.reduces(nest.rank() - 1) => (count * size, rows),
@@ -237,9 +237,9 @@ impl<'a> Totals<'a> {
             _ => (self.sink.dtype, &self.values),
         };
         let skipped = self.start * self.sink.place.strides[self.nest.cut.axis] as usize - start;
-        let (out, target) = (&mut out[skipped * dtype.size()..], &self.target);
+        let (out, target) = (&mut out[skipped * dtype.bytes()..], &self.target);
         if target.is_contiguous() {
-            out[target.offset() * dtype.size()..][..totals.len()].copy_from_slice(totals);
+            out[target.offset() * dtype.bytes()..][..totals.len()].copy_from_slice(totals);
             return Ok(());
         }
         Ok(

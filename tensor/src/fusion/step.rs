@@ -82,7 +82,7 @@ impl Kernel {
             |shape: &Shape| shape.reduced(leading).with_size(0, self.step.min(rows - first));
         let start = layout.offset() + first * (layout.shape().count() / rows) - input.start;
         let layout = Layout::contiguous(narrow(layout.shape())?);
-        let source = Source::new(*dtype, &layout, &input.bytes[start * dtype.size()..]);
+        let source = Source::new(*dtype, &layout, &input.bytes[start * dtype.bytes()..]);
         let ty = Type::new(ty.dtype(), narrow(ty.shape())?);
         Ok(parallel::evaluate_whole(&self.op, &[source], &ty, &mut out[..ty.bytes()])?)
     }
@@ -134,7 +134,7 @@ struct Target {
 
 impl Target {
     fn run_bytes(&self) -> usize {
-        self.run.unwrap_or(0) * self.ty.dtype().size()
+        self.run.unwrap_or(0) * self.ty.dtype().bytes()
     }
 }
 

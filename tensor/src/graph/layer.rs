@@ -112,7 +112,7 @@ impl Layer {
             let arrays = inputs.iter().map(|input| input.value().dense().cloned());
             Ok(State::Dense(self.evaluate(&arrays.collect::<Result<Vec<_>, _>>()?, ty)?))
         };
-        Tensor::from_value(result().map_or_else(|error| Dyn::fail(&(), error), Value))
+        Tensor::from_value(result().map_or_else(|error| Dyn::fail(&crate::Cpu, error), Value))
     }
 
     pub fn evaluate(&self, inputs: &[Arc<Dense>], ty: &Type) -> Result<Arc<Dense>, ErrorKind> {

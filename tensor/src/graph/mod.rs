@@ -11,10 +11,10 @@ use keepdim_shape::{Layout, Span};
 pub(crate) use layer::Layer;
 #[cfg(feature = "export")]
 pub(crate) use layer::Weights;
-pub(crate) use node::{Kind, Node, Purpose, is_view};
+pub(crate) use node::{Kind, Node, Purpose};
 use std::collections::HashMap;
 use std::sync::Arc;
-pub(crate) use trace::{Trace, is_absent};
+pub(crate) use trace::Trace;
 
 /// The place of a value in its graph.
 pub(crate) type Id = usize;

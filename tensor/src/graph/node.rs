@@ -76,7 +76,7 @@ impl Node {
         let given = inputs[0].ty.shape().count();
         let footprint = match op {
             Op::ScatterAdd { .. } => given,
-            _ if op.is_elementwise() || is_view(op) || matches!(op, Op::Contiguous { .. }) => read,
+            _ if op.is_elementwise() || op.is_view() || matches!(op, Op::Contiguous { .. }) => read,
             // A short reduction of an expanded array to another is part of the loop that reads it.
             _ if op.combiner().is_some()
                 && is_expanded(count, read)
@@ -146,9 +146,4 @@ impl Drop for Node {
 /// stored. All pairs of two lists are such an array.
 pub(crate) fn is_expanded(count: usize, footprint: usize) -> bool {
     footprint > 0 && count / 2 >= footprint
-}
-
-/// Whether `op` only changes how elements are addressed.
-pub(crate) fn is_view(op: &Op) -> bool {
-    matches!(op, Op::Reshape { .. } | Op::Broadcast { .. } | Op::Permute { .. } | Op::Slice { .. })
 }

@@ -1,6 +1,6 @@
 //! Primitives that are better done as others. These apply as each operation is called.
 
-use super::{Kind, Node, is_view};
+use super::{Kind, Node};
 use crate::host::State;
 use crate::{Backend, Dyn, Tensor, Type, Value};
 use keepdim_autodiff::backend::Op;
@@ -37,7 +37,7 @@ fn is_one(value: &Value) -> bool {
     };
     loop {
         match &node.kind {
-            Kind::Op(op) if is_view(op) => node = &node.inputs[0],
+            Kind::Op(op) if op.is_view() => node = &node.inputs[0],
             Kind::Constant(dense) => return dense.only_float() == Some(1.0),
             _ => return false,
         }
@@ -75,7 +75,7 @@ fn before_stretching(op: &Op, inputs: &[&Value], output: &Type) -> Option<Tensor
 }
 
 fn first(value: &Value, axes: AxisSet) -> Tensor {
-    axes.iter().fold(Tensor::from_value(value.clone()), |x, axis| x.slice(axis, ..1))
+    axes.iter().fold(Tensor::from_value(value.clone()), |x, axis| x.slice(..1, axis))
 }
 
 /// The axes along which `value` is known to repeat.

@@ -2,7 +2,7 @@
 
 use super::{Graph, Node, Purpose};
 use crate::host::State;
-use crate::{Dyn, ErrorKind, Parameters, Result, Tensor, Value};
+use crate::{Dyn, Parameters, Result, Tensor, Value};
 
 /// One call of a function.
 pub(crate) struct Trace<Y> {
@@ -34,9 +34,4 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
         });
         Self { graph: Graph::new(&outputs, Some(&arguments)), result }
     }
-}
-
-/// Whether `tensor` stands in for a gradient that does not exist, which is not an error until read.
-pub(crate) fn is_absent(tensor: &Tensor) -> bool {
-    tensor.ty().is_err_and(|error| *error.kind() == ErrorKind::NoGradient)
 }

@@ -1,5 +1,6 @@
 //! Why a model cannot be read, or cannot run on some samples.
 
+use crate::printable::Printable;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
@@ -64,6 +65,11 @@ impl Error {
         self.kind
     }
 
+    /// The file, if one was involved.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
     /// The cause. For [`ErrorKind::Unsupported`], there is an item for each thing that is lacking.
     pub fn problems(&self) -> &[String] {
         &self.problems
@@ -95,7 +101,7 @@ impl From<crate::Error> for Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(path) = &self.path {
-            write!(f, "{}: ", path.to_string_lossy().replace(char::is_control, "?"))?;
+            write!(f, "{}: ", Printable(&path.to_string_lossy()))?;
         }
         if self.kind != ErrorKind::Unsupported {
             return f.write_str(&self.problems.join("; "));

@@ -245,7 +245,7 @@ impl<'a> Importer<'a> {
             self.steps.push(Step { operator: position, function, inputs, output, frees });
             return self.write(output, Known::Variable);
         }
-        self.allowance.spend(work.saturating_mul(ty.dtype().size() as u64))?;
+        self.allowance.spend(work.saturating_mul(ty.dtype().bytes() as u64))?;
         let constants = operands.iter().map(|operand| operand.constant("inputs").cloned());
         let folded = function(&constants.collect::<Result<Vec<_>>>()?).contiguous().check()?;
         self.write(output, Known::Constant(folded))

@@ -118,7 +118,7 @@ impl Model {
             Ok([output]) if self.inputs().len() == 1 => output,
             _ => {
                 let reason = "the model has several inputs or outputs: use `forward_all`";
-                failed(keepdim_shape::Error::Argument(reason).into(), caller)
+                failed(crate::ErrorKind::Argument(reason).into(), caller)
             }
         }
     }
@@ -155,7 +155,7 @@ impl Model {
         let checked = if expected == found {
             inputs.iter().zip(self.inputs()).try_for_each(|(x, port)| check(x, port, true))
         } else {
-            Err(keepdim_shape::Error::Argument("the model takes another number of inputs").into())
+            Err(crate::ErrorKind::Argument("the model takes another number of inputs").into())
         };
         match checked {
             Ok(()) => self.run(inputs, &mut |_| {}),
@@ -195,7 +195,7 @@ fn check(tensor: &Tensor, port: &Port, takes_any_float: bool) -> crate::Result<(
 }
 
 fn failed(error: crate::Error, caller: Caller) -> Tensor {
-    Tensor::from_value(Dyn::fail(&(), error.blamed_on(error.caller().unwrap_or(caller))))
+    Tensor::from_value(Dyn::fail(&crate::Cpu, error.or_blamed_on(caller)))
 }
 
 impl Parameters for Model {

@@ -47,7 +47,7 @@ impl schema::Tensor<'_> {
             return Err(ErrorKind::Unsupported.listing(refusals));
         }
         let sizes = self.sizes.iter().map(|&size| size.max(1) as u64);
-        let bytes = sizes.fold(dtype.size() as u64, u64::saturating_mul);
+        let bytes = sizes.fold(dtype.bytes() as u64, u64::saturating_mul);
         limits::check("bytes in a tensor", bytes, limits::ACTIVATION_BYTES)?;
         Ok(Type::new(dtype, Shape::new(&self.sizes[..]).or_malformed()?))
     }

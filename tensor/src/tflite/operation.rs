@@ -100,7 +100,10 @@ pub(super) struct Masks {
 impl Sliding {
     pub fn window(&self) -> Window<2> {
         let padding = if self.is_same { Padding::Same } else { Padding::Explicit(0, 0) };
-        Window::new().stride(self.stride).dilation(self.dilation).padding([padding; 2])
+        Window::new()
+            .with_stride(self.stride)
+            .with_dilation(self.dilation)
+            .with_padding([padding; 2])
     }
 }
 

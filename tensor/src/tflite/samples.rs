@@ -27,7 +27,7 @@ impl Model {
         for run in 0..counts[0] {
             let sample = |(input, port): (&Tensor, &Port)| {
                 let rows = input.shape()?[0] / counts[0];
-                Ok(input.slice(0, run * rows..(run + 1) * rows).reshape(port.ty().shape()))
+                Ok(input.slice(run * rows..(run + 1) * rows, 0).reshape(port.ty().shape()))
             };
             let sample =
                 inputs.iter().zip(self.inputs()).map(sample).collect::<Result<Vec<_>>>()?;

@@ -1,4 +1,5 @@
 use crate::support::{assert_refused, contents, sample};
+use keepdim::files::prelude::*;
 use keepdim::files::{ErrorKind, Result};
 use keepdim::prelude::*;
 
@@ -13,7 +14,7 @@ fn model(seed: u64) -> Model {
 fn train(model: &mut Model, optimizer: &mut impl Optimizer<Model>, rng: &mut Rng) -> Result<()> {
     for _ in 0..5 {
         *model = model.clone().tracked();
-        let hidden = model.1.train(&model.0.forward(&Tensor::normal([6, 5], F32, rng)));
+        let hidden = model.1.forward_training(&model.0.forward(&Tensor::normal([6, 5], F32, rng)));
         let output = model.2.forward(&Dropout::new(0.3).forward(&hidden, Some(rng)));
         let gradients = output.square().mean(..).backward(model)?;
         optimizer.step(model, &gradients)?;
@@ -41,7 +42,7 @@ fn resume<O: Optimizer<Model>>(name: &str, optimizer: impl Fn(&Model) -> O) -> R
 
 #[test]
 fn resumed_training_equals_unbroken_training() -> Result<()> {
-    resume("run.safetensors", |model| Adam::new(model, 0.05).decoupled_weight_decay(0.1))?;
+    resume("run.safetensors", |model| Adam::new(model, 0.05).with_decoupled_weight_decay(0.1))?;
     resume("run.npz", |model| Sgd::with_momentum(model, 0.05, 0.9))
 }
 

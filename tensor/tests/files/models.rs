@@ -1,4 +1,5 @@
 use crate::support::{assert_refused, contents, sample, values};
+use keepdim::files::prelude::*;
 use keepdim::files::{ErrorKind, Result};
 use keepdim::prelude::*;
 

@@ -1,4 +1,5 @@
 use crate::support::{contents, npy, read, safetensors, sample, values};
+use keepdim::files::prelude::*;
 use keepdim::files::{Reader, Result};
 use keepdim::prelude::*;
 use serde_json::{Value, json};

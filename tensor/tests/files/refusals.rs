@@ -1,6 +1,7 @@
 use crate::support::{assert_refused, npy, read, safetensors, sample};
 use keepdim::files::ErrorKind::{Io, LfsPointer, Malformed, Mismatch, Pickle};
 use keepdim::files::ErrorKind::{TooLarge, Truncated, Unsupported};
+use keepdim::files::prelude::*;
 use keepdim::files::{Reader, Result};
 use keepdim::prelude::*;
 use std::{fs, io};
@@ -125,7 +126,8 @@ fn damage_to_an_archive_is_found() -> Result<()> {
 
 #[test]
 fn the_limit_bounds_what_one_call_unpacks() -> Result<()> {
-    let open = |limit| Reader::open(sample("python/zeros.npz")).map(|reader| reader.limit(limit));
+    let open =
+        |limit| Reader::open(sample("python/zeros.npz")).map(|reader| reader.with_limit(limit));
     assert_eq!(open(200_000)?.read_all()?.len(), 2);
     assert_refused(open(199_999)?.read_all(), TooLarge, "unpack to 200000");
     assert_eq!(open(100_000)?.read("a")?.shape()?.count(), 100_000);

@@ -1,5 +1,6 @@
 use crate::support::{assert_refused, contents, sample, values};
 use keepdim::files::ErrorKind::{self, Io, TooLarge, Unsupported};
+use keepdim::files::prelude::*;
 use keepdim::files::{Reader, Result};
 use keepdim::prelude::*;
 use std::{fs, io};
@@ -22,7 +23,7 @@ fn a_view_is_saved_in_its_logical_order() -> Result<()> {
     let (folder, x) = (tempdir()?, Tensor::arange(0..8, 1, I32).reshape([2, 2, 2]));
     for (view, expected) in [
         (x.permute([1, 2, 0]), &[0, 4, 1, 5, 2, 6, 3, 7][..]),
-        (x.flip(0).slice(2, 1..), &[5, 7, 1, 3]),
+        (x.flip(0).slice(1.., 2), &[5, 7, 1, 3]),
         (Tensor::new([[1], [2]]).broadcast_to([2, 3]), &[1, 1, 1, 2, 2, 2]),
     ] {
         for name in ["x.NPY", "x.Npz", "x.SafeTensors"] {

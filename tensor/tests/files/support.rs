@@ -1,3 +1,4 @@
+use keepdim::files::prelude::*;
 use keepdim::files::{ErrorKind, Reader, Result};
 use keepdim::prelude::*;
 use std::fmt::Debug;

@@ -71,7 +71,7 @@ fn an_operation_never_writes_over_what_is_still_held() {
     let x = Tensor::arange(0..100, 1, F32) + 0;
     let (mut copy, view) = (x.clone(), x.reshape([10, 10]));
     copy += 1;
-    let results = [view * 2, x.slice(0, ..50) * 2, x.clone() + x.clone(), copy];
+    let results = [view * 2, x.slice(..50, 0) * 2, x.clone() + x.clone(), copy];
     assert_eq!(results.map(|result| values(&result)[3]), [6.0, 6.0, 6.0, 4.0]);
     assert_eq!(values(&x)[3], 3.0);
 }
@@ -109,4 +109,24 @@ fn intermediate_results_do_not_overflow_for_tame_inputs() {
             [256.0]
         );
     }
+}
+
+#[test]
+fn a_layer_without_biases_equals_one_whose_biases_are_zero() {
+    fn check<L: Parameters<Backend = keepdim::Dyn> + Clone>(
+        mut layer: L,
+        strip: fn(L) -> L,
+        run: impl Fn(&L) -> Tensor,
+    ) {
+        let bare = strip(layer.clone());
+        bare.visit(|name, _| assert!(!name.to_string().contains("bias")));
+        layer.visit_mut(|name, array| *array *= i32::from(!name.to_string().contains("bias")));
+        assert_eq!(run(&bare).to_vec::<f32>().unwrap(), run(&layer).to_vec::<f32>().unwrap());
+    }
+    let (init, x) = (&mut Init::new(0), Tensor::normal([3, 4], F32, &mut Rng::new(1)));
+    check(LayerNorm::new(4, init), LayerNorm::without_bias, |layer| layer.forward(&x));
+    check(GruCell::new(4, 4, init), GruCell::without_bias, |layer| layer.forward(&x, &x));
+    check(MultiheadAttention::new(4, 2, init), MultiheadAttention::without_bias, |layer| {
+        layer.forward(&x, &x, &x, None)
+    });
 }

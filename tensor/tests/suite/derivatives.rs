@@ -180,7 +180,7 @@ fn each_fast_path_equals_its_composite_to_third_order() {
 fn layer_norm_has_the_known_first_three_derivatives() {
     let first = |s: &Tensor| {
         let x = Tensor::stack(&[s.clone(), Tensor::new(1.0), Tensor::new(3.0)], 0);
-        x.layer_norm(&x.full_like(1), &x.zeros_like(), 0.0).index(0)
+        x.layer_norm(&x.full_like(1), Some(&x.zeros_like()), 0.0).index(0)
     };
     let orders = [1, 2, 3].map(|order| derivative(order, &first, &Tensor::new(0.0)));
     assert_close(&Tensor::stack(&orders, 0), &[0.229081, 0.196355, 0.182330], 5e-7);

@@ -27,7 +27,7 @@ fn a_composite_is_blamed_and_not_its_steps() {
     let failures = [
         ("std", x.std(5, 0)),
         ("cross_entropy", x.cross_entropy(&Tensor::new([0, 3]))),
-        ("layer_norm", x.layer_norm(&x.index((.., 0)), &x.index((.., 0)), 1e-5)),
+        ("layer_norm", x.layer_norm(&x.index((.., 0)), Some(&x.index((.., 0))), 1e-5)),
         ("gelu", x.cast(I32).gelu()),
         ("chunk", x.chunk(2, 1).next().unwrap()),
         ("grad", grad(|x| x.exp(), &x)),
@@ -71,7 +71,8 @@ fn an_operation_that_was_cut_for_threads_names_the_whole_shape() {
 
 #[test]
 fn a_window_of_padding_alone_is_refused_wherever_it_is() {
-    let (x, window) = (Tensor::ones([1, 1, 1], F32), Window::new().dilation([2]).padding([2]));
+    let (x, window) =
+        (Tensor::ones([1, 1, 1], F32), Window::new().with_dilation([2]).with_padding([2]));
     for pooled in [x.avg_pool1d([2], window), x.max_pool1d([2], window)] {
         assert!(message(pooled).contains("nothing but padding"));
     }
@@ -79,7 +80,15 @@ fn a_window_of_padding_alone_is_refused_wherever_it_is() {
 
 #[test]
 fn a_window_far_longer_than_its_axis_takes_no_longer() {
-    let (x, window) = (Tensor::new([[[1.0, 2.0, 6.0]]]), Window::new().padding([Padding::Same]));
+    let (x, window) =
+        (Tensor::new([[[1.0, 2.0, 6.0]]]), Window::new().with_padding([Padding::Same]));
     assert_eq!(values(&x.avg_pool1d([1 << 60], window)), [3.0; 3]);
     assert_eq!(values(&x.max_pool1d([1 << 60], window)), [6.0; 3]);
+}
+
+#[test]
+fn an_empty_axis_has_no_endless_chunks() {
+    let pieces: Vec<_> = Tensor::zeros([0], F32).chunk(usize::MAX, 0).collect();
+    assert!(matches!(pieces[0].ty().unwrap_err().kind(), keepdim::ErrorKind::Argument(_)));
+    assert!(Tensor::zeros([0], F32).chunk(3, 0).map(|piece| piece.shape().unwrap()).eq([[0]; 3]));
 }

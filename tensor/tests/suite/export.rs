@@ -8,12 +8,12 @@ use keepdim::prelude::*;
 fn a_chain_works_in_place_and_views_are_free() {
     let x = Tensor::zeros([10, 100], F32);
     let export =
-        Export::new(|x| Ok(((x * 2).tanh() + 1).square().reshape([-1]).slice(0, 5..)), &x).unwrap();
+        Export::new(|x| Ok(((x * 2).tanh() + 1).square().reshape([-1]).slice(5.., 0)), &x).unwrap();
     assert_eq!((export.arena_bytes(), export.constant_bytes()), (4000, 8));
 
     // Only the rows that are read are kept, and those once.
     let table = positive(&[1000, 100], 1).cast(F32);
-    let rows = table.slice(0, ..10);
+    let rows = table.slice(..10, 0);
     let export = Export::new(|x| Ok((x + &rows) * rows.contiguous()), &x).unwrap();
     assert_eq!(export.constant_bytes(), 4000);
 }
@@ -42,7 +42,7 @@ fn one_message_lists_every_problem() {
     let x = positive(&[4], 1);
     let outputs = |x: &Tensor| {
         let huge = x.broadcast_to([1 << 30, 4]).cumsum(0).sum(..);
-        Ok((x.matmul(&x.slice(0, 1..)), x.squeeze(0), huge))
+        Ok((x.matmul(&x.slice(1.., 0)), x.squeeze(0), huge))
     };
     let message = Export::new(outputs, &x).unwrap_err().to_string();
     for part in

@@ -75,7 +75,7 @@ fn pairwise(seed: u64, [x, y, w]: &[Tensor; 3]) -> Tensor {
             0 => (&pairs * -0.1).exp(),
             1 => pairs.transpose(-1, -2).sin(),
             2 => pairs.flip(axis) * 0.9 + &pairs,
-            3 => pairs.slice(axis, step(size / 5.., 1 + rng.below(2))),
+            3 => pairs.slice(step(size / 5.., 1 + rng.below(2)), axis),
             4 => pairs.gt(0.7).logical_and(pairs.lt(1.9)).select(pairs.square(), &pairs + 3),
             5 => pairs.map(scalar_fn!(|v| if v > 1.0 { v.ln() + 1.0 } else { v })),
             6 => &pairs - pairs.mean(keep(axis)) * 0.5,
@@ -135,7 +135,7 @@ fn large_rows_go_by_bands_and_agree_with_eager_code() {
         let f = |[x, w, b]: &[Tensor; 3]| {
             let rng = &mut Rng::new(random.into());
             let step = |x: Tensor, _| match rng.below(9) {
-                0 => x.layer_norm(w, w, 0.1),
+                0 => x.layer_norm(w, Some(w), 0.1),
                 1 => (&x + b).softmax(-1) * 5.0,
                 2 => &x - x.mean(keep([1, 2])),
                 3 => &x / (x.square().mean(keep(-1)) + 1).sqrt(),
@@ -270,7 +270,7 @@ fn laziness_stays_inside_a_derivative() {
     assert!(!grad(|x| x.cdist(&x.sin(), 2.0).sum(..), &x).is_lazy() && !x.cdist(&x, 1.0).is_lazy());
     assert!(grad(|x| x.exp().sum(..), &x.lazy()).is_lazy());
     assert_eq!(
-        gradcheck(|x| x.lazy().exp().eval().unwrap().sin().sum(..), &x.slice(0, ..3)),
+        gradcheck(|x| x.lazy().exp().eval().unwrap().sin().sum(..), &x.slice(..3, 0)),
         Ok(())
     );
 }

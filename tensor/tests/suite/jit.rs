@@ -22,7 +22,7 @@ fn each_set_of_types_is_traced_once() {
         assert_eq!(empty.shape().unwrap(), [1, 0]);
     }
     assert_eq!(traces.load(Relaxed), 3);
-    assert!(message(add.call(&(row.clone(), row.slice(0, 1..)))).contains("do not broadcast"));
+    assert!(message(add.call(&(row.clone(), row.slice(1.., 0)))).contains("do not broadcast"));
     assert!(message(add.call(&(row.squeeze(0), row))).contains("`squeeze`"));
 }
 
@@ -33,7 +33,7 @@ fn the_cache_is_bounded_and_shared() {
         traces.fetch_add(1, Relaxed);
         (x * 2).sum(..)
     })
-    .capacity(2);
+    .with_capacity(2);
     let run =
         |len: usize| assert_eq!(values(&total.call(&Tensor::ones([len], F64))), [2.0 * len as f64]);
     [1, 2, 1, 3, 1, 2].into_iter().for_each(run);
@@ -104,7 +104,7 @@ fn a_whole_training_step_matches_eager_code_as_its_settings_change() {
         adam.step(&mut model, &gradients)?;
         Ok((model, adam))
     };
-    let init = &mut Init::new(0).dtype(F64);
+    let init = &mut Init::new(0).with_dtype(F64);
     let model = (Linear::new(5, 6, init), LayerNorm::new(6, init), Linear::new(6, 3, init));
     let start = (model.clone(), Adam::new(&model, 0.0));
     let (mut eager, mut fused, fast) = (start.clone(), start, jit(step));
@@ -144,5 +144,21 @@ fn plain_fields_are_part_of_the_signature() {
             values(&f.call(&Scaled { x: Tensor::new(1.0), scale, sign, _other: Opaque })),
             [expected]
         );
+    }
+}
+
+#[test]
+fn a_tensor_in_a_skipped_field_is_compared_whole() {
+    #[derive(Clone, Parameters)]
+    struct Masked {
+        x: Tensor,
+        #[parameters(skip)]
+        masks: Vec<Tensor>,
+    }
+    let pick = jit(|masked: &Masked| (&masked.x * &masked.masks[0]).sum(..));
+    for hot in [700, 701, 700] {
+        let (x, mask) =
+            (Tensor::arange(0..2000, 1, I32), Tensor::from_fn([2000], |k| i32::from(k == hot)));
+        assert_eq!(pick.call(&Masked { x, masks: vec![mask] }).item(), Ok(hot as i32));
     }
 }

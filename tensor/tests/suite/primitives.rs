@@ -17,6 +17,7 @@ impl Backend for Watched {
     type Device = ();
     type Value = Value;
     type Tape = HeapTape;
+    const DTYPES: &'static [DType] = DType::ALL;
 
     fn device(_: &Value) {}
 
@@ -25,11 +26,11 @@ impl Backend for Watched {
     }
 
     fn fail((): &(), error: Error) -> Value {
-        Dyn::fail(&(), error)
+        Dyn::fail(&Default::default(), error)
     }
 
     fn upload((): &(), ty: &Type, fill: &mut dyn FnMut(&mut [u8])) -> Result<Value, ErrorKind> {
-        Dyn::upload(&(), ty, fill)
+        Dyn::upload(&Default::default(), ty, fill)
     }
 
     fn download(value: &Value, first: usize, out: &mut [u8]) -> Result<(), Error> {
@@ -45,7 +46,7 @@ impl Backend for Watched {
         Dyn::apply(primitive, inputs, output)
     }
 
-    fn takes_fast_paths(_: &Value) -> bool {
+    fn takes_fast_path(_: &Op, _: &Value) -> bool {
         true
     }
 }
@@ -54,7 +55,7 @@ type X = Array<Watched>;
 type Function = fn(&X, &X) -> X;
 
 fn indices(x: &X) -> X {
-    x.argsort(-1, Order::Descending).slice(-1, 1..).tile([2])
+    x.argsort(-1, Order::Descending).slice(1.., -1).tile([2])
 }
 
 /// For each primitive, a function of two `[2, 2, 3]` arrays whose forward pass applies it.
@@ -104,19 +105,19 @@ const CHECKS: &[(&str, Function)] = &[
     ("Reshape", |a, _| a.reshape([3, 4])),
     ("Broadcast", |a, _| a.unsqueeze(1).broadcast_to([2, 2, 2, 3])),
     ("Permute", |a, _| a.permute([2, 0, 1])),
-    ("Slice", |a, _| a.slice(-1, step(.., -2))),
-    ("Unslice", |a, _| grad(|a| a.slice(-1, step(.., -2)).exp().sum(..), a)),
+    ("Slice", |a, _| a.slice(step(.., -2), -1)),
+    ("Unslice", |a, _| grad(|a| a.slice(step(.., -2), -1).exp().sum(..), a)),
     ("Contiguous", |a, _| a.flip(0).contiguous()),
-    ("Concat", |a, b| X::concat(&[a, &b.slice(1, 1..), a], 1)),
+    ("Concat", |a, b| X::concat(&[a, &b.slice(1.., 1), a], 1)),
     ("Gather", |a, b| a.gather(&indices(b), -1)),
     ("ScatterAdd", |a, b| {
-        a.scatter_add(&indices(b), &b.reshape([2, 2, 3]).tile([2]).slice(-1, ..4), -1)
+        a.scatter_add(&indices(b), &b.reshape([2, 2, 3]).tile([2]).slice(..4, -1), -1)
     }),
     ("Matmul", |a, b| a.matmul(&b.transpose(1, 2)).linear(&b.index((0, .., 1..)), None)),
-    ("Convolve", |a, b| a.conv1d(b, Window::new().padding([2]).stride([2]), 1)),
-    ("ConvolveInputAdjoint", |a, b| a.conv_transpose1d(b, Window::new().stride([2]), 2, [1])),
+    ("Convolve", |a, b| a.conv1d(b, Window::new().with_padding([2]).with_stride([2]), 1)),
+    ("ConvolveInputAdjoint", |a, b| a.conv_transpose1d(b, Window::new().with_stride([2]), 2, [1])),
     ("ConvolveWeightAdjoint", |a, b| {
-        grad(|b| a.conv1d(b, Window::new().padding([1]), 1).sin().sum(..), b)
+        grad(|b| a.conv1d(b, Window::new().with_padding([1]), 1).sin().sum(..), b)
     }),
     ("WindowArgMax", |a, _| a.max_pool1d([2], Window::new())),
     ("Variance", |a, _| a.var([0, 1], 1)),

@@ -99,9 +99,9 @@ impl Choices {
             }
         });
         Window::new()
-            .stride([(); N].map(|()| self.positive()))
-            .dilation([(); N].map(|()| self.positive()))
-            .padding(padding)
+            .with_stride([(); N].map(|()| self.positive()))
+            .with_dilation([(); N].map(|()| self.positive()))
+            .with_padding(padding)
     }
 
     fn view(&mut self, x: &Tensor, shape: &[usize]) -> Tensor {
@@ -109,7 +109,7 @@ impl Choices {
         let axis = self.signed(rank);
         match self.rng.below(12) {
             0 => x.flip(self.axes(rank)),
-            1 => x.slice(axis, self.slice()),
+            1 => x.slice(self.slice(), axis),
             2 => x.transpose(axis, self.signed(rank)),
             3 => {
                 let mut order: Vec<_> = (0..rank as isize)
@@ -193,7 +193,7 @@ impl Choices {
                 self.pick(&[Metric::Euclidean, Metric::Cosine, Metric::Manhattan, Metric::Dot]),
             ),
             15 => x.cdist(&(y + 0.123), 2.0),
-            _ => x.layer_norm(&y.flatten(0, -1), &y.flatten(0, -1), 0.1).rms_norm(y, 0.1),
+            _ => x.layer_norm(&y.flatten(0, -1), Some(&y.flatten(0, -1)), 0.1).rms_norm(y, 0.1),
         }
     }
 
@@ -316,7 +316,8 @@ fn property(random: u32) {
     let f = |inputs: &[Tensor; 2]| run(seed, inputs, &AtomicUsize::new(0));
     run(seed, &inputs, &REFUSED).check().map(drop).unwrap();
     // A step may straddle a kink, but then a much shorter one does not.
-    let checked = gradcheck(f, &inputs).or_else(|_| Gradcheck::new().step(1e-8).run(f, &inputs));
+    let checked =
+        gradcheck(f, &inputs).or_else(|_| Gradcheck::new().with_step(1e-8).run(f, &inputs));
     assert_eq!(checked, Ok(()), "program {random}");
 }
 

@@ -5,7 +5,7 @@ use keepdim::arena::{AllDTypes, Arena, Tables, Training};
 use keepdim::prelude::*;
 use keepdim::{Array, Backend};
 
-const TIGHT: ConjugateGradient = ConjugateGradient::new().ridge(0.3).tolerance(1e-13);
+const TIGHT: ConjugateGradient = ConjugateGradient::new().with_ridge(0.3).with_tolerance(1e-13);
 
 /// Solves with the Gaussian kernel of `points`, which the function captures.
 fn fit<B: Backend>([points, b]: &[Array<B>; 2]) -> Array<B> {
@@ -76,14 +76,14 @@ fn failures_are_errors() {
     let (solver, b) = (ConjugateGradient::new(), positive(&[6], 1));
     let diagonal = Tensor::arange(1..7, 1, F64);
     let cases = [
-        (solver.max_iterations(2).solve(|v| v * &diagonal, &b), "after 2 iterations"),
+        (solver.with_max_iterations(2).solve(|v| v * &diagonal, &b), "after 2 iterations"),
         (solver.solve(|v| -v, &b), "positive definite"),
         (solver.solve(|v| v + 1.0, &(&b * 3.0)), "ConjugateGradient::solve"),
         (solver.solve(|v| v.sum(..), &b), "expected shape [6]"),
         (solver.solve(|v| v.squeeze(0), &b), "`squeeze` at"),
         (solver.solve(|v| v.clone(), &(&b / 0.0)), "must be finite"),
         (solver.solve(|v| v.clone(), &b.cast(I32)), "floats"),
-        (solver.tolerance(f64::NAN).solve(|v| v.clone(), &b), "tolerance"),
+        (solver.with_tolerance(f64::NAN).solve(|v| v.clone(), &b), "tolerance"),
     ];
     for (result, expected) in cases {
         let message = message(result);
@@ -92,6 +92,7 @@ fn failures_are_errors() {
 
     // The forward solve needs one step, and the backward one six.
     let unit = Tensor::new([1.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
-    let loss = |diagonal: &Tensor| solver.max_iterations(2).solve(|v| v * diagonal, &unit).sum(..);
+    let loss =
+        |diagonal: &Tensor| solver.with_max_iterations(2).solve(|v| v * diagonal, &unit).sum(..);
     assert!(message(grad(loss, &diagonal)).contains("no convergence"));
 }

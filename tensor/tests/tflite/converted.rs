@@ -2,6 +2,7 @@
 
 use crate::Result;
 use keepdim::Plan;
+use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 use keepdim::tflite::{ErrorKind, Model, Operator, Quantization};
 use std::path::{Path, PathBuf};
@@ -28,7 +29,7 @@ fn load(name: &str) -> Result<(Model, Vec<Tensor>, Vec<Tensor>)> {
 }
 
 fn first(samples: &[Tensor]) -> Vec<Tensor> {
-    samples.iter().map(|all| all.slice(0, ..1)).collect()
+    samples.iter().map(|all| all.slice(..1, 0)).collect()
 }
 
 fn compare(name: &str, found: &[Tensor], expected: &[Tensor]) -> Result {
@@ -131,7 +132,7 @@ fn wrong_inputs_are_errors() -> Result {
         assert!(error.to_string().contains(words), "{error}");
         assert_eq!(error.caller().unwrap().location().file(), file!());
     }
-    let uneven = [inputs[0].slice(0, 1..), inputs[1].clone(), inputs[2].clone()];
+    let uneven = [inputs[0].slice(1.., 0), inputs[1].clone(), inputs[2].clone()];
     for result in [
         dense.run_samples(&[Tensor::zeros([6, 13], U8)]),
         dense.run_samples(&[Tensor::zeros([0, 6, 13], I8)]),

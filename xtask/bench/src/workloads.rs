@@ -66,7 +66,7 @@ fn forward(name: &str, arguments: &[Tensor]) -> Tensor {
             let deviation = (centred.square().mean(keep(-1)) + 1e-5).sqrt();
             centred / deviation * weight + bias
         }
-        ("layer_norm", [x, weight, bias]) => x.layer_norm(weight, bias, 1e-5),
+        ("layer_norm", [x, weight, bias]) => x.layer_norm(weight, Some(bias), 1e-5),
         ("softmax", [x]) => x.softmax(-1),
         ("cell", [c, f, i, g, b]) => (f + b).sigmoid() * c + i.sigmoid() * g.tanh(),
         ("nearest", [x, codes]) => (x - codes).square().sum(-1).argmin(-1),
@@ -77,7 +77,7 @@ fn forward(name: &str, arguments: &[Tensor]) -> Tensor {
         ("matmul", [a, b]) => a.matmul(b),
         ("matmul_t", [a, b]) => a.transpose(0, 1).matmul(&b.transpose(0, 1)),
         ("chain", [x, a, b]) => (0..500).fold(x.clone(), |x, _| x * a + b),
-        ("conv", [x, weight]) => x.conv2d(weight, Window::new().padding([1, 1]), 1),
+        ("conv", [x, weight]) => x.conv2d(weight, Window::new().with_padding([1, 1]), 1),
         _ => panic!("there is no work called {name} with {} arguments", arguments.len()),
     }
 }

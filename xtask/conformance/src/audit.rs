@@ -111,8 +111,8 @@ impl<B: Backend> Backend for Audited<B> {
         result
     }
 
-    fn takes_fast_paths((value, _): &Self::Value) -> bool {
-        B::takes_fast_paths(value)
+    fn takes_fast_path(op: &Op, (value, _): &Self::Value) -> bool {
+        B::takes_fast_path(op, value)
     }
 }
 
@@ -210,7 +210,7 @@ impl Dense {
     }
 
     fn elements(&self) -> impl Iterator<Item = Scalar> {
-        self.bytes().chunks_exact(self.ty.dtype().size()).map(|bytes| match self.ty.dtype() {
+        self.bytes().chunks_exact(self.ty.dtype().bytes()).map(|bytes| match self.ty.dtype() {
             DType::F32 => f32::read(bytes).into(),
             DType::F64 => f64::read(bytes).into(),
             DType::I32 => i32::read(bytes).into(),

@@ -78,7 +78,8 @@ impl Case<'_> {
     }
 
     /// As [`run`](Self::run), with `runner` in place of a plain call of the program, and of each of
-    /// its derivatives. That tests a compiler.
+    /// its derivatives. That tests keepdim's own compilers, and may change in any release.
+    #[doc(hidden)]
     pub fn run_with<B: Differentiable>(
         &self,
         device: &Device<B>,

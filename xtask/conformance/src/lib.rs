@@ -10,6 +10,7 @@ mod case;
 #[cfg(feature = "std")]
 mod encode;
 mod field;
+#[doc(hidden)]
 pub mod functions;
 mod outcome;
 #[cfg(feature = "std")]
@@ -20,7 +21,9 @@ mod suites;
 
 #[cfg(feature = "std")]
 pub use audit::Suspect;
-pub use case::{Arguments, Arrays, Case, Cases, Program, Runner};
+#[doc(hidden)]
+pub use case::{Arguments, Arrays, Program, Runner};
+pub use case::{Case, Cases};
 #[cfg(feature = "std")]
 pub use encode::{EncodeError, encode};
 pub use field::Stream;

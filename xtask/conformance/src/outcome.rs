@@ -30,6 +30,7 @@ impl fmt::Display for Message {
 /// How a case ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(clippy::large_enum_variant, reason = "there is no allocator to box the message")]
+#[non_exhaustive]
 pub enum Outcome {
     /// Every expected array matched, or the expected error came.
     Passed,
@@ -43,6 +44,7 @@ pub enum Outcome {
 
 /// Counts outcomes. It prints as `N passed, N failed, N skipped`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Tally {
     /// The number that passed.
     pub passed: usize,

@@ -152,7 +152,9 @@ fn reductions<B: Backend>(
         ("norm", [x]) => x.norm(axes()?, step.get("p")?.float()?),
         ("cdist", [a, b]) => a.cdist(b, step.get("p")?.float()?),
         ("distance", [a, b]) => a.distance(b, axes()?, metric(step.get("metric")?)?),
-        ("layer_norm", [x, weight, bias]) => x.layer_norm(weight, bias, step.get("eps")?.float()?),
+        ("layer_norm", [x, weight, bias]) => {
+            x.layer_norm(weight, Some(bias), step.get("eps")?.float()?)
+        }
         ("rms_norm", [x, weight]) => x.rms_norm(weight, step.get("eps")?.float()?),
         ("cross_entropy", [logits, classes]) => logits.cross_entropy(classes),
         _ => return Ok(None),
@@ -200,7 +202,7 @@ fn along_axis<B: Backend>(
         ("squeeze", [x]) => x.squeeze(axis),
         ("unsqueeze", [x]) => x.unsqueeze(axis),
         ("slice", [x]) => {
-            x.slice(axis, slice(["start", "stop", "step"].map(|key| step.find(key)))?)
+            x.slice(slice(["start", "stop", "step"].map(|key| step.find(key)))?, axis)
         }
         ("roll", [x]) => x.roll(step.get("shift")?.integer()?, axis),
         ("split", [x]) => {
@@ -294,7 +296,10 @@ fn window<const N: usize>(step: Field<'_>) -> Checked<Window<N>> {
     let padding = step.get("padding")?;
     let padding = if padding.is_text() { [Padding::Same; N] } else { padding.array(side)? };
     let dilation = if step.find("dilation").is_some() { sizes(step, "dilation")? } else { [1; N] };
-    Ok(Window::new().stride(sizes(step, "stride")?).dilation(dilation).padding(padding))
+    Ok(Window::new()
+        .with_stride(sizes(step, "stride")?)
+        .with_dilation(dilation)
+        .with_padding(padding))
 }
 
 fn windows<B: Backend>(

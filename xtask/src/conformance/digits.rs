@@ -5,6 +5,7 @@ use crate::board::BOARDS;
 use crate::model::{Firmware, Job};
 use crate::shell::{self, cargo, target};
 use anyhow::{Result, ensure};
+use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 
 /// Runs the example, and gives the module that it wrote.

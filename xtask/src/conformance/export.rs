@@ -88,8 +88,11 @@ fn results(
             let Some(part) = rest.split_off(..ty.bytes()) else {
                 return outcome = Err("an output is missing".into());
             };
-            let value = Dyn::upload(&(), &ty, &mut |bytes| bytes.copy_from_slice(part));
-            *result = Tensor::from_value(value.unwrap_or_else(|kind| Dyn::fail(&(), kind.into())));
+            let value =
+                Dyn::upload(&Default::default(), &ty, &mut |bytes| bytes.copy_from_slice(part));
+            *result = Tensor::from_value(
+                value.unwrap_or_else(|kind| Dyn::fail(&Default::default(), kind.into())),
+            );
         }
         Err(error) if *error.kind() == ErrorKind::NoGradient => {}
         Err(error) => outcome = Err(format!("the module ran, but eager code fails: {error}")),

@@ -21,6 +21,7 @@ impl Cell {
             Outcome::Failed(why) => self.fail(name, why.as_str()),
             Outcome::Unsupported(what) => self.fail(name, &format!("{what} is unsupported")),
             Outcome::Skipped(why) => self.skip(name, why),
+            other => self.fail(name, &format!("{other:?}")),
         }
     }
 

@@ -27,6 +27,8 @@ impl Backend for Naive {
     type Device = ();
     type Value = Value;
     type Tape = HeapTape;
+    const DTYPES: &'static [DType] =
+        &[DType::F32, DType::F64, DType::I32, DType::I64, DType::I8, DType::U8, DType::Bool];
 
     fn device(_: &Value) {}
 
@@ -41,7 +43,7 @@ impl Backend for Naive {
     fn upload(_: &(), ty: &Type, fill: &mut dyn FnMut(&mut [u8])) -> Result<Value, ErrorKind> {
         let mut bytes = filled(ty.bytes(), 0)?;
         fill(&mut bytes);
-        let elements = bytes.chunks(ty.dtype().size()).map(|bytes| match ty.dtype() {
+        let elements = bytes.chunks(ty.dtype().bytes()).map(|bytes| match ty.dtype() {
             DType::F32 => f32::read(bytes).into(),
             DType::F64 => f64::read(bytes),
             DType::I64 => i64::read(bytes) as f64,
@@ -52,7 +54,7 @@ impl Backend for Naive {
 
     fn download(value: &Value, first: usize, out: &mut [u8]) -> Result<(), Error> {
         let Buffer { ty, elements } = buffer(value)?;
-        for (bytes, &x) in out.chunks_mut(ty.dtype().size()).zip(&elements[first..]) {
+        for (bytes, &x) in out.chunks_mut(ty.dtype().bytes()).zip(&elements[first..]) {
             match ty.dtype() {
                 DType::F32 => (x as f32).write(bytes),
                 DType::F64 => x.write(bytes),

@@ -44,6 +44,7 @@ impl Backend for Wrong {
     type Device = (&'static str, Mistake);
     type Value = (Value, Self::Device);
     type Tape = HeapTape;
+    const DTYPES: &'static [keepdim_autodiff::DType] = Naive::DTYPES;
 
     fn device(value: &Self::Value) -> Self::Device {
         value.1

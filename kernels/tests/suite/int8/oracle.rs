@@ -88,7 +88,7 @@ fn geometry() -> Result<Geometry> {
     Geometry::prepare(
         [1, 6, 7, 5],
         [3, 2],
-        &Window::new().stride([2, 3]).padding([Padding::Same; 2]),
+        &Window::new().with_stride([2, 3]).with_padding([Padding::Same; 2]),
     )
 }
 

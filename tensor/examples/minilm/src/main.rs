@@ -10,6 +10,7 @@ mod download;
 mod model;
 
 use clap::Parser;
+use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 use model::MiniLm;
 use std::io::{self, Write};
@@ -66,7 +67,7 @@ fn embed(folder: &Path, sentences: &[&str]) -> Result<Tensor> {
 /// The sentences after the first, with their cosine similarity to it, closest first.
 fn rank<'a>(folder: &Path, sentences: &[&'a str]) -> Result<Vec<(f32, &'a str)>> {
     let embeddings = embed(folder, sentences)?;
-    let scores = (&embeddings * embeddings.slice(0, ..1)).sum(1).to_vec::<f32>()?;
+    let scores = (&embeddings * embeddings.slice(..1, 0)).sum(1).to_vec::<f32>()?;
     let mut ranking: Vec<_> = scores.into_iter().zip(sentences.iter().copied()).skip(1).collect();
     ranking.sort_by(|a, b| b.0.total_cmp(&a.0));
     Ok(ranking)

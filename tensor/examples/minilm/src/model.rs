@@ -2,6 +2,7 @@
 //!
 //! The fields are named as in the published weights. This file depends on keepdim alone.
 
+use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 use keepdim::{Device, files};
 use std::path::Path;
@@ -48,7 +49,7 @@ impl MiniLm {
 }
 
 fn layer_norm(init: &mut Init) -> LayerNorm {
-    LayerNorm::new(SIZE, init).epsilon(1e-12)
+    LayerNorm::new(SIZE, init).with_epsilon(1e-12)
 }
 
 #[derive(Parameters)]

@@ -20,7 +20,7 @@ pub fn run(Arguments { model, output: path }: &Arguments) -> Result {
         return Err(format!("{name}: the name must end in .rs").into());
     }
     let module = Model::load(model)?.export()?;
-    std::fs::write(path, module.source()).map_err(|error| format!("{name}: {error}"))?;
+    module.save(path)?;
     let (constants, arena) = (module.constant_bytes(), module.arena_bytes());
     Ok(output::print(format_args!(
         "{name}: {constants} bytes of constants, and an arena of {arena} bytes\n"

@@ -1,7 +1,7 @@
 //! The arguments that choose a file of arrays, and which of them to read.
 
 use keepdim::files::{Reader, Result};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Input {
@@ -21,10 +21,11 @@ impl Input {
     }
 
     pub fn open(&self) -> Result<Reader> {
-        let mut reader = Reader::open(&self.file)?;
-        if let Some(limit) = self.limit {
-            reader = reader.limit(limit);
-        }
+        let reader = open(&self.file, self.limit)?;
         if self.only.is_empty() { Ok(reader) } else { reader.only(&self.only) }
     }
+}
+
+pub fn open(path: &Path, limit: Option<u64>) -> Result<Reader> {
+    Ok(limit.into_iter().fold(Reader::open(path)?, Reader::with_limit))
 }

@@ -2,6 +2,7 @@
 
 use crate::Result;
 use keepdim::export::Port;
+use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 use keepdim::tflite::Model;
 use std::path::PathBuf;
@@ -20,6 +21,9 @@ pub struct Arguments {
     /// Takes real values of any dtype and quantises them, and dequantises the results.
     #[arg(long)]
     real: bool,
+    /// The most bytes to unpack from an input [default: 1 GiB, or 100 times its size if that is more].
+    #[arg(long, value_name = "BYTES")]
+    limit: Option<u64>,
 }
 
 pub fn run(arguments: &Arguments) -> Result {
@@ -34,7 +38,7 @@ pub fn run(arguments: &Arguments) -> Result {
         }
     }
     let load = |(path, port): (&PathBuf, &Port)| -> Result<Tensor> {
-        let samples = Tensor::load(path)?;
+        let samples = crate::input::open(path, arguments.limit)?.read_sole()?;
         if arguments.real {
             return quantize(&samples.cast(F32), port);
         }
@@ -65,5 +69,7 @@ fn quantize(values: &Tensor, port: &Port) -> Result<Tensor> {
 
 fn dequantize(integers: &Tensor, port: &Port) -> Result<Tensor> {
     let Some(quantization) = port.quantization() else { return Ok(integers.clone()) };
-    Ok((integers.cast(F32) - i32::from(quantization.zero_point())) * quantization.scale())
+    let mut values = vec![0.0; integers.shape()?.count()];
+    quantization.dequantize(&integers.to_vec()?, &mut values)?;
+    Ok(Tensor::from_vec(values, integers.shape()?)?)
 }

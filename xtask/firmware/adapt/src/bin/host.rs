@@ -20,7 +20,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
 
     // State must be aligned to 8 bytes to be borrowed.
-    let mut bytes = vec![0; state::size(&[&network])? + 7];
+    let mut bytes = vec![0; state::bytes(&[&network])? + 7];
     let start = bytes.as_ptr().align_offset(8);
     let len = state::save(&[&network], &mut bytes[start..])?;
     let saved = &bytes[start..][..len];

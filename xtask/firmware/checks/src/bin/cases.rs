@@ -62,7 +62,7 @@ fn main() -> ! {
         println!("> {}", case.name());
         let outcome = case.run(&arena.device());
         assert_eq!(arena.usage(), empty, "the case leaked");
-        arena.reset();
+        arena.clear_error();
         match outcome {
             Outcome::Passed => println!("passed"),
             Outcome::Failed(why) => println!("failed {why}"),

@@ -33,8 +33,8 @@ fn matrix<'a>(
 ) -> View<'a, f32> {
     let order = [[0, 1], [1, 0]][random.below(2)];
     let layout = Layout::contiguous(Shape::new([40, 40]).unwrap()).permute(order).unwrap();
-    let layout = layout.slice(0, step(.., [1, 2, -1][random.below(3)])).unwrap();
-    View::strided(data, layout.slice(0, ..rows).unwrap().slice(1, ..columns).unwrap()).unwrap()
+    let layout = layout.slice(step(.., [1, 2, -1][random.below(3)]), 0).unwrap();
+    View::strided(data, layout.slice(..rows, 0).unwrap().slice(..columns, 1).unwrap()).unwrap()
 }
 
 fn at(x: View<'_, f32>, row: usize, column: usize) -> f32 {
@@ -69,7 +69,7 @@ fn assert_writes(
 
 fn maps() {
     for_random(|a, b, sizes| {
-        let column = b.arrange(|b| b.slice(1, ..1)).unwrap();
+        let column = b.arrange(|b| b.slice(..1, 1)).unwrap();
         assert_writes(sizes, |i, j| at(a, i, j), |out| copy(a, out));
         assert_writes(sizes, |i, j| at(a, i, j).max(0.0), |out| unary(op::Relu, a, out));
         assert_writes(
@@ -204,7 +204,7 @@ fn convolution() {
     let (x, w) =
         (View::new(&data[..22], [1, 2, 11]).unwrap(), View::new(&data[22..40], [3, 2, 3]).unwrap());
     let plan =
-        Convolution::new(x.shape(), w.shape(), &Window::new().stride([2]).padding([1]), 1).unwrap();
+        Convolution::new(x.shape(), w.shape(), &Window::new().with_stride([2]).with_padding([1]), 1).unwrap();
     let padded = |channel: usize, cell: usize| {
         if (1..12).contains(&cell) { data[channel * 11 + cell - 1] } else { 0.0 }
     };

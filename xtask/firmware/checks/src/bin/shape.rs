@@ -43,15 +43,15 @@ fn strides_overflow() {
     assert!(Layout::new(shape([5]), [1 << 30], 0, 100).is_err(), "its reach would wrap to 0");
     assert!(Layout::new(shape([2]), [-1], 0, 100).is_err());
     let line = Layout::contiguous(shape([1 << 30]));
-    assert!(line.slice(0, step(.., isize::MIN)).unwrap().offsets().eq([(1 << 30) - 1]));
-    assert!(line.slice(0, step(.., (1 << 30) - 1)).unwrap().offsets().eq([0, (1 << 30) - 1]));
+    assert!(line.slice(step(.., isize::MIN), 0).unwrap().offsets().eq([(1 << 30) - 1]));
+    assert!(line.slice(step(.., (1 << 30) - 1), 0).unwrap().offsets().eq([0, (1 << 30) - 1]));
 }
 
 fn windows_overflow() {
-    assert!(Window::new().dilation([1 << 31]).slides([9], [3]).is_err());
-    assert!(Window::new().padding([1 << 31]).slides([9], [3]).is_err());
-    assert!(Window::new().stride([1 << 31]).transposed_slides([3], [1], [0]).is_err());
-    assert_eq!(Window::new().stride([usize::MAX]).slides([9], [3]).unwrap()[0].outputs(), 1);
+    assert!(Window::new().with_dilation([1 << 31]).slides([9], [3]).is_err());
+    assert!(Window::new().with_padding([1 << 31]).slides([9], [3]).is_err());
+    assert!(Window::new().with_stride([1 << 31]).transposed_slides([3], [1], [0]).is_err());
+    assert_eq!(Window::new().with_stride([usize::MAX]).slides([9], [3]).unwrap()[0].outputs(), 1);
 }
 
 fn errors_keep_large_shapes() {
@@ -68,7 +68,7 @@ fn views_stay_in_bounds() {
         for _ in 0..3 {
             let mut any = || [isize::MIN, -3, -2, -1, 1, 2, 3, isize::MAX][random.below(8)];
             let slice = Slice::new(Some(any()), None, any());
-            layout = layout.slice(random.below(3), slice).unwrap().permute([2, 0, 1]).unwrap();
+            layout = layout.slice(slice, random.below(3)).unwrap().permute([2, 0, 1]).unwrap();
         }
         let mut merged = [layout];
         merge_axes(&mut merged).unwrap();

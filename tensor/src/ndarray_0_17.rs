@@ -1,4 +1,4 @@
-//! Copies to and from the arrays of the `ndarray` crate.
+//! Copies to and from the arrays of `ndarray` 0.17. It needs the feature `ndarray-0_17`.
 
 use crate::shape::{Need, Shape};
 use crate::{Caller, Element, Error, ErrorKind, Result, Tensor};
@@ -9,9 +9,10 @@ mod sealed {
     impl Sealed for crate::Tensor {}
 }
 
-/// Conversions to and from `ndarray` 0.17. It needs the feature `ndarray`.
+/// Conversions to and from `ndarray`.
 ///
 /// ```
+/// use keepdim::ndarray_0_17::TensorNdarray;
 /// use keepdim::prelude::*;
 /// use ndarray::{Array1, array};
 ///

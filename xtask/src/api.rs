@@ -1,0 +1,76 @@
+//! `cargo xtask api`: compares the public API with its listing in `xtask/promises/api`.
+
+use crate::libraries::{self, Library};
+use crate::shell::{self, cargo, root, target};
+use anyhow::{Context, Result, ensure};
+use std::collections::BTreeSet;
+use std::fs;
+
+/// The version of rustdoc's unstable JSON that `public-api` reads, which Rust 1.95 writes.
+const FORMAT: u64 = 57;
+
+/// Traits that the compiler gives to nearly every type, and that say little.
+const NOISE: &[&str] =
+    &["::Freeze for", "Unpin for", "UnwindSafe for", "::StructuralPartialEq for"];
+
+/// Methods whose trait's own line says as much.
+const IMPLIED: &[&str] = &["::clone(", "::fmt(", "::eq(&self, other: &", "::hash<"];
+
+#[derive(clap::Args, Default)]
+pub struct Options {
+    /// Write the listing anew. Lines may be added; one that goes breaks a promise.
+    #[arg(long)]
+    update: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let mut changes = String::new();
+    for library in libraries::all()? {
+        let Some(lines) = listing(&library)? else {
+            ensure!(!options.update, "this Rust's rustdoc has another format: use Rust 1.95");
+            eprintln!(
+                "the public API was not compared: this Rust's rustdoc has another format than 1.95's"
+            );
+            return Ok(());
+        };
+        let path = root().join(format!("xtask/promises/api/{}.txt", library.name));
+        if options.update {
+            fs::write(&path, String::from_iter(lines.iter().map(|line| format!("{line}\n"))))?;
+        }
+        let text = fs::read_to_string(&path)
+            .with_context(|| format!("could not read {}", path.display()))?;
+        let listed: BTreeSet<_> = text.lines().map(String::from).collect();
+        changes.extend(listed.difference(&lines).map(|line| format!("- {line}\n")));
+        changes.extend(lines.difference(&listed).map(|line| format!("+ {line}\n")));
+    }
+    ensure!(
+        changes.is_empty(),
+        "the public API has changed:\n{changes}If nothing breaks, run `cargo xtask api --update`."
+    );
+    Ok(())
+}
+
+/// Its features and its items, or `None` if rustdoc's format is unknown.
+fn listing(Library { name, features }: &Library) -> Result<Option<BTreeSet<String>>> {
+    let arguments = "--lib --all-features -- -Zunstable-options --output-format json";
+    let mut rustdoc = cargo(&format!("rustdoc --quiet --locked --package {name} {arguments}"));
+    // Naming the crate unlocks the format for it alone, so its dependencies are not built again.
+    let name = name.replace('-', "_");
+    shell::run(
+        rustdoc.env("RUSTC_BOOTSTRAP", &name).env("CARGO_TARGET_DIR", target().join("api")),
+    )?;
+    let path = target().join(format!("api/doc/{name}.json"));
+    if serde_json::from_slice::<serde_json::Value>(&fs::read(&path)?)?["format_version"] != FORMAT {
+        return Ok(None);
+    }
+    let api = public_api::Builder::from_rustdoc_json(path).omit_blanket_impls(true).build()?;
+    let items = api.items().map(ToString::to_string).filter(|line| {
+        let is_implied = line.starts_with("pub fn")
+            && IMPLIED.iter().any(|part| line.contains(part))
+            && !line.contains("Array<");
+        !is_implied && !NOISE.iter().any(|part| line.contains(part))
+    });
+    let features =
+        features.iter().map(|(feature, implied)| format!("feature {feature} {implied:?}"));
+    Ok(Some(features.chain(items).collect()))
+}

@@ -1,0 +1,84 @@
+//! `cargo xtask release`: the slow checks that come before publishing. It publishes nothing.
+
+use crate::libraries::{self, Library};
+use crate::shell::{self, cargo, root, target};
+use anyhow::{Context, Result, ensure};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub fn run() -> Result<()> {
+    let (libraries, folder) = (libraries::all()?, std::env::temp_dir().join("keepdim-release"));
+    let _ = fs::remove_dir_all(&folder);
+    fs::create_dir_all(folder.join("project/src"))?;
+    let packages =
+        String::from_iter(libraries.iter().map(|library| format!(" --package {}", library.name)));
+    shell::run(&mut cargo(&format!("package --locked{packages}")))?;
+
+    let mut patches = String::from("[patch.crates-io]\n");
+    for Library { name, .. } in &libraries {
+        let package = target().join(format!("package/{name}-{VERSION}.crate"));
+        shell::run(Command::new("tar").arg("xzf").arg(package).current_dir(&folder))?;
+        patches += &format!("{name} = {{ path = \"{name}-{VERSION}\" }}\n");
+    }
+    fs::write(folder.join("patches.toml"), patches)?;
+    let unpacked = format!("--config ../patches.toml --path ../keepdim-{VERSION}");
+    try_outside(&folder, &format!("\"={VERSION}\""), "--config ../patches.toml", &unpacked)?;
+    let url = format!("file://{}", root().display());
+    try_outside(&folder, &format!("{{ git = {url:?} }}"), "", &format!("--git {url} keepdim"))?;
+    valgrind()
+}
+
+/// Trains a model in a project that has this `dependency`, and compiles one with an installed command.
+fn try_outside(folder: &Path, dependency: &str, configuration: &str, source: &str) -> Result<()> {
+    let project = folder.join("project");
+    let outside = |arguments: &str| {
+        shell::run(
+            cargo(arguments).current_dir(&project).env("CARGO_TARGET_DIR", folder.join("target")),
+        )
+    };
+    let readme = fs::read_to_string(root().join("tensor/README.md"))?;
+    let example = readme.split("```").nth(1).and_then(|block| block.strip_prefix("rust"));
+    let example = example.context("the README has no example")?.replace("\n# ", "\n");
+    fs::write(
+        project.join("src/main.rs"),
+        format!("fn main() -> keepdim::Result<()> {{{example}}}"),
+    )?;
+    let package = "[package]\nname = \"outside\"\nedition = \"2024\"\n";
+    fs::write(
+        project.join("Cargo.toml"),
+        format!("{package}[dependencies]\nkeepdim = {dependency}\n"),
+    )?;
+    outside(&format!("run --quiet {configuration}"))?;
+
+    outside(&format!("install --quiet --force --root .. --features cli {source}"))?;
+    let (model, module) =
+        (root().join("tensor/tests/data/models/dense_int8.tflite"), project.join("model.rs"));
+    shell::run(
+        Command::new(folder.join("bin/keepdim"))
+            .arg("compile")
+            .arg(model)
+            .arg("--output")
+            .arg(&module),
+    )?;
+    ensure!(
+        fs::read_to_string(&module)?.contains("pub struct Model"),
+        "the command wrote no module"
+    );
+    Ok(fs::remove_file(module)?)
+}
+
+/// The tests of the one library that has `unsafe`, and of the fuser, which drives its streaming stores.
+fn valgrind() -> Result<()> {
+    let runner = "target.'cfg(all())'.runner = 'valgrind --quiet --error-exitcode=1'";
+    for tests in ["keepdim-kernels --all-features --test suite", "keepdim --test suite fusion"] {
+        shell::run(
+            cargo("--config")
+                .arg(runner)
+                .args(format!("test --release --package {tests}").split(' ')),
+        )?;
+    }
+    Ok(())
+}
