@@ -4,13 +4,9 @@ use crate::TILE;
 use crate::number::{Arithmetic, Number};
 use crate::op::ReduceOp;
 use crate::simd::{Lanes, Single, cache};
-use core::ops::Range;
 
 /// What is folded in place of each element, given two numbers that belong to its output.
 pub(crate) trait Term {
-    /// The vectors, of each four, past which it reads ahead. Two passes share that work.
-    const AHEAD: Range<usize> = 0..4;
-
     fn of<V: Lanes>(x: V, origin: V, mean: V) -> V;
 }
 
@@ -29,8 +25,6 @@ impl Term for Plain {
 }
 
 impl Term for Shifted {
-    const AHEAD: Range<usize> = 0..2;
-
     #[inline(always)]
     fn of<V: Lanes>(x: V, origin: V, _: V) -> V {
         x - origin
@@ -38,8 +32,6 @@ impl Term for Shifted {
 }
 
 impl Term for Deviation {
-    const AHEAD: Range<usize> = 2..4;
-
     #[inline(always)]
     fn of<V: Lanes>(x: V, origin: V, mean: V) -> V {
         let deviation = x - origin - mean;
@@ -139,7 +131,7 @@ pub(crate) fn fold_tiles<R: ReduceOp, M: Term, V: Lanes, const ROWS: usize>(
         for (vectors, row) in vectors.iter_mut().zip(rows) {
             let group = &row[start..][..4 * V::LEN];
             if ROWS == 1 {
-                cache::read_ahead(&group[M::AHEAD.start * V::LEN..M::AHEAD.end * V::LEN]);
+                cache::read_ahead(group);
             }
             for (k, total) in vectors.iter_mut().enumerate() {
                 *total = R::combine(*total, M::of(origin.load(&group[k * V::LEN..]), origin, mean));

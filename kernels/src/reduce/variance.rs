@@ -7,9 +7,10 @@ use super::block::{Block, Walk};
 use super::check;
 use super::fold::{Deviation, Shifted, Total, fold_row, two_sum};
 use super::rows::BATCH;
+use crate::number::Arithmetic;
 use crate::op::Sum;
-use crate::simd::cache::prefetch;
-use crate::simd::{Lanes, dispatch};
+use crate::simd::cache::{prefetch, read_ahead};
+use crate::simd::{Lanes, Two, dispatch};
 use crate::{Float, ROOMY, Result, TILE, View};
 use keepdim_shape::Axes;
 
@@ -47,19 +48,48 @@ pub fn variance<T: Float>(
 }
 
 /// For each of `rows`, which are not empty: the mean less the first element, and the sum of the squared
-/// deviations. The second pass finds the rows in the cache.
+/// deviations.
 #[inline(never)]
 pub(super) fn moments<T: Float>(rows: &[&[T]]) -> [[T; BATCH]; 2] {
     let [mut means, mut squares] = [[T::NOUGHT; BATCH]; 2];
-    dispatch!(isa => {
-        for (row, mean) in rows.iter().zip(&mut means) {
-            *mean = fold_row::<Sum, Shifted, _>(row, [row[0].spread(isa); 2]) / T::from_count(row.len());
-        }
-        for ((row, mean), squares) in rows.iter().zip(means).zip(&mut squares) {
-            *squares = fold_row::<Sum, Deviation, _>(row, [row[0].spread(isa), mean.spread(isa)]);
+    dispatch!(isa => for ((row, mean), squares) in rows.iter().zip(&mut means).zip(&mut squares) {
+        let origin = row[0].spread(isa);
+        let [sum, about_first] = sums(row, origin);
+        *mean = sum / T::from_count(row.len());
+        *squares = about_first - sum * *mean;
+        // That difference may lose two bits. If the first element lies further out, read the row again.
+        if *squares * T::nearest(4.0) < about_first || !about_first.is_finite() {
+            *squares = fold_row::<Sum, Deviation, _>(row, [origin, mean.spread(isa)]);
         }
     });
     [means, squares]
+}
+
+/// The sums of `x - origin` and of its square.
+#[inline(always)]
+fn sums<V: Lanes>(row: &[V::Scalar], origin: V) -> [V::Scalar; 2] {
+    let (origin, mut totals) = (Two::of(Two::of(origin)), [Total::new::<Sum>(); 2]);
+    for tile in row.chunks(32 * origin.len()) {
+        let mut parts = [origin.splat(V::Scalar::NOUGHT); 2];
+        let whole = tile.chunks_exact(origin.len());
+        let rest = whole.remainder();
+        for x in whole {
+            read_ahead(x);
+            let x = origin.load(x) - origin;
+            parts = [parts[0] + x, x.mul_add(x, parts[1])];
+        }
+        if !rest.is_empty() {
+            let x = origin.load_part(rest) - origin;
+            parts = [parts[0] + x, x.mul_add(x, parts[1])];
+        }
+        for (total, Two(Two(a, b), Two(c, d))) in totals.iter_mut().zip(parts) {
+            *total = total.with::<Sum>(((a + b) + (c + d)).fold_lanes(
+                #[inline(always)]
+                |a, b| a + b,
+            ));
+        }
+    }
+    [totals[0].get::<Sum>(), totals[1].get::<Sum>()]
 }
 
 /// The rows whose deviations from their own mean are found in registers.

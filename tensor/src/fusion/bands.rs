@@ -115,7 +115,10 @@ impl<'a> Bands<'a> {
         }
     }
 
-    fn alone(&mut self, task: Task) {
+    fn alone(&mut self, mut task: Task) {
+        if let Work::Loop(pass) = &mut task.work {
+            pass.make_room_to_look_ahead();
+        }
         let bands = task.pass().map_or(1, |pass| pass.nest.parts());
         self.step(vec![task], bands, Vec::new());
     }

@@ -143,6 +143,11 @@ impl Nest {
         self.tile = [most.min(self.sizes[rows]), len];
     }
 
+    /// Takes rows from the tile until it fits the first-level cache with `bytes` for each element.
+    pub fn shrink(&mut self, bytes: usize) {
+        self.tile[0] = (2 * REGISTER_BYTES / (bytes * self.tile[1])).clamp(1, self.tile[0]);
+    }
+
     /// Cuts it into parts, given the `cost` of one point and the `bytes` of each result.
     pub fn share(&mut self, cost: usize, sinks: &[Sink], bytes: &[usize]) {
         let count: usize = self.sizes.iter().product();

@@ -116,6 +116,15 @@ impl Pass {
         }
     }
 
+    /// Leaves room in the cache for the next tile of what it streams, beside the current one.
+    pub fn make_room_to_look_ahead(&mut self) {
+        let Self { program, streams, nest, .. } = self;
+        let streamed: usize = streams.iter().map(|&load| program.sizes[load]).sum();
+        if streamed > 0 && program.instructions.len() > 1 {
+            nest.shrink(program.registers * program.element + 2 * streamed);
+        }
+    }
+
     /// How parts along `axis` write result `output`. The first sinks are one for each result.
     pub fn sharing(&self, output: usize, axis: usize) -> Sharing {
         let sink = &self.sinks[output];
