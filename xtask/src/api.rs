@@ -10,11 +10,10 @@ use std::fs;
 const FORMAT: u64 = 57;
 
 /// Traits that the compiler gives to nearly every type, and that say little.
-const NOISE: &[&str] =
-    &["::Freeze for", "Unpin for", "UnwindSafe for", "::StructuralPartialEq for"];
+const NOISE: &[&str] = &["Freeze for", "Unpin for", "UnwindSafe for", "StructuralPartialEq for"];
 
 /// Methods whose trait's own line says as much.
-const IMPLIED: &[&str] = &["::clone(", "::fmt(", "::eq(&self, other: &", "::hash<"];
+const IMPLIED: &[&str] = &["::clone(", "::fmt(", "::eq(&self, &", "::hash<"];
 
 #[derive(clap::Args, Default)]
 pub struct Options {
@@ -64,7 +63,7 @@ fn listing(Library { name, features }: &Library) -> Result<Option<BTreeSet<Strin
         return Ok(None);
     }
     let api = public_api::Builder::from_rustdoc_json(path).omit_blanket_impls(true).build()?;
-    let items = api.items().map(ToString::to_string).filter(|line| {
+    let items = api.items().map(|item| shorten(&item.to_string(), &name)).filter(|line| {
         let is_implied = line.starts_with("pub fn")
             && IMPLIED.iter().any(|part| line.contains(part))
             && !line.contains("Array<");
@@ -73,4 +72,18 @@ fn listing(Library { name, features }: &Library) -> Result<Option<BTreeSet<Strin
     let features =
         features.iter().map(|(feature, implied)| format!("feature {feature} {implied:?}"));
     Ok(Some(features.chain(items).collect()))
+}
+
+/// Leaves out the modules of other crates' items. They are mostly private, and so free to change.
+fn shorten(line: &str, own: &str) -> String {
+    let is_outside = |c: char| !(c.is_alphanumeric() || c == '_' || c == ':');
+    let short = |path: &str| {
+        let is_module = |segment: &&str| segment.starts_with(char::is_lowercase);
+        let segments: Vec<_> = path.split("::").collect();
+        let modules = segments.iter().copied().take_while(is_module).count();
+        let is_foreign =
+            segments[0] != own && modules < segments.len() && !line.starts_with("pub use");
+        segments[if is_foreign && modules > 1 { modules } else { 0 }..].join("::")
+    };
+    line.split_inclusive(is_outside).map(short).collect()
 }

@@ -1,15 +1,22 @@
 //! Gradient clipping. A gradient that fails here carries its error to the optimiser's step.
 
-use crate::{Array, Caller, ErrorKind, Parameters, Result};
+use crate::{Array, Backend, Caller, ErrorKind, Parameters, Result};
 
 fn check_limit(limit: f64) -> Result<(), ErrorKind> {
     if limit >= 0.0 { Ok(()) } else { Err(ErrorKind::argument("the limit must not be negative")) }
 }
 
-/// Scales all `gradients` alike, so that their joint 2-norm is at most `limit`, and returns the norm
-/// that they had.
+/// What [`clip_norm`] found, for a caller that wants to know.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Clipped<B: Backend> {
+    /// The norm that the gradients had.
+    pub norm: Array<B>,
+}
+
+/// Scales all `gradients` alike, so that their joint 2-norm is at most `limit`.
 #[track_caller]
-pub fn clip_norm<M: Parameters>(gradients: &mut M, limit: f64) -> Result<Array<M::Backend>> {
+pub fn clip_norm<M: Parameters>(gradients: &mut M, limit: f64) -> Result<Clipped<M::Backend>> {
     let caller = Caller::of("clip_norm");
     let mut squares: Option<Array<_>> = None;
     gradients.visit(|name, gradient| {
@@ -29,7 +36,7 @@ pub fn clip_norm<M: Parameters>(gradients: &mut M, limit: f64) -> Result<Array<M
             *gradient = gradient.operation(caller, &[], |ty| Ok(&*gradient * scale.cast(ty.dtype)));
         }
     });
-    Ok(norm)
+    Ok(Clipped { norm })
 }
 
 /// Clamps each element of `gradients` to within `limit` of 0.

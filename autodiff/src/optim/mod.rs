@@ -20,7 +20,7 @@ mod sgd;
 use crate::parameters::{Largest, Node, walk, walk_mut};
 use crate::{Array, Backend, Caller, Error, ErrorKind, Parameters, Problem, Result};
 pub use adam::Adam;
-pub use clip::{clip_norm, clip_value};
+pub use clip::{Clipped, clip_norm, clip_value};
 pub use schedule::Schedule;
 pub use sgd::Sgd;
 
@@ -172,6 +172,7 @@ fn required<T>(state: &Option<T>) -> Result<&T, ErrorKind> {
 /// The methods of [`Optimizer`] that are the same for all.
 macro_rules! accessors {
     () => {
+        #[track_caller]
         fn steps(&self) -> Result<u64> {
             Ok(super::required(&self.step)?.item::<i64>()?.unsigned_abs())
         }

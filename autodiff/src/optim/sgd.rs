@@ -30,10 +30,11 @@ impl<M: Parameters + Clone> Sgd<M> {
         }
     }
 
-    /// Descent along a velocity, which is `momentum` times itself plus the gradient.
+    /// Descent along a velocity, which is `momentum` times itself plus the gradient. It needs the
+    /// `model` again, to keep a velocity for each parameter.
     #[track_caller]
-    pub fn with_momentum(model: &M, rate: f64, momentum: f64) -> Self {
-        Self { momentum, momentum_buffer: Some(zeros_like(model)), ..Self::new(model, rate) }
+    pub fn with_momentum(self, model: &M, momentum: f64) -> Self {
+        Self { momentum, momentum_buffer: Some(zeros_like(model)), ..self }
     }
 
     /// Adds `weight_decay` times each parameter to its gradient.

@@ -83,7 +83,12 @@ type Trial =
     for<'a> fn(Trainer<'a>, (Start, Change), (Resource, usize)) -> (Result<()>, [Vec<u8>; 2]);
 
 const SGD: Trial = |arena, task, room| {
-    trial(arena, |model| Sgd::with_momentum(model, 0.1, 0.9).with_weight_decay(0.01), task, room)
+    trial(
+        arena,
+        |model| Sgd::new(model, 0.1).with_momentum(model, 0.9).with_weight_decay(0.01),
+        task,
+        room,
+    )
 };
 const ADAM: Trial = |arena, task, room| trial(arena, |model| Adam::new(model, 0.1), task, room);
 

@@ -26,7 +26,7 @@ fn usage_is_constant_over_many_steps() {
 fn usage_is_constant_when_tracking_by_hand() {
     roomy(|arena| {
         let mut model = Model::new(&arena.device(), 1);
-        let mut sgd = Sgd::with_momentum(&model, 0.05, 0.9);
+        let mut sgd = Sgd::new(&model, 0.05).with_momentum(&model, 0.9);
         let mut settled = None;
         for _ in 0..50 {
             model = model.tracked();

@@ -52,10 +52,10 @@ fn plain<B: Differentiable>(network: &Network<B>) -> Sgd<Network<B>> {
 
 fn sgd<B: Differentiable>(device: &Device<B>) {
     check(device, "sgd", plain);
-    check(device, "sgd_momentum", |network| Sgd::with_momentum(network, RATE, 0.9));
+    check(device, "sgd_momentum", |network| Sgd::new(network, RATE).with_momentum(network, 0.9));
     check(device, "sgd_weight_decay", |network| plain(network).with_weight_decay(0.05));
     check(device, "sgd_momentum_weight_decay", |network| {
-        Sgd::with_momentum(network, RATE, 0.9).with_weight_decay(0.05)
+        Sgd::new(network, RATE).with_momentum(network, 0.9).with_weight_decay(0.05)
     });
 }
 
@@ -70,7 +70,9 @@ fn adam<B: Differentiable>(device: &Device<B>) {
 
 fn clipping<B: Differentiable>(device: &Device<B>) {
     for (name, limit) in [("clip_norm", 0.25), ("clip_norm_unreached", 100.0)] {
-        check_with(device, name, plain, &|_, gradients| Some(clip_norm(gradients, limit).unwrap()));
+        check_with(device, name, plain, &|_, gradients| {
+            Some(clip_norm(gradients, limit).unwrap().norm)
+        });
     }
     check_with(device, "clip_value", plain, &|_, gradients| {
         clip_value(gradients, 0.1);

@@ -68,7 +68,7 @@ fn resumed_training_equals_unbroken_training<B: Differentiable>(device: &Device<
     }
 
     check(device, |model| Adam::new(model, 0.1));
-    check(device, |model| Sgd::with_momentum(model, 0.1, 0.9));
+    check(device, |model| Sgd::new(model, 0.1).with_momentum(model, 0.9));
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn resume<O: Optimizer<Model>>(name: &str, optimizer: impl Fn(&Model) -> O) -> R
 #[test]
 fn resumed_training_equals_unbroken_training() -> Result<()> {
     resume("run.safetensors", |model| Adam::new(model, 0.05).with_decoupled_weight_decay(0.1))?;
-    resume("run.npz", |model| Sgd::with_momentum(model, 0.05, 0.9))
+    resume("run.npz", |model| Sgd::new(model, 0.05).with_momentum(model, 0.9))
 }
 
 #[test]

@@ -203,8 +203,13 @@ fn convolution() {
     let data = numbers(&mut Random(3));
     let (x, w) =
         (View::new(&data[..22], [1, 2, 11]).unwrap(), View::new(&data[22..40], [3, 2, 3]).unwrap());
-    let plan =
-        Convolution::new(x.shape(), w.shape(), &Window::new().with_stride([2]).with_padding([1]), 1).unwrap();
+    let plan = Convolution::new(
+        x.shape(),
+        w.shape(),
+        &Window::new().with_stride([2]).with_padding([1]),
+        1,
+    )
+    .unwrap();
     let padded = |channel: usize, cell: usize| {
         if (1..12).contains(&cell) { data[channel * 11 + cell - 1] } else { 0.0 }
     };
