@@ -10,7 +10,6 @@ mod download;
 mod model;
 
 use clap::Parser;
-use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 use model::MiniLm;
 use std::io::{self, Write};
@@ -92,6 +91,7 @@ fn main() -> ExitCode {
 /// The reference holds each embedding under its sentence. `xtask/python/minilm.py` writes it.
 #[test]
 fn embeddings_and_ranking_are_pytorchs() -> Result<()> {
+    use keepdim::files::StateDict;
     let (folder, reference) = (download::folder()?, StateDict::load("reference.safetensors")?);
     let (sentences, expected): (Vec<_>, Vec<_>) = reference.iter().unzip();
     let difference = embed(&folder, &sentences)? - Tensor::stack(&expected, 0);

@@ -15,6 +15,7 @@ const fn elements(file: &[u8], count: usize) -> &[u8] {
     file.split_at(file.len() - count).1
 }
 
+/// One image of the data.
 #[derive(Clone, Copy)]
 pub struct Digit(usize);
 
@@ -30,6 +31,7 @@ impl Digit {
         Self(k + k / 4 + 1)
     }
 
+    /// The digit that it shows.
     pub fn label(self) -> i64 {
         LABELS[self.0].into()
     }
@@ -42,6 +44,7 @@ pub fn images<B: Backend>(device: &Device<B>, batch: &[Digit], slip: usize) -> A
     device.from_fn([batch.len(), 64], |k| f32::from(pixel(k)) / 16.0)
 }
 
+/// `[n]` classes.
 pub fn labels<B: Backend>(device: &Device<B>, batch: &[Digit]) -> Array<B> {
     device.from_fn([batch.len()], |k| batch[k].label())
 }

@@ -16,6 +16,7 @@ const REPORT_EVERY: usize = 1000;
 /// How far the camera has slipped, in pixels, since the model was trained.
 const SLIP: usize = 1;
 
+/// A classifier of digits, whose head is what adapts.
 #[derive(Clone, Parameters)]
 pub struct Network<B: Backend> {
     hidden: Linear<B>,
@@ -24,6 +25,7 @@ pub struct Network<B: Backend> {
 }
 
 impl<B: Backend> Network<B> {
+    /// One that is yet to be trained or loaded.
     pub fn new(init: &mut Init<B>) -> Self {
         Self {
             hidden: Linear::new(64, 40, init),
@@ -36,6 +38,7 @@ impl<B: Backend> Network<B> {
         self.norm.forward(&self.hidden.forward(images)).relu()
     }
 
+    /// The score of each class.
     pub fn forward(&self, images: &Array<B>) -> Array<B> {
         self.head.forward(&self.features(images))
     }
@@ -53,13 +56,18 @@ impl<B: Backend> Network<B> {
 
 /// What happens along the way.
 pub enum Event {
+    /// The share of held-out digits that are read correctly.
     Accuracy {
+        /// The stage that it was measured at.
         when: &'static str,
+        /// From 0 to 100.
         percent: usize,
     },
     /// The mean loss since the last report.
     Loss {
+        /// The number of steps so far.
         step: usize,
+        /// The cross-entropy.
         loss: f32,
     },
 }

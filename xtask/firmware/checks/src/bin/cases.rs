@@ -68,6 +68,7 @@ fn main() -> ! {
             Outcome::Failed(why) => println!("failed {why}"),
             Outcome::Unsupported(what) => println!("failed {what} is unsupported"),
             Outcome::Skipped(why) => println!("skipped {why}"),
+            _ => println!("failed the outcome is of an unknown kind"),
         }
     }
     finish()
