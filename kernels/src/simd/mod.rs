@@ -7,6 +7,10 @@ macro_rules! inlined {
     };
 }
 
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod avx2;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod avx512;
 pub(crate) mod cache;
 #[forbid(unsafe_code)]
 mod lanes;
@@ -41,7 +45,7 @@ pub enum Level {
     Neon,
     /// 256-bit vectors with FMA: x86-64-v3.
     Avx2,
-    /// 512-bit vectors, as on Ice Lake, Zen 4 and later.
+    /// 512-bit vectors: x86-64-v4.
     Avx512,
 }
 

@@ -4,7 +4,7 @@ use super::Level;
 use super::vector::isa;
 use fearless_simd::aarch64::Neon;
 
-isa!(Neon, 32, f32x4 {} {}, f64x2 {} {});
+isa!(Neon, 32, f32x4 {}, f64x2 {});
 
 impl super::cache::StreamLine for Neon {}
 

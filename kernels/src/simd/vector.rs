@@ -1,9 +1,9 @@
 //! [`Lanes`](super::Lanes) for the vectors of `fearless_simd`.
 
-/// Implements `Isa` for a token. After each vector type come the methods of `Lanes`, and then of
-/// `FloatLanes`, for which the processor has better instructions than the defaults.
+/// Implements `Isa` for a token. After each vector type come the methods of `Lanes` for which the
+/// processor has better instructions than the defaults.
 macro_rules! isa {
-    ($token:ty, $registers:expr, $f32s:ident $own32:tt $floats32:tt, $f64s:ident $own64:tt $floats64:tt) => {
+    ($token:ty, $registers:expr, $f32s:ident $own32:tt, $f64s:ident $own64:tt) => {
         impl $crate::simd::Isa for $token {
             type F32 = fearless_simd::$f32s<Self>;
             type F64 = fearless_simd::$f64s<Self>;
@@ -14,13 +14,13 @@ macro_rules! isa {
                 fn f64s(self, value: f64) -> Self::F64 { fearless_simd::SimdBase::splat(self, value) }
             }
         }
-        $crate::simd::vector::lanes!($token, $f32s, f32, $own32 $floats32);
-        $crate::simd::vector::lanes!($token, $f64s, f64, $own64 $floats64);
+        $crate::simd::vector::lanes!($token, $f32s, f32, $own32);
+        $crate::simd::vector::lanes!($token, $f64s, f64, $own64);
     };
 }
 
 macro_rules! lanes {
-    ($token:ty, $vector:ident, $scalar:ty, { $($own:tt)* } { $($floats:tt)* }) => {
+    ($token:ty, $vector:ident, $scalar:ty, { $($own:tt)* }) => {
         const _: () = {
             use fearless_simd::{Select, SimdBase, SimdFloat};
             type V = fearless_simd::$vector<$token>;
@@ -62,7 +62,6 @@ macro_rules! lanes {
                     fn shift_bits_left(self, by: u32) -> V { V::from_bits(self.to_bits() << by) }
                     fn shift_bits_right(self, by: u32) -> V { V::from_bits(self.to_bits() >> by) }
                 }
-                $($floats)*
             }
         };
     };

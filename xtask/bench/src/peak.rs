@@ -1,7 +1,9 @@
-//! The time of a matrix product's multiply-adds alone, on registers.
+//! The time of a matrix product's multiply-adds alone, on the widest registers. It shares no code
+//! with keepdim, not even the choice of those.
+
+#![allow(unsafe_code)]
 
 use crate::table::Workload;
-use fearless_simd::{Level, Simd, SimdBase, SimdFloat, dispatch};
 use std::hint::black_box;
 
 /// Enough independent sums to fill the pipelines, and few enough for 16 registers.
@@ -9,28 +11,47 @@ const SUMS: usize = 12;
 
 pub fn work(workload: &Workload) -> Option<impl Fn() -> Vec<()>> {
     let [a, b] = &workload.shapes[..] else { return None };
-    let (count, level) = (a.iter().product::<usize>() * b.last()?, Level::new());
+    let (count, multiply) = (a.iter().product::<usize>() * b.last()?, widest()?);
     Some(move || {
-        dispatch!(level, simd => multiply(simd, count));
+        // SAFETY: `widest` found the features that the function enables.
+        unsafe { multiply(count) };
         Vec::new()
     })
 }
 
-#[inline(always)]
-fn multiply<S: Simd>(simd: S, count: usize) {
-    let splat = |value: f32| S::f32s::splat(simd, black_box(value));
-    let (factor, term, mut sums) = (splat(0.5), splat(1.0), [splat(0.0); SUMS]);
-    for (k, sum) in sums.iter_mut().enumerate() {
-        *sum = splat(k as f32);
-    }
-    for _ in 0..count / (SUMS * S::f32s::LEN) {
-        for sum in &mut sums {
-            *sum = sum.mul_add(factor, term);
+/// A function that does so many multiply-adds on vectors of `$len`.
+macro_rules! multiply {
+    ($feature:literal, $len:literal, $splat:ident, $mul_add:ident) => {{
+        #[target_feature(enable = $feature)]
+        fn multiply(count: usize) {
+            let (factor, term) = black_box(($splat(0.5), $splat(0.25)));
+            let mut sums = black_box([term; SUMS]);
+            for _ in 0..count / (SUMS * $len) {
+                for sum in &mut sums {
+                    *sum = $mul_add(*sum, factor, term);
+                }
+            }
+            black_box(sums);
+        }
+        Some(multiply as unsafe fn(usize))
+    }};
+}
+
+fn widest() -> Option<unsafe fn(usize)> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::*;
+        if is_x86_feature_detected!("avx512f") {
+            return multiply!("avx512f", 16, _mm512_set1_ps, _mm512_fmadd_ps);
+        }
+        if is_x86_feature_detected!("fma") {
+            return multiply!("fma", 8, _mm256_set1_ps, _mm256_fmadd_ps);
         }
     }
-    let mut total = term;
-    for sum in sums {
-        total += sum;
+    #[cfg(target_arch = "aarch64")]
+    if std::arch::is_aarch64_feature_detected!("neon") {
+        use std::arch::aarch64::*;
+        return multiply!("neon", 4, vdupq_n_f32, vfmaq_f32);
     }
-    black_box(total);
+    None
 }
