@@ -28,6 +28,7 @@ enum Source {
 ///
 /// ```
 /// use keepdim::{files::Reader, prelude::*};
+/// # use keepdim::files::WeightsFile;
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("model.npz");
 /// # Linear::new(4, 2, &mut Init::new(0)).save_weights(&path)?;

@@ -62,7 +62,10 @@ fn pairwise(seed: u64, [x, y, w]: &[Tensor; 3]) -> Tensor {
         1 => (&x - &y).abs().sum(-1),
         2 => (&x * &y).tanh().mean(-1),
         3 => (&x - &y).abs().max(-1),
-        4 => x.distance(&y, -1, Metric::Cosine) + (&x + &y).sin().sum(-1),
+        // Near the origin, a cosine's second derivative is what is left of huge terms that cancel.
+        4 => {
+            (&x + x.sign()).distance(&(&y + y.sign()), -1, Metric::Cosine) + (&x + &y).sin().sum(-1)
+        }
         _ => (&x - &y).norm(-1, 2.0),
     };
     let mut total = Tensor::new(0.0);
