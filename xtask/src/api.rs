@@ -24,6 +24,8 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let mut changes = String::new();
+    let mut rustdoc = cargo("doc --quiet --locked --workspace --all-features --no-deps");
+    shell::run(rustdoc.env("RUSTDOC", root().join("xtask/promises/rustdoc-json")))?;
     for library in libraries::all()? {
         let Some(lines) = listing(&library)? else {
             ensure!(!options.update, "this Rust's rustdoc has another format: use Rust 1.95");
@@ -51,14 +53,8 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Its features and its items, or `None` if rustdoc's format is unknown.
 fn listing(Library { name, features }: &Library) -> Result<Option<BTreeSet<String>>> {
-    let arguments = "--lib --all-features -- -Zunstable-options --output-format json";
-    let mut rustdoc = cargo(&format!("rustdoc --quiet --locked --package {name} {arguments}"));
-    // Naming the crate unlocks the format for it alone, so its dependencies are not built again.
     let name = name.replace('-', "_");
-    shell::run(
-        rustdoc.env("RUSTC_BOOTSTRAP", &name).env("CARGO_TARGET_DIR", target().join("api")),
-    )?;
-    let path = target().join(format!("api/doc/{name}.json"));
+    let path = target().join(format!("doc/{name}.json"));
     if serde_json::from_slice::<serde_json::Value>(&fs::read(&path)?)?["format_version"] != FORMAT {
         return Ok(None);
     }

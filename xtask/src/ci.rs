@@ -1,7 +1,7 @@
 //! `cargo xtask ci`.
 
 use crate::board::{BOARDS, CORTEX_M4, KERNELS_EXAMPLE, STOCK_CORTEX_M0, firmware_cargo};
-use crate::shell::{cargo, root, run as check, target};
+use crate::shell::{self, cargo, root, run as check, target};
 use crate::{api, conformance, libraries, python, setup, tutorial};
 use anyhow::Result;
 use std::process::Command;
@@ -11,25 +11,26 @@ pub fn run() -> Result<()> {
     check(&mut cargo("fmt --all --check"))?;
     // Much of each half keeps only one core busy.
     std::thread::scope(|scope| {
-        let boards = scope.spawn(|| {
-            lint_other_targets()?;
-            tutorial::run()?;
-            conformance::run(&conformance::Options::default())
-        });
-        let host = lint().and_then(|()| test());
-        host.and(boards.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        let host = scope.spawn(|| lint().and_then(|()| test()));
+        // This half has the main thread's larger stack, for the tables of an arena.
+        let boards = boards();
+        host.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(boards)
     })
+}
+
+fn boards() -> Result<()> {
+    lint_other_targets()?;
+    tutorial::run()?;
+    conformance::run(&conformance::Options::default())?;
+    // It includes the model that has just been trained.
+    clippy(Some("adapt"), "--bin board", STOCK_CORTEX_M0.triple)
 }
 
 fn lint() -> Result<()> {
     python::lint()?;
     check(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
     for library in libraries::all()? {
-        for features in library.combinations() {
-            let arguments =
-                format!("--package {} --no-default-features --features={features}", library.name);
-            check(&mut cargo(&format!("clippy --quiet {arguments} -- -D warnings")))?;
-        }
+        library.lint(library.single_features())?;
     }
     api::run(&api::Options::default())?;
     // Alone, it gets none of the features that the rest of the workspace turns on.
@@ -47,12 +48,12 @@ fn test() -> Result<()> {
     check(&mut cargo("test --workspace --all-features"))?;
     python::check_files(&target().join("debug/keepdim"))?;
     check(&mut cargo("test --package keepdim-kernels --test suite allocation"))?;
-    check(&mut cargo("test --release --package keepdim --test suite"))?;
-    check(&mut cargo("run --package keepdim-shape --example infer"))?;
-    for example in ["curve_fit", "kernels"] {
-        check(&mut cargo(&format!("run --release --package keepdim --example {example}")))?;
+    for name in ["infer", "curve_fit", "kernels"] {
+        check(&mut shell::example(name))?;
     }
-    check(&mut apart("tensor/examples/minilm", "test --locked"))
+    // This also shows that keepdim works in a plain debug build, whose stack frames are large.
+    let unoptimised = "test --locked --config profile.dev.package.keepdim.opt-level=0";
+    check(&mut apart("tensor/examples/minilm", unoptimised))
 }
 
 /// Cargo on a package that is a workspace of its own, so that its dependencies stay out of ours.
@@ -64,12 +65,6 @@ fn apart(folder: &str, arguments: &str) -> Command {
 
 /// The firmware, and the libraries' code that the host does not compile.
 fn lint_other_targets() -> Result<()> {
-    let clippy = |package: Option<&str>, arguments: &str, triple: &str| {
-        let arguments = format!("clippy --locked --target {triple} {arguments} -- -D warnings");
-        let mut command = package
-            .map_or_else(|| cargo(&arguments), |package| firmware_cargo(package, &arguments));
-        check(setup::for_target(&mut command, triple)?)
-    };
     for package in ["checks", "adapt", "exported", KERNELS_EXAMPLE] {
         check(&mut firmware_cargo(package, "fmt --check"))?;
     }
@@ -83,8 +78,17 @@ fn lint_other_targets() -> Result<()> {
     clippy(Some("checks"), "--lib", BOARDS[3].triple)?;
     check(&mut firmware_cargo(
         "adapt",
-        "clippy --locked --features host --bin host -- -D warnings",
-    ))?;
-    conformance::train_example()?;
-    clippy(Some("adapt"), "--bin board", STOCK_CORTEX_M0.triple)
+        "clippy --release --locked --features host --bin host -- -D warnings",
+    ))
+}
+
+/// Clippy for `triple`, on a firmware package or on the workspace.
+fn clippy(package: Option<&str>, arguments: &str, triple: &str) -> Result<()> {
+    let arguments = format!("--locked --target {triple} {arguments} -- -D warnings");
+    let mut command = match package {
+        // In the profile that it is built with, so that its macros and build script are shared.
+        Some(package) => firmware_cargo(package, &format!("clippy --release {arguments}")),
+        None => cargo(&format!("clippy {arguments}")),
+    };
+    check(setup::for_target(&mut command, triple)?)
 }

@@ -28,6 +28,21 @@ pub fn all() -> Result<Vec<Library>> {
 }
 
 impl Library {
+    /// Runs clippy with each of these sets of features.
+    pub fn lint(&self, sets: Vec<String>) -> Result<()> {
+        sets.iter().try_for_each(|set| {
+            let arguments =
+                format!("--package {} --no-default-features --features={set}", self.name);
+            shell::run(&mut cargo(&format!("clippy --quiet {arguments} -- -D warnings")))
+        })
+    }
+
+    /// No feature, and each by itself.
+    pub fn single_features(&self) -> Vec<String> {
+        let features = self.features.keys().filter(|&feature| feature != "default").cloned();
+        std::iter::once(String::new()).chain(features).collect()
+    }
+
     /// Every set of features that a build can end up with.
     pub fn combinations(&self) -> Vec<String> {
         let mut sets = vec![BTreeSet::new()];

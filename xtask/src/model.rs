@@ -68,8 +68,10 @@ impl<'a> Firmware<'a> {
 
     /// Holds the modules, and the program around them, to clippy.
     pub fn lint(&self, board: Board) -> Result<()> {
-        let arguments =
-            format!("clippy --quiet --locked --target {} --bin model -- -D warnings", board.triple);
+        let arguments = format!(
+            "clippy --quiet --release --locked --target {} --bin model -- -D warnings",
+            board.triple
+        );
         let mut command = firmware_cargo("exported", &arguments);
         command.env(VARIABLE, self.folder.join("modules.rs"));
         shell::run(setup::for_target(&mut command, board.triple)?)

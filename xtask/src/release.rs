@@ -13,9 +13,8 @@ pub fn run() -> Result<()> {
     let (libraries, folder) = (libraries::all()?, std::env::temp_dir().join("keepdim-release"));
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(folder.join("project/src"))?;
-    let packages =
-        String::from_iter(libraries.iter().map(|library| format!(" --package {}", library.name)));
-    shell::run(&mut cargo(&format!("package --locked{packages}")))?;
+    libraries.iter().try_for_each(|library| library.lint(library.combinations()))?;
+    shell::run(&mut cargo("package --locked --workspace"))?;
 
     let mut patches = String::from("[patch.crates-io]\n");
     for Library { name, .. } in &libraries {
@@ -28,6 +27,7 @@ pub fn run() -> Result<()> {
     try_outside(&folder, &format!("\"={VERSION}\""), "--config ../patches.toml", &unpacked)?;
     let url = format!("file://{}", root().display());
     try_outside(&folder, &format!("{{ git = {url:?} }}"), "", &format!("--git {url} keepdim"))?;
+    shell::run(&mut cargo("test --release --package keepdim --test suite"))?;
     valgrind()
 }
 

@@ -27,6 +27,11 @@ pub fn cargo(arguments: &str) -> Command {
     command
 }
 
+/// Runs an example of the workspace, from the build that the tests use.
+pub fn example(name: &str) -> Command {
+    cargo(&format!("run --quiet --all-features --example {name} --"))
+}
+
 /// The command as one would type it.
 pub fn describe(command: &Command) -> String {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default();

@@ -3,7 +3,7 @@
 use super::Report;
 use crate::board::BOARDS;
 use crate::model::{Firmware, Job};
-use crate::shell::{self, cargo, target};
+use crate::shell::{self, target};
 use anyhow::{Result, ensure};
 use keepdim::files::prelude::*;
 use keepdim::prelude::*;
@@ -11,11 +11,7 @@ use keepdim::prelude::*;
 /// Runs the example, and gives the module that it wrote.
 pub fn export() -> Result<String> {
     let folder = target().join("digits");
-    shell::run(
-        cargo("run --quiet --release --package keepdim --example digits --")
-            .arg(&folder)
-            .stdout(std::io::stderr()),
-    )?;
+    shell::run(shell::example("digits").arg(&folder).stdout(std::io::stderr()))?;
     Ok(std::fs::read_to_string(folder.join("model.rs"))?)
 }
 

@@ -102,8 +102,11 @@ fn results(
 
 impl Batch {
     fn add(&mut self, export: &Export, arguments: &Arguments<Dyn>) {
-        // Modules that differ only in their comments are compiled once.
-        let code = export.source().lines().filter(|line| !line.trim_start().starts_with("// "));
+        // Modules that differ only in their comments are compiled once. Thousands of `Debug` impls
+        // would only take time: `modules.rs` compiles some modules whole.
+        let is_code =
+            |line: &&str| !line.trim_start().starts_with("//") && *line != "#[derive(Debug)]";
+        let code = export.source().lines().filter(is_code);
         let next = self.drivers.len() as u32;
         let number = *self.numbers.entry(code.collect::<Vec<_>>().join("\n")).or_insert(next);
         if number == next {

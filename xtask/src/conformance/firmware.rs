@@ -67,12 +67,12 @@ fn check_budget([package, program, features]: Program, budget: [u64; 3]) -> Resu
 }
 
 /// The host's half of the example, which writes the model that the board's half includes.
-pub fn train_example() -> Result<String> {
+fn train_example() -> Result<String> {
     eprintln!("training the example's model on the host");
-    shell::output(&mut firmware_cargo(
-        "adapt",
-        "run --quiet --locked --release --features host --bin host",
-    ))
+    let mut host =
+        firmware_cargo("adapt", "run --quiet --locked --release --features host --bin host");
+    // The model is so small that optimising keepdim takes longer than training without that.
+    shell::output(host.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"))
 }
 
 fn check_example() -> Result<()> {

@@ -13,7 +13,6 @@ mod tflite;
 use crate::board::{BOARDS, Board};
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
-pub use firmware::train_example;
 use keepdim_conformance::{Cases, SUITES, encode};
 use report::Report;
 use std::path::PathBuf;
