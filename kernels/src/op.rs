@@ -5,6 +5,7 @@
 
 use crate::math;
 use crate::number::{Arithmetic, Float, Number};
+use crate::simd::cache::write_ahead;
 use crate::simd::{FloatLanes, Lanes, Portable, Single, Two, dispatch, map_lanes};
 
 /// An operation for [`unary`](crate::unary).
@@ -98,7 +99,12 @@ macro_rules! scalar_unary {
             }
 
             fn run(x: &[T], out: &mut [T]) {
-                dispatch!(if $wide, _isa => for (out, &x) in out.iter_mut().zip(x) { *out = Self::apply(x); })
+                dispatch!(if $wide, _isa => for (out, x) in out.chunks_mut(128).zip(x.chunks(128)) {
+                    write_ahead(out);
+                    for (out, &x) in out.iter_mut().zip(x) {
+                        *out = Self::apply(x);
+                    }
+                })
             }
         }
     )*};

@@ -5,7 +5,7 @@ mod tiles;
 mod zip;
 
 use crate::op::{BinaryOp, CompareOp, UnaryOp};
-use crate::simd::cache::{CAN_STREAM, Streaming, read_ahead};
+use crate::simd::cache::{Streaming, read_ahead};
 use crate::simd::dispatch;
 use crate::{Error, Number, ROOMY, Result, TILE, View};
 use keepdim_shape::{Layout, Shape};
@@ -16,10 +16,6 @@ use zip::{Feed, zip};
 
 /// The most operands that [`map_tiles`] takes.
 pub const MAX_OPERANDS: usize = 8;
-
-/// About the size of a last-level cache. An operation that touches more would evict its own result,
-/// so it writes that straight to memory.
-pub const CACHE_BYTES: usize = 24 << 20;
 
 /// An operand of [`unary`] or [`binary`]: a [`View`], or the output itself.
 #[derive(Clone, Copy, Debug)]
@@ -142,11 +138,11 @@ fn run_unary<T: Number>(x: &Operand<'_, T>, out: &mut [T], run: UnaryLoop<T>) ->
 /// What lets `out` be written past the cache, if it would not stay there beside the `operands`.
 #[inline]
 fn streaming<T>(operands: &[&Operand<'_, T>], out: &[T]) -> Option<Streaming> {
-    let mut touched = Some(out.len()).filter(|&len| CAN_STREAM && len > TILE)?;
+    let mut touched = Some(out.len()).filter(|&len| ROOMY && len > TILE)?;
     for x in operands {
         touched = touched.saturating_add(x.layout.shape().count().min(x.data?.len()));
     }
-    if touched >= CACHE_BYTES / size_of::<T>() { Some(Streaming) } else { None }
+    if Streaming::pays(touched.saturating_mul(size_of::<T>())) { Some(Streaming) } else { None }
 }
 
 /// `out = op(a, b)`.

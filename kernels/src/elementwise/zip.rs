@@ -5,7 +5,7 @@
 
 use crate::copy::repeat;
 use crate::op::BinaryOp;
-use crate::simd::cache::Streaming;
+use crate::simd::cache::{Streaming, write_ahead};
 use crate::simd::{Isa, Lanes};
 use crate::view::step;
 use crate::{Error, Number, Result};
@@ -180,7 +180,10 @@ fn zip_row<T: Number, O: BinaryOp<T>>(
         );
         match streaming {
             Some(streaming) if streaming.copy(isa, &results, out) => {}
-            _ => *out = results,
+            _ => {
+                write_ahead(out);
+                *out = results;
+            }
         }
     }
     // A plain store to a line that has just been streamed would wait for the memory.

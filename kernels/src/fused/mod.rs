@@ -9,7 +9,6 @@ mod lookahead;
 mod sparse;
 
 use crate::copy::{Axis, copy_axes};
-pub use crate::elementwise::CACHE_BYTES;
 pub use crate::simd::cache::Streaming;
 use crate::view::step;
 pub use chain::{End, Link, Room, SPILL, Step, chain};

@@ -7,6 +7,7 @@ use super::fold::{Plain, Total, fold_row};
 use super::variance::moments;
 use crate::copy::{Axis, copy_line};
 use crate::op::{Sum, sealed::Reduce};
+use crate::simd::cache::write_ahead;
 use crate::simd::{FloatLanes, Isa, Lanes, Two, dispatch};
 use crate::view::Line;
 use crate::{Error, Float, Number, ROOMY, Result, TILE, View, math};
@@ -36,6 +37,9 @@ impl<T: Float> Row<'_, T> {
     fn map<V: Lanes<Scalar = T>>(&mut self, lanes: V, mut f: impl FnMut(V) -> V) {
         let whole = self.out.len() - self.out.len() % V::LEN;
         for start in (0..whole).step_by(V::LEN) {
+            if V::LEN > 4 && self.input.is_some() {
+                write_ahead(&self.out[start..][..V::LEN]);
+            }
             f(lanes.load(&self.input()[start..])).store(&mut self.out[start..]);
         }
         if whole < self.out.len() {

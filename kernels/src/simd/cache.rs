@@ -5,13 +5,22 @@
 use super::Isa;
 use crate::Number;
 
-pub(crate) const CAN_STREAM: bool = cfg!(all(target_arch = "x86_64", target_feature = "sse2"));
+const CAN_STREAM: bool = cfg!(all(target_arch = "x86_64", target_feature = "sse2"));
+
+/// About the size of a last-level cache.
+const CACHE_BYTES: usize = 24 << 20;
 
 /// Asks for the memory that a reader of `values` will want soon. The processor's own prefetcher
 /// stops at each page, and this does not.
 #[inline(always)]
 pub(crate) fn read_ahead<T>(values: &[T]) {
     prefetch(values, 8192);
+}
+
+/// Likewise for a writer, whose stores would each wait for their line.
+#[inline(always)]
+pub(crate) fn write_ahead<T>(values: &[T]) {
+    prefetch(values, 2048);
 }
 
 /// Asks for as much memory as `values` has, from `ahead` bytes past their start.
@@ -43,6 +52,17 @@ pub(crate) const LINE: usize = 64;
 pub struct Streaming;
 
 impl Streaming {
+    /// Whether it is the faster way for an operation that touches so many bytes. One that touches more
+    /// than the cache holds would evict its own result.
+    #[inline]
+    pub fn pays(bytes: usize) -> bool {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        if bytes >= CACHE_BYTES && super::streams_slowly() {
+            return false;
+        }
+        CAN_STREAM && bytes >= CACHE_BYTES
+    }
+
     /// Copies `values` to `out`, if both are whole cache lines.
     #[inline(always)]
     pub(crate) fn copy<T: Number>(&self, isa: impl Isa, values: &[T], out: &mut [T]) -> bool {

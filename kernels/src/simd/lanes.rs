@@ -1,5 +1,6 @@
 //! What a kernel may do with a vector, and the vector of one lane.
 
+use super::cache::write_ahead;
 use crate::number::{Arithmetic, Format, Number};
 use core::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Sub};
 
@@ -136,6 +137,9 @@ pub(crate) fn map_lanes<V: Lanes>(
     let (x, mut out) = (x.chunks_exact(V::LEN), out.chunks_exact_mut(V::LEN));
     let rest = x.remainder();
     for (x, out) in x.zip(&mut out) {
+        if V::LEN > 2 {
+            write_ahead(out);
+        }
         f(lanes.load(x)).store(out);
     }
     if !rest.is_empty() {

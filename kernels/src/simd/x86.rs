@@ -14,6 +14,13 @@ pub(super) fn has(level: Level) -> bool {
     }
 }
 
+/// Whether this is a Skylake server or a refresh of that, the only ones with AVX-512 that lack VBMI.
+/// One of their cores writes past the cache more slowly than through it.
+pub(super) fn streams_slowly() -> bool {
+    cpufeatures::new!(vbmi, "avx512vbmi");
+    Avx512::is_present() && !vbmi::get()
+}
+
 pub(crate) enum Token {
     Avx2(Avx2),
     Avx512(Avx512),

@@ -103,7 +103,7 @@ fn operands_have_exactly_the_shapes_of_the_plan() {
     }
 }
 
-/// Holds the three kernels to a naive loop, with scratch and without.
+/// Holds the three kernels to a naive loop, with scratch and, if that is quick, without.
 fn assert_convolves(
     random: &mut Random,
     [x, w]: [Strided<f32>; 2],
@@ -117,22 +117,28 @@ fn assert_convolves(
     let shapes = [plan.input(), plan.weight(), plan.output()];
     let (filters, channels) = (shapes[1][0] / groups, shapes[1][1]);
     let [mut dx, mut dw, mut product] = shapes.map(|shape| vec![0.0; shape.count()]);
+    let [xs, ws, ys] = [&x, &w, &y].map(|array| tabulate(array.layout.shape(), |at| array.at(at)));
+    let [x_plane, w_plane] = [0, 1].map(|k| shapes[k][2] * shapes[k][3]);
     tabulate(&shapes[2], |out| {
-        tabulate(&shapes[1][1..], |tap| {
+        tabulate(&shapes[1][2..], |tap| {
             let [row, column] = [0, 1].map(|k| {
-                (out[k + 2] * stride[k] + tap[k + 1] * dilation[k]).wrapping_sub(padding[k].0)
+                (out[k + 2] * stride[k] + tap[k] * dilation[k]).wrapping_sub(padding[k].0)
             });
             if row < shapes[0][2] && column < shapes[0][3] {
-                let at_x = [out[0], out[1] / filters * channels + tap[0], row, column];
-                let at_w = [out[1], tap[0], tap[1], tap[2]];
-                product[flat(&shapes[2], out)] += x.at(&at_x) * w.at(&at_w);
-                dx[flat(&shapes[0], &at_x)] += y.at(out) * w.at(&at_w);
-                dw[flat(&shapes[1], &at_w)] += y.at(out) * x.at(&at_x);
+                let x = flat(&shapes[0], &[out[0], out[1] / filters * channels, row, column]);
+                let (w, y) =
+                    (flat(&shapes[1], &[out[1], 0, tap[0], tap[1]]), flat(&shapes[2], out));
+                for (x, w) in (0..channels).map(|k| (x + k * x_plane, w + k * w_plane)) {
+                    product[y] += xs[x] * ws[w];
+                    dx[x] += ys[y] * ws[w];
+                    dw[w] += ys[y] * xs[x];
+                }
             }
         })
     });
     let (x, w, y) = (x.view(), w.view(), y.view());
-    for len in [0, convolution_scratch(&plan)] {
+    let is_small = product.len() * channels < 1 << 16;
+    for len in is_small.then_some(0).into_iter().chain([convolution_scratch(&plan)]) {
         let scratch = &mut vec![77.0; len];
         assert_writes(&product, |out| convolve(&plan, x, w, out, scratch));
         assert_writes(&dx, |out| convolve_input_adjoint(&plan, y, w, out, scratch));

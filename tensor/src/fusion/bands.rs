@@ -9,7 +9,7 @@ use super::pass::Sharing;
 use super::step::{MOST_PARTS, Step, Task, Work};
 use crate::Type;
 use crate::parallel::BAND_BYTES;
-use keepdim_kernels::fused::CACHE_BYTES;
+use keepdim_kernels::fused::Streaming;
 
 /// With fewer bytes than this, a task stays in the cache whole.
 pub(super) const LARGE: usize = 4 * BAND_BYTES;
@@ -181,10 +181,8 @@ impl<'a> Bands<'a> {
                 .collect();
             slots.sort_unstable();
             slots.dedup();
-            let is_too_large = slots
-                .iter()
-                .fold(0, |sum: usize, &slot| sum.saturating_add(self.types[slot].bytes()))
-                >= CACHE_BYTES;
+            let bytes = slots.iter().map(|&slot| self.types[slot].bytes());
+            let is_too_large = Streaming::pays(bytes.fold(0, usize::saturating_add));
             let read: Vec<_> = if is_too_large {
                 step.tasks.iter().flat_map(Task::inputs).collect()
             } else {
