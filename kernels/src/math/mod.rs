@@ -40,12 +40,16 @@ fn with_sign_of<V: FloatLanes>(magnitude: V, x: V) -> V {
     magnitude.or_bits(x.and_bits(x.constant(-0.0)))
 }
 
-/// `(n, r, p)` such that `exp(x) = 2^n (1 + r + r² p)`, with `n` whole.
+/// Past this either way, `exp` has overflowed or rounded to 0.
+#[inline(always)]
+fn exp_limit<V: FloatLanes>() -> f64 {
+    f64::from(V::Scalar::BIAS + V::Scalar::FRACTION + 2) * LN_2
+}
+
+/// `(n, r, p)` such that `exp(x) = 2^n (1 + r + r² p)`, with `n` whole. Below the limit they mean nothing.
 #[inline(always)]
 fn split_exp<V: FloatLanes>(x: V) -> (V, V, V) {
-    // Past this, the result has overflowed or rounded to 0 anyway.
-    let limit = f64::from(V::Scalar::BIAS + V::Scalar::FRACTION + 2) * LN_2;
-    let x = at_most(at_least(x, -limit), limit);
+    let x = at_most(x, exp_limit::<V>());
     let rounder = x.constant((3_u64 << (V::Scalar::FRACTION - 1)) as f64);
     let n = x.mul_add(x.constant(LOG2_E), rounder) - rounder;
     let [high, low] = V::Scalar::LN_2;
@@ -63,7 +67,9 @@ fn reduce_exp<V: FloatLanes>(x: V) -> (V, V) {
 #[inline(always)]
 pub(crate) fn exp<V: FloatLanes>(x: V) -> V {
     let ((n, r, p), one) = (split_exp(x), x.constant(1.0));
-    p.mul_add(r, one).mul_add(r, one).scale(n)
+    // An underflow stalls Intel's processors, but not in a lane that is masked off.
+    let is_nought = x.less(x.constant(-exp_limit::<V>()));
+    V::select(is_nought, x.constant(0.0), p.mul_add(r, one).mul_add(r, one).scale(n))
 }
 
 #[inline(always)]

@@ -1,18 +1,21 @@
 //! Cuts a product into register tiles.
 //!
 //! A block of `b` is packed into panels that stay in the L2 cache. A few rows of `a`, read where
-//! they lie, stay in L1 while they sweep over the panels.
+//! they lie unless they are transposed, stay in L1 while they sweep over the panels.
 
 use super::pack::pack;
 use super::tile::Tile;
 use super::{Matrix, Product};
 use crate::number::Number;
+use crate::simd::cache::prefetch_at;
 use crate::simd::{Isa, Lanes};
 
 /// The number of terms that are added in a row before their sum joins the result.
 pub(super) const DEPTH: usize = 256;
 /// The most columns of `b` in one block.
 const BLOCK_COLUMNS: usize = 512;
+/// The most rows in a tile.
+const HEIGHT: usize = 6;
 /// The most columns in a panel, at any level.
 const WIDEST: usize = 64;
 /// With less scratch than this, panels go on the stack.
@@ -38,7 +41,7 @@ pub(super) fn multiply<T: Number, I: Isa>(isa: I, product: &mut Product<'_, T>, 
     let row_bytes = b.strides[0].unsigned_abs().saturating_mul(size_of::<T>());
     let is_direct = b.strides[1] == 1 && (rows <= 12 || row_bytes <= 512);
 
-    let mut stack = None;
+    let (mut stack, mut gathered) = (None, None);
     let spare = scratch.len().saturating_sub(LINE);
     let scratch = if spare > SMALL {
         let skipped = scratch.as_ptr().align_offset(LINE).min(LINE);
@@ -67,9 +70,16 @@ pub(super) fn multiply<T: Number, I: Isa>(isa: I, product: &mut Product<'_, T>, 
             }
             let mut row = 0;
             while row < rows {
-                let height = [6, 4, 2, 1].into_iter().find(|&n| n <= rows - row).unwrap_or(1);
-                let a = a.part([row, first], [height, terms]);
-                for start in (0..block_width).step_by(width) {
+                let height = [HEIGHT, 4, 2, 1].into_iter().find(|&n| n <= rows - row).unwrap_or(1);
+                let mut a = a.part([row, first], [height, terms]);
+                if height == HEIGHT && a.strides[0] == 1 && block_width > 2 * width {
+                    a = gather(a, &mut gathered);
+                }
+                for (number, start) in (0..block_width).step_by(width).enumerate() {
+                    // Each panel asks for one of the next rows.
+                    if a.strides[1] == 1 && number < HEIGHT && block_width > 2 * width {
+                        prefetch_at(a.data, a.position(HEIGHT + number, 0), terms);
+                    }
                     let mut b = block.part([0, start], [terms, width]);
                     let columns = b.sizes[1];
                     if !reads_directly(&b) {
@@ -86,4 +96,20 @@ pub(super) fn multiply<T: Number, I: Isa>(isa: I, product: &mut Product<'_, T>, 
             }
         }
     }
+}
+
+/// A copy of some transposed rows. In place they would take a cache line, and often a page, for each term.
+#[inline(never)]
+fn gather<'a, T: Number>(
+    a: Matrix<'_, T>,
+    room: &'a mut Option<[[T; HEIGHT]; DEPTH]>,
+) -> Matrix<'a, T> {
+    let room = match room {
+        Some(room) => room,
+        None => room.insert([[T::NOUGHT; HEIGHT]; DEPTH]),
+    };
+    for (term, out) in room.iter_mut().take(a.sizes[1]).enumerate() {
+        out.copy_from_slice(&a.data[a.position(0, term)..][..HEIGHT]);
+    }
+    Matrix::dense(room.as_flattened(), [a.sizes[1], HEIGHT]).transposed()
 }

@@ -4,7 +4,7 @@
 
 use super::Product;
 use crate::number::Number;
-use crate::simd::cache::prefetch;
+use crate::simd::cache::{prefetch, prefetch_at};
 use crate::simd::{Isa, Lanes};
 use crate::view::step;
 
@@ -43,9 +43,9 @@ impl<T: Number> Tile<'_, T> {
         assert!(a.sizes[0] == ROWS && b.sizes == [depth, width] && b.strides[1] == 1);
         assert!(a.is_in_bounds() && b.is_in_bounds());
 
-        // What is added to is wanted only at the end, by when it has come.
-        for row in (0..ROWS).filter(|_| accumulates) {
-            prefetch(&out[row * out_stride..][..self.columns], 0);
+        // The lines of the result are wanted only at the end, by when they have come.
+        for row in 0..ROWS {
+            prefetch_at(out, row * out_stride, width);
         }
         let mut sums = [[zero; VECTORS]; ROWS];
         let (mut from_a, mut from_b) = (a.offset, b.offset);

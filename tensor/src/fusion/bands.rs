@@ -146,7 +146,8 @@ impl<'a> Bands<'a> {
         }
         let (mut streams, mut seen) = (Vec::new(), Vec::new());
         for task in &tasks {
-            for slot in task.inputs() {
+            // A kernel asks for its own input, so the memory is busy during that too.
+            for slot in task.inputs().into_iter().filter(|_| task.pass().is_some()) {
                 let bytes = self.types[slot].bytes();
                 if !seen.contains(&slot) && bytes >= LARGE / 4 && self.reads_in_order(task, slot) {
                     streams.push((slot, bytes / units * band));
