@@ -7,7 +7,6 @@ use super::pack::pack;
 use super::tile::Tile;
 use super::{Matrix, Product};
 use crate::number::Number;
-use crate::simd::cache::prefetch_at;
 use crate::simd::{Isa, Lanes};
 
 /// The number of terms that are added in a row before their sum joins the result.
@@ -75,11 +74,7 @@ pub(super) fn multiply<T: Number, I: Isa>(isa: I, product: &mut Product<'_, T>, 
                 if height == HEIGHT && a.strides[0] == 1 && block_width > 2 * width {
                     a = gather(a, &mut gathered);
                 }
-                for (number, start) in (0..block_width).step_by(width).enumerate() {
-                    // Each panel asks for one of the next rows.
-                    if a.strides[1] == 1 && number < HEIGHT && block_width > 2 * width {
-                        prefetch_at(a.data, a.position(HEIGHT + number, 0), terms);
-                    }
+                for start in (0..block_width).step_by(width) {
                     let mut b = block.part([0, start], [terms, width]);
                     let columns = b.sizes[1];
                     if !reads_directly(&b) {

@@ -4,7 +4,6 @@
 
 use super::Product;
 use crate::number::Number;
-use crate::simd::cache::{prefetch, prefetch_at};
 use crate::simd::{Isa, Lanes};
 use crate::view::step;
 
@@ -43,16 +42,11 @@ impl<T: Number> Tile<'_, T> {
         assert!(a.sizes[0] == ROWS && b.sizes == [depth, width] && b.strides[1] == 1);
         assert!(a.is_in_bounds() && b.is_in_bounds());
 
-        // The lines of the result are wanted only at the end, by when they have come.
-        for row in 0..ROWS {
-            prefetch_at(out, row * out_stride, width);
-        }
         let mut sums = [[zero; VECTORS]; ROWS];
         let (mut from_a, mut from_b) = (a.offset, b.offset);
         for _ in 0..depth {
             // SAFETY: this is one whole row of `b`, whose elements are all in bounds.
             let row = unsafe { b.data.get_unchecked(from_b..from_b + width) };
-            prefetch(row, 1024);
             let mut vectors = [zero; VECTORS];
             for (k, vector) in vectors.iter_mut().enumerate() {
                 *vector = zero.load(&row[k * V::LEN..]);

@@ -26,19 +26,8 @@ pub(crate) fn write_ahead<T>(values: &[T]) {
 /// Asks for as much memory as `values` has, from `ahead` bytes past their start.
 #[inline(always)]
 pub(crate) fn prefetch<T>(values: &[T], ahead: usize) {
-    prefetch_bytes(values.as_ptr().addr().wrapping_add(ahead), size_of_val(values));
-}
-
-/// Asks for `len` elements from `start` on, which need not be inside `values`.
-#[inline(always)]
-pub(crate) fn prefetch_at<T>(values: &[T], start: usize, len: usize) {
-    prefetch_bytes(values.as_ptr().wrapping_add(start).addr(), len * size_of::<T>());
-}
-
-#[inline(always)]
-fn prefetch_bytes(address: usize, bytes: usize) {
-    for line in (0..bytes).step_by(LINE) {
-        prefetch_line(address.wrapping_add(line));
+    for line in (0..size_of_val(values)).step_by(LINE) {
+        prefetch_line(values.as_ptr().addr().wrapping_add(line).wrapping_add(ahead));
     }
 }
 
