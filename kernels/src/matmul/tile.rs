@@ -6,6 +6,8 @@ use super::Product;
 use crate::number::Number;
 use crate::simd::{Isa, Lanes};
 use crate::view::step;
+use core::array::from_fn;
+use core::hint::black_box;
 
 /// A product of 1, 2, 4 or 6 rows by 1 to 4 dense vectors, of which `columns` lanes are wanted.
 pub(super) struct Tile<'a, T> {
@@ -43,7 +45,10 @@ impl<T: Number> Tile<'_, T> {
         assert!(a.is_in_bounds() && b.is_in_bounds());
 
         let mut sums = [[zero; VECTORS]; ROWS];
-        let (mut from_a, mut from_b) = (a.offset, b.offset);
+        // If the compiler sees how these are related, it derives each from the last in every round.
+        let starts: [_; ROWS] =
+            black_box(from_fn(|row| a.data.as_ptr().wrapping_add(a.position(row, 0))));
+        let (mut from_a, mut from_b) = (0, b.offset);
         for _ in 0..depth {
             // SAFETY: this is one whole row of `b`, whose elements are all in bounds.
             let row = unsafe { b.data.get_unchecked(from_b..from_b + width) };
@@ -51,10 +56,9 @@ impl<T: Number> Tile<'_, T> {
             for (k, vector) in vectors.iter_mut().enumerate() {
                 *vector = zero.load(&row[k * V::LEN..]);
             }
-            for (row, sums) in sums.iter_mut().enumerate() {
+            for (start, sums) in starts.iter().zip(&mut sums) {
                 // SAFETY: this is an element of `a`, whose elements are all in bounds.
-                let factor =
-                    zero.splat(unsafe { *a.data.get_unchecked(step(from_a, row, a.strides[0])) });
+                let factor = zero.splat(unsafe { *start.wrapping_add(from_a) });
                 for (sum, vector) in sums.iter_mut().zip(vectors) {
                     *sum = factor.mul_add(vector, *sum);
                 }
