@@ -1,7 +1,7 @@
 //! keepdim's worker for `cargo xtask bench`. It takes a system and a workload.
 
+// A link to the example's model, since `cargo package` follows no `#[path]` out of a crate.
 #[allow(dead_code, reason = "the weights are drawn, not loaded")]
-#[path = "../../../tensor/examples/minilm/src/model.rs"]
 mod minilm;
 mod peak;
 mod protocol;

@@ -15,7 +15,6 @@ use std::process::Command;
 use worker::Worker;
 
 const ROUNDS: usize = 12;
-const WORKLOADS: &str = include_str!("../../bench/workloads.txt");
 
 /// Each table's kind, its own system, and that one's peers.
 const TABLES: [(&str, &str, &[Peer]); 2] =
@@ -73,7 +72,9 @@ struct Column {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let rows = WORKLOADS.lines().filter(|line| !line.starts_with('#')).map(str::split_whitespace);
+    let workloads =
+        std::fs::read_to_string(shell::root().join("xtask/bench/workloads.txt"))?.leak();
+    let rows = workloads.lines().filter(|line| !line.starts_with('#')).map(str::split_whitespace);
     let known: Vec<_> = rows.filter_map(|mut words| words.next().zip(words.next())).collect();
     let wanted = || known.iter().filter(|(name, _)| name.contains(&options.only));
     let names = || known.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" ");

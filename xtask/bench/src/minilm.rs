@@ -1,0 +1,1 @@
+../../../tensor/examples/minilm/src/model.rs
