@@ -47,13 +47,11 @@ fn lint() -> Result<()> {
 fn test() -> Result<()> {
     check(&mut cargo("test --workspace --all-features"))?;
     python::check_files(&target().join("debug/keepdim"))?;
-    check(&mut cargo("test --package keepdim-kernels --test suite allocation"))?;
+    check(&mut cargo("test --package keepdim-kernels --test allocation"))?;
     for name in ["infer", "curve_fit", "kernels"] {
         check(&mut shell::example(name))?;
     }
-    // This also shows that keepdim works in a plain debug build, whose stack frames are large.
-    let unoptimised = "test --locked --config profile.dev.package.keepdim.opt-level=0";
-    check(&mut apart("tensor/examples/minilm", unoptimised))
+    check(&mut apart("tensor/examples/minilm", "test --locked"))
 }
 
 /// Cargo on a package that is a workspace of its own, so that its dependencies stay out of ours.

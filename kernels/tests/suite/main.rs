@@ -1,6 +1,5 @@
 //! Each kernel against a naive loop, on seeded random strided inputs, at every level.
 
-mod allocation;
 mod elementwise;
 mod index;
 mod int8;

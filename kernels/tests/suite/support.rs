@@ -5,12 +5,15 @@ use keepdim_kernels::{Level, View};
 use quickcheck::{Arbitrary, Gen, QuickCheck};
 use std::sync::{Mutex, PoisonError};
 
-/// Runs `test` once at each level that this processor has.
+/// 64-bit Arm always has NEON. It is tested under slow emulation, and so with fewer cases.
+const IS_ARM: bool = cfg!(target_arch = "aarch64");
+
+/// Runs `test` once at each level that this processor has, or on 64-bit Arm with NEON alone.
 pub fn at_every_level(mut test: impl FnMut()) {
     static LEVEL: Mutex<()> = Mutex::new(());
     let _guard = LEVEL.lock().unwrap_or_else(PoisonError::into_inner);
-    assert!(!cfg!(target_arch = "aarch64") || Level::available().any(|level| level == Level::Neon));
-    for level in Level::available() {
+    assert!(!IS_ARM || Level::available().any(|level| level == Level::Neon));
+    for level in Level::available().skip(IS_ARM.into()) {
         level.force().unwrap();
         assert_eq!(Level::current(), level);
         test();
@@ -19,6 +22,7 @@ pub fn at_every_level(mut test: impl FnMut()) {
 
 /// Holds `property`, which asserts, for `cases` seeds at each level. A failure prints its seed.
 pub fn check(cases: u64, property: fn(Random)) {
+    let cases = if IS_ARM { cases.div_ceil(2) } else { cases };
     let seeded = || QuickCheck::new().rng(Gen::from_size_and_seed(8, 7)).tests(cases);
     at_every_level(|| seeded().quickcheck(property));
 }

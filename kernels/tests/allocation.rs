@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use crate::support::at_every_level;
 use keepdim_kernels::shape::{Convolution, Window};
 use keepdim_kernels::*;
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -72,7 +71,8 @@ fn kernels_never_allocate() {
     let (data, mut out, mut indices) = (vec![1.0; 1 << 14], vec![0.0; 1 << 14], vec![0; 1 << 14]);
     let mut scratch = vec![0.0; 1 << 18];
     assert!(ALLOCATIONS.get() > at_start, "the counter works");
-    at_every_level(|| {
+    Level::available().for_each(|level| {
+        level.force().unwrap();
         let before = ALLOCATIONS.get();
         call_every_kernel(&data, &mut out, &mut indices, &mut scratch).unwrap();
         assert_eq!(ALLOCATIONS.get(), before);
