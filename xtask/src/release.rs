@@ -20,7 +20,8 @@ pub fn run() -> Result<()> {
     for Library { name, .. } in &libraries {
         let package = target().join(format!("package/{name}-{VERSION}.crate"));
         shell::run(Command::new("tar").arg("xzf").arg(package).current_dir(&folder))?;
-        patches += &format!("{name} = {{ path = \"{name}-{VERSION}\" }}\n");
+        let path = folder.join(format!("{name}-{VERSION}"));
+        patches += &format!("{name} = {{ path = {path:?} }}\n");
     }
     fs::write(folder.join("patches.toml"), patches)?;
     let unpacked = format!("--config ../patches.toml --path ../keepdim-{VERSION}");
