@@ -38,20 +38,43 @@ pub(crate) mod sealed {
     }
 
     pub trait Binary<T: Number> {
-        /// Whether the loop gains from being compiled for each level.
-        const VECTORISES: bool;
+        /// Its form on vectors, if it has one.
+        const BASIC: Option<Basic> = None;
 
-        /// On vectors, which have one lane unless it `VECTORISES`.
-        fn lanes<V: Lanes<Scalar = T>>(a: V, b: V) -> V;
-
-        #[inline(always)]
-        fn apply(a: T, b: T) -> T {
-            Self::lanes(Single(a), Single(b)).0
-        }
+        fn apply(a: T, b: T) -> T;
 
         /// Whether these are allowed as right operands.
         fn accepts(_: &[T]) -> bool {
             true
+        }
+    }
+
+    /// The binary operations that take an instruction or two. They share one vector loop, since a
+    /// branch for each few vectors costs less than compiling a loop for each.
+    #[derive(Clone, Copy)]
+    pub enum Basic {
+        Add,
+        Sub,
+        Mul,
+        Div,
+        Maximum,
+        Minimum,
+        Gate,
+    }
+
+    impl Basic {
+        #[inline(always)]
+        pub fn lanes<V: Lanes>(self, a: V, b: V) -> V {
+            let zero = a.splat(V::Scalar::NOUGHT);
+            match self {
+                Self::Add => a + b,
+                Self::Sub => a - b,
+                Self::Mul => a * b,
+                Self::Div => a / b,
+                Self::Maximum => Max::combine(a, b),
+                Self::Minimum => Min::combine(a, b),
+                Self::Gate => V::select(b.less_equal(zero), zero, a),
+            }
         }
     }
 
@@ -99,7 +122,7 @@ macro_rules! scalar_unary {
             }
 
             fn run(x: &[T], out: &mut [T]) {
-                dispatch!(if $wide, _isa => for (out, x) in out.chunks_mut(128).zip(x.chunks(128)) {
+                dispatch!(narrow if $wide, for (out, x) in out.chunks_mut(128).zip(x.chunks(128)) {
                     write_ahead(out);
                     for (out, &x) in out.iter_mut().zip(x) {
                         *out = Self::apply(x);
@@ -168,53 +191,54 @@ vector_unary! {
     Erf: math::erf;
 }
 
-macro_rules! binary {
-    ($($(#[$doc:meta])* $name:ident: $bound:ident, $wide:expr, |$a:ident, $b:ident| $body:expr;)*) => {$(
+macro_rules! basic {
+    ($($(#[$doc:meta])* $name:ident: $bound:ident $(, $accepts:item)?;)*) => {$(
         declare!($(#[$doc])* $name);
         impl<T: $bound> sealed::Binary<T> for $name {
-            const VECTORISES: bool = $wide;
+            const BASIC: Option<sealed::Basic> = Some(sealed::Basic::$name);
 
             #[inline(always)]
-            fn lanes<V: Lanes<Scalar = T>>($a: V, $b: V) -> V {
-                $body
+            fn apply(a: T, b: T) -> T {
+                sealed::Basic::$name.lanes(Single(a), Single(b)).0
+            }
+
+            $($accepts)?
+        }
+    )*};
+}
+basic! {
+    /// `a + b`.
+    Add: Number;
+    /// `a - b`.
+    Sub: Number;
+    /// `a * b`.
+    Mul: Number;
+    /// `a / b`. Integers round toward zero, and a zero divisor is an error for them.
+    Div: Number, fn accepts(divisors: &[T]) -> bool { T::IS_FLOAT || !divisors.contains(&T::NOUGHT) };
+    /// The greater of the two. NaN wins.
+    Maximum: Number;
+    /// The lesser of the two. NaN wins.
+    Minimum: Number;
+    /// 0 where `b <= 0`, and `a` elsewhere: the gradient `a` on its way back through [`Relu`].
+    Gate: Float;
+}
+
+macro_rules! scalar_binary {
+    ($($(#[$doc:meta])* $name:ident: $method:ident;)*) => {$(
+        declare!($(#[$doc])* $name);
+        impl<T: Float> sealed::Binary<T> for $name {
+            #[inline(always)]
+            fn apply(a: T, b: T) -> T {
+                a.$method(b)
             }
         }
     )*};
 }
-binary! {
-    /// `a + b`.
-    Add: Number, T::IS_FLOAT, |a, b| a + b;
-    /// `a - b`.
-    Sub: Number, T::IS_FLOAT, |a, b| a - b;
-    /// `a * b`.
-    Mul: Number, T::IS_FLOAT, |a, b| a * b;
-    /// The greater of the two. NaN wins.
-    Maximum: Number, T::IS_FLOAT, |a, b| <Max as sealed::Reduce>::combine(a, b);
-    /// The lesser of the two. NaN wins.
-    Minimum: Number, T::IS_FLOAT, |a, b| <Min as sealed::Reduce>::combine(a, b);
-    /// 0 where `b <= 0`, and `a` elsewhere: the gradient `a` on its way back through [`Relu`].
-    Gate: Float, true, |a, b| V::select(b.less_equal(a.splat(T::NOUGHT)), a.splat(T::NOUGHT), a);
+scalar_binary! {
     /// `a` to the power `b`.
-    Pow: Float, false, |a, b| a.splat(a.first().power(b.first()));
+    Pow: power;
     /// The angle of the point `(b, a)`.
-    Atan2: Float, false, |a, b| a.splat(a.first().angle(b.first()));
-}
-
-declare!(
-    /// `a / b`. Integers round toward zero, and a zero divisor is an error for them.
-    Div
-);
-impl<T: Number> sealed::Binary<T> for Div {
-    const VECTORISES: bool = T::IS_FLOAT;
-
-    #[inline(always)]
-    fn lanes<V: Lanes<Scalar = T>>(a: V, b: V) -> V {
-        a / b
-    }
-
-    fn accepts(divisors: &[T]) -> bool {
-        T::IS_FLOAT || !divisors.contains(&T::NOUGHT)
-    }
+    Atan2: angle;
 }
 
 macro_rules! compare {

@@ -22,28 +22,32 @@ pub fn window_argmax<T: Number>(
     }
     let planes = x.layout.select(AxisSet::all(rows)).ok_or(ONLY_PADDING)?;
     let strides = x.layout.strides();
-    let sources = |slide: &Slide, output| {
-        let slide = *slide;
-        slide.taps_reading(output).filter_map(move |tap| slide.source(output, tap))
-    };
     for (plane, out) in planes.offsets().zip(out.chunks_mut(down.outputs() * across.outputs())) {
         for (out_row, out) in out.chunks_mut(across.outputs()).enumerate() {
-            let window_rows = sources(down, out_row);
+            let (top, height) = sources(down, out_row).ok_or(ONLY_PADDING)?;
             for (out_column, out) in out.iter_mut().enumerate() {
-                let window_columns = sources(across, out_column);
-                let mut winner = None;
-                for row in window_rows.clone() {
-                    for column in window_columns.clone() {
-                        let x =
-                            x.data[step(step(plane, row, strides[rows]), column, strides[columns])];
-                        if winner.is_none_or(|(best, _)| Max::beats(x, best)) {
-                            winner = Some((x, row * across.size() + column));
-                        }
+                let (left, width) = sources(across, out_column).ok_or(ONLY_PADDING)?;
+                let at = |row, column| {
+                    let x = x.data[step(step(plane, row, strides[rows]), column, strides[columns])];
+                    (x, row * across.size() + column)
+                };
+                let mut winner = at(top, left);
+                for row in 0..height {
+                    for column in 0..width {
+                        let next =
+                            at(top + row * down.dilation(), left + column * across.dilation());
+                        winner = if Max::beats(next.0, winner.0) { next } else { winner };
                     }
                 }
-                *out = winner.ok_or(ONLY_PADDING)?.1 as i64;
+                *out = winner.1 as i64;
             }
         }
     }
     Ok(())
+}
+
+/// The first position that `output` reads, and how many it does.
+fn sources(slide: &Slide, output: usize) -> Option<(usize, usize)> {
+    let taps = Some(slide.taps_reading(output)).filter(|taps| !taps.is_empty())?;
+    Some((slide.source(output, taps.start)?, taps.len()))
 }

@@ -26,14 +26,11 @@ pub fn arg_top_k<T: Number, E: Extreme>(
                 x.partial_cmp(&y).unwrap_or_else(|| x.is_unordered().cmp(&y.is_unordered()));
             (if E::LARGEST { rising.reverse() } else { rising }).then(a.cmp(&b))
         };
-        best.iter_mut().zip(0..).for_each(|(slot, position)| *slot = position);
-        if k < line.len {
-            (0..k / 2).rev().for_each(|parent| sift_down(best, parent, order));
-            for position in k as i64..line.len as i64 {
-                if order(position, best[0]).is_lt() {
-                    best[0] = position;
-                    sift_down(best, 0, order);
-                }
+        begin(best, k < line.len, &order);
+        for position in k as i64..line.len as i64 {
+            if order(position, best[0]).is_lt() {
+                best[0] = position;
+                sift_down(best, 0, &order);
             }
         }
         sort(best, &order);
@@ -41,13 +38,23 @@ pub fn arg_top_k<T: Number, E: Extreme>(
     Ok(())
 }
 
-/// The standard sort is large, so it is compiled once and not for each type and order.
-fn sort(positions: &mut [i64], order: &dyn Fn(i64, i64) -> Ordering) {
+/// It is erased, so that what takes it is compiled once and not for each type and order.
+type Order<'a> = &'a dyn Fn(i64, i64) -> Ordering;
+
+/// Fills `positions` with the first ones, as a heap if more will come.
+fn begin(positions: &mut [i64], is_heap: bool, order: Order<'_>) {
+    positions.iter_mut().zip(0..).for_each(|(slot, position)| *slot = position);
+    if is_heap {
+        (0..positions.len() / 2).rev().for_each(|parent| sift_down(positions, parent, order));
+    }
+}
+
+fn sort(positions: &mut [i64], order: Order<'_>) {
     positions.sort_unstable_by(|&a, &b| order(a, b));
 }
 
 /// Restores a heap whose root is its last element in `order`.
-fn sift_down(heap: &mut [i64], mut parent: usize, order: impl Fn(i64, i64) -> Ordering) {
+fn sift_down(heap: &mut [i64], mut parent: usize, order: Order<'_>) {
     loop {
         let children = (2 * parent + 1..heap.len()).take(2);
         match children.max_by(|&a, &b| order(heap[a], heap[b])) {

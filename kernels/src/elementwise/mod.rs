@@ -8,14 +8,18 @@ use crate::op::{BinaryOp, CompareOp, UnaryOp};
 use crate::simd::cache::{Streaming, read_ahead};
 use crate::simd::dispatch;
 use crate::{Error, Number, ROOMY, Result, TILE, View};
+use core::ops::Range;
 use keepdim_shape::{Layout, Shape};
 use num_traits::AsPrimitive;
 pub(crate) use tiles::stage;
 use tiles::{Reader, Run, Tiles};
-use zip::{Feed, zip};
+use zip::Feed;
 
 /// The most operands that [`map_tiles`] takes.
 pub const MAX_OPERANDS: usize = 8;
+
+/// So few elements go one by one. Starting a vector loop takes longer, and slows some processors' clocks.
+const FEW: usize = 8;
 
 /// An operand of [`unary`] or [`binary`]: a [`View`], or the output itself.
 #[derive(Clone, Copy, Debug)]
@@ -190,9 +194,37 @@ impl<T: Number> BinaryKernel<T> {
     #[inline(always)]
     pub fn run(&self, a: &Operand<'_, T>, b: &Operand<'_, T>, out: &mut [T]) -> Result {
         match self.tile {
-            Some(tile) if ROOMY => run_binary([a, b], out, tile),
+            Some(tile) if ROOMY => self.run_tiles([a, b], out, tile),
             _ => direct::arithmetic(a, b, out, self.element, self.accepts),
         }
+    }
+
+    fn run_tiles(&self, [a, b]: [&Operand<'_, T>; 2], out: &mut [T], run: BinaryLoop<T>) -> Result {
+        a.check(out)?;
+        b.check(out)?;
+        let streaming = streaming(&[a, b], out);
+        // On small arrays, planning tiles would take longer than the work.
+        if a.layout.shape() == b.layout.shape()
+            && a.layout.shape().count() == out.len()
+            && let (Some(a), Some(b)) = (a.whole(), b.whole())
+        {
+            if T::IS_FLOAT && out.len() <= FEW {
+                (0..out.len()).for_each(|k| out[k] = (self.element)(*a.at(k, out), *b.at(k, out)));
+                return Ok(());
+            }
+            return run(&[a, b], out.len(), out, streaming.as_ref());
+        }
+        let mut layouts = [a.layout, b.layout];
+        let mut tiles = Tiles::new(&mut layouts, out.len(), false)?;
+        let mut left = Reader::new(a.elements(), &layouts[0], &tiles);
+        let mut right = Reader::new(b.elements(), &layouts[1], &tiles);
+        let row_len = (left.is_direct() && right.is_direct()).then(|| tiles.widen()).flatten();
+        while let Some(tile) = tiles.advance() {
+            let a = if a.data.is_some() { left.feed(&tiles) } else { Feed::dense(None) };
+            let b = if b.data.is_some() { right.feed(&tiles) } else { Feed::dense(None) };
+            run(&[a, b], row_len.unwrap_or(tile.len()), &mut out[tile], streaming.as_ref())?;
+        }
+        Ok(())
     }
 }
 
@@ -202,38 +234,20 @@ fn binary_rows<T: Number, O: BinaryOp<T>>(
     out: &mut [T],
     streaming: Option<&Streaming>,
 ) -> Result {
-    dispatch!(if O::VECTORISES, isa => zip::<T, O, _>(isa, feeds, len, out, streaming.filter(|_| O::VECTORISES)))
+    if const { T::IS_FLOAT }
+        && O::BASIC.is_some_and(|op| zip::by_vectors(op, feeds, len, out, streaming))
+    {
+        return Ok(());
+    }
+    zip::by_tiles(feeds, len, out, |a, b, out| {
+        for k in 0..out.len().min(a.len()).min(b.len()) {
+            out[k] = O::apply(a[k], b[k]);
+        }
+        O::accepts(b)
+    })
 }
 
 type BinaryLoop<T> = fn(&[Feed<'_, T>; 2], usize, &mut [T], Option<&Streaming>) -> Result;
-
-fn run_binary<T: Number>(
-    [a, b]: [&Operand<'_, T>; 2],
-    out: &mut [T],
-    run: BinaryLoop<T>,
-) -> Result {
-    a.check(out)?;
-    b.check(out)?;
-    let streaming = streaming(&[a, b], out);
-    // On small arrays, planning tiles would take longer than the work.
-    if a.layout.shape() == b.layout.shape()
-        && a.layout.shape().count() == out.len()
-        && let (Some(a), Some(b)) = (a.whole(), b.whole())
-    {
-        return run(&[a, b], out.len(), out, streaming.as_ref());
-    }
-    let mut layouts = [a.layout, b.layout];
-    let mut tiles = Tiles::new(&mut layouts, out.len(), false)?;
-    let mut left = Reader::new(a.elements(), &layouts[0], &tiles);
-    let mut right = Reader::new(b.elements(), &layouts[1], &tiles);
-    let row_len = (left.is_direct() && right.is_direct()).then(|| tiles.widen()).flatten();
-    while let Some(tile) = tiles.advance() {
-        let a = if a.data.is_some() { left.feed(&tiles) } else { Feed::dense(None) };
-        let b = if b.data.is_some() { right.feed(&tiles) } else { Feed::dense(None) };
-        run(&[a, b], row_len.unwrap_or(tile.len()), &mut out[tile], streaming.as_ref())?;
-    }
-    Ok(())
-}
 
 #[inline(always)]
 fn zip_runs<A: Copy, B: Copy, U>(
@@ -272,8 +286,8 @@ pub fn compare<T: Number, U: From<bool>, O: CompareOp>(
     if !ROOMY {
         return direct::map2(&a, &b, out, |a, b| O::holds(a, b).into());
     }
-    run_pairs(&a, &b, out, &mut |a, b, out| {
-        dispatch!(if T::IS_FLOAT, _isa => zip_runs(a, b, out, |a, b| O::holds(a, b).into()));
+    run_pairs(&a, &b, out.len(), &mut |a, b, tile| {
+        dispatch!(narrow if T::IS_FLOAT, zip_runs(a, b, &mut out[tile], |a, b| O::holds(a, b).into()));
     })
 }
 
@@ -292,8 +306,8 @@ pub fn cast<T: Number + AsPrimitive<U>, U: Number>(x: View<'_, T>, out: &mut [U]
     if !ROOMY {
         return direct::map2(&x, &x, out, |x, _| x.as_());
     }
-    run_singles(&x, out, &mut |x, out| {
-        dispatch!(if U::IS_FLOAT, _isa => out.iter_mut().zip(x).for_each(|(out, x)| *out = x.as_()));
+    run_singles(&x, out.len(), &mut |x, start| {
+        dispatch!(narrow if U::IS_FLOAT, for (out, x) in out[start..].iter_mut().zip(x) { *out = x.as_() });
     })
 }
 
@@ -302,21 +316,19 @@ pub fn map<A: Copy, U>(x: View<'_, A>, out: &mut [U], mut f: impl FnMut(A) -> U)
     if !ROOMY {
         return direct::map2(&x, &x, out, |x, _| f(x));
     }
-    run_singles(&x, out, &mut |x, out| {
-        dispatch!(_isa => for (out, &x) in out.iter_mut().zip(x) { *out = f(x); });
+    run_singles(&x, out.len(), &mut |x, start| {
+        dispatch!(_isa => for (out, &x) in out[start..].iter_mut().zip(x) { *out = f(x); });
     })
 }
 
-fn run_singles<A: Copy, U>(
-    x: &View<'_, A>,
-    out: &mut [U],
-    run: &mut dyn FnMut(&[A], &mut [U]),
-) -> Result {
+/// Gives `run` each tile of `x`, and where that starts in an output of `len`.
+#[inline(never)]
+fn run_singles<A: Copy>(x: &View<'_, A>, len: usize, run: &mut dyn FnMut(&[A], usize)) -> Result {
     let mut layouts = [x.layout];
-    let mut tiles = Tiles::new(&mut layouts, out.len(), !x.layout.is_contiguous())?;
+    let mut tiles = Tiles::new(&mut layouts, len, !x.layout.is_contiguous())?;
     let mut x = Reader::new(x.data, &layouts[0], &tiles);
     while let Some(tile) = tiles.advance() {
-        run(x.slice(&tiles), &mut out[tile]);
+        run(x.slice(&tiles), tile.start);
     }
     Ok(())
 }
@@ -340,23 +352,27 @@ pub fn map2<A: Copy, B: Copy, U>(
     if !ROOMY {
         return direct::map2(&a, &b, out, f);
     }
-    run_pairs(&a, &b, out, &mut |a, b, out| dispatch!(_isa => zip_runs(a, b, out, &mut f)))
+    run_pairs(&a, &b, out.len(), &mut |a, b, tile| {
+        dispatch!(_isa => zip_runs(a, b, &mut out[tile], &mut f));
+    })
 }
 
-type PairLoop<'f, A, B, U> = dyn FnMut(Run<'_, A>, Run<'_, B>, &mut [U]) + 'f;
+/// Gets a tile of each operand, and its place in the output.
+type PairLoop<'f, A, B> = dyn FnMut(Run<'_, A>, Run<'_, B>, Range<usize>) + 'f;
 
-fn run_pairs<A: Copy, B: Copy, U>(
+#[inline(never)]
+fn run_pairs<A: Copy, B: Copy>(
     a: &View<'_, A>,
     b: &View<'_, B>,
-    out: &mut [U],
-    run: &mut PairLoop<'_, A, B, U>,
+    len: usize,
+    run: &mut PairLoop<'_, A, B>,
 ) -> Result {
     let mut layouts = [a.layout, b.layout];
-    let mut tiles = Tiles::new(&mut layouts, out.len(), false)?;
+    let mut tiles = Tiles::new(&mut layouts, len, false)?;
     let mut a = Reader::new(a.data, &layouts[0], &tiles);
     let mut b = Reader::new(b.data, &layouts[1], &tiles);
     while let Some(tile) = tiles.advance() {
-        run(a.run(&tiles), b.run(&tiles), &mut out[tile]);
+        run(a.run(&tiles), b.run(&tiles), tile);
     }
     Ok(())
 }

@@ -4,9 +4,9 @@
 //! repeat, and that are the output itself.
 
 use crate::copy::repeat;
-use crate::op::BinaryOp;
+use crate::op::sealed::Basic;
 use crate::simd::cache::{Streaming, write_ahead};
-use crate::simd::{Isa, Lanes};
+use crate::simd::{Isa, Lanes, Two, dispatch};
 use crate::view::step;
 use crate::{Error, Number, Result};
 
@@ -31,6 +31,12 @@ impl<'a, T> Feed<'a, T> {
     /// One dense row.
     pub fn dense(data: Option<&'a [T]>) -> Self {
         Self { data, start: 0, pitch: 0, period: 0 }
+    }
+
+    /// Element `k` of a first row that is dense or one value.
+    #[inline(always)]
+    pub fn at<'b>(&'b self, k: usize, out: &'b [T]) -> &'b T {
+        &self.data.unwrap_or(out)[self.start + if self.period == 0 { k } else { 0 }]
     }
 }
 
@@ -71,20 +77,29 @@ impl<'a, T> Row<'a, T> {
     }
 }
 
-/// `out = O(a, b)`, in rows of `len`.
-#[inline(always)]
-pub(super) fn zip<T: Number, O: BinaryOp<T>, I: Isa>(
-    isa: I,
+/// `out = op(a, b)` in rows of `len`, if there are vectors for that. It says whether there were.
+#[inline(never)]
+pub(super) fn by_vectors<T: Number>(
+    op: Basic,
     feeds: &[Feed<'_, T>; 2],
     len: usize,
     out: &mut [T],
     streaming: Option<&Streaming>,
-) -> Result {
+) -> bool {
+    dispatch!(isa => zip(isa, op, feeds, len, out, streaming))
+}
+
+#[inline(always)]
+fn zip<T: Number, I: Isa>(
+    isa: I,
+    op: Basic,
+    feeds: &[Feed<'_, T>; 2],
+    len: usize,
+    out: &mut [T],
+    streaming: Option<&Streaming>,
+) -> bool {
     if const { T::Vector::<I>::LEN == 1 } {
-        return by_tiles(feeds, len, out, |a, b, out| {
-            out.iter_mut().zip(a).zip(b).for_each(|((out, &a), &b)| *out = O::apply(a, b));
-            O::accepts(b)
-        });
+        return false;
     }
     let mut cycles = [const { Cycle([T::NOUGHT; CHUNK + 2 * PERIOD]) }; 2];
     for (number, out) in out.chunks_mut(len.max(1)).enumerate() {
@@ -101,15 +116,15 @@ pub(super) fn zip<T: Number, O: BinaryOp<T>, I: Isa>(
                 values => row.values = values.map(|values| &values[..len]),
             }
         }
-        zip_row::<T, O>(isa, rows, out, streaming);
+        zip_row(isa, op, rows, out, streaming);
     }
-    Ok(())
+    true
 }
 
 /// With no vectors of ours, the compiler does best with `run` over plain slices. It says whether its
 /// operands were acceptable.
 #[inline(never)]
-fn by_tiles<T: Number>(
+pub(super) fn by_tiles<T: Number>(
     feeds: &[Feed<'_, T>; 2],
     len: usize,
     out: &mut [T],
@@ -146,22 +161,27 @@ fn by_tiles<T: Number>(
 }
 
 #[inline(always)]
-fn zip_row<T: Number, O: BinaryOp<T>>(
+fn zip_row<T: Number>(
     isa: impl Isa,
+    op: Basic,
     [a, b]: [Row<'_, T>; 2],
     out: &mut [T],
     streaming: Option<&Streaming>,
 ) {
-    let Some(last) = out.len().checked_sub(CHUNK) else {
-        return (0..out.len())
-            .for_each(|k| out[k] = O::apply(a.from(k, out)[0], b.from(k, out)[0]));
-    };
     let zero = T::NOUGHT.spread(isa);
+    let Some(last) = out.len().checked_sub(CHUNK) else {
+        for k in (0..out.len()).step_by(zero.len()) {
+            let (a, b) = (zero.load_part(a.from(k, out)), zero.load_part(b.from(k, out)));
+            op.lanes(a, b).store_part(&mut out[k..]);
+        }
+        return;
+    };
+    let zero = Two::of(Two::of(zero));
     macro_rules! chunk {
         ($a:expr, $b:expr) => {{
             let (a, b, mut results) = (&$a[..CHUNK], &$b[..CHUNK], [T::NOUGHT; CHUNK]);
             for k in (0..CHUNK / zero.len()).map(|k| k * zero.len()) {
-                O::lanes(zero.load(&a[k..]), zero.load(&b[k..])).store(&mut results[k..]);
+                op.lanes(zero.load(&a[k..]), zero.load(&b[k..])).store(&mut results[k..]);
             }
             results
         }};

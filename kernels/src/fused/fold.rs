@@ -64,14 +64,18 @@ pub fn settle<T: Float>(sums: &mut [T], lost: &[T], scale: T) {
 /// position, so the first wins a tie.
 #[inline(never)]
 pub fn locate<T: Number, E: Extreme>(
-    _op: E,
+    op: E,
     x: Plane<'_, T>,
     positions: Grid,
     [rows, len]: Tile,
     (best, found): (&mut [T], &mut [i64]),
     to: Grid,
 ) {
-    dispatch!(if T::IS_FLOAT, isa => for row in 0..rows {
+    if const { !T::IS_FLOAT } {
+        // The two differ only on NaN, and this saves compiling a loop for each integer.
+        return rank(op, 1, x, positions, [rows, len], (best, found), to);
+    }
+    dispatch!(isa => for row in 0..rows {
         let (x, start, first) = (x.row(row, len), to.at(row, 0), positions.at(row, 0));
         if to.is_along() {
             let [leader] = fold_tiles::<E, Plain, _, 1>([x], [T::NOUGHT.spread(isa); 2]);
@@ -102,7 +106,7 @@ pub fn rank<T: Number, E: Extreme>(
 ) {
     let is_above = |a: T, b: T| (a > b) | (a.is_unordered() & !b.is_unordered());
     let precedes = |a: T, b: T| if E::LARGEST { is_above(a, b) } else { is_above(b, a) };
-    dispatch!(if T::IS_FLOAT, _isa => for row in 0..rows {
+    dispatch!(narrow if T::IS_FLOAT, for row in 0..rows {
         for (group, x) in x.row(row, len).chunks(64).enumerate() {
             // Once `k` have been seen, few groups hold anything better than the last of them.
             if to.is_along() && positions.at(row, group * 64) >= k {

@@ -271,7 +271,7 @@ impl<T: Number> Block<'_, T> {
         let (combine, mut added) = (|a, b| R::combine(Single(a), Single(b)).0, 0);
         out.fill(R::identity());
         self.for_each_group::<4>(&mut |rows| {
-            dispatch!(if T::IS_FLOAT, _isa => {
+            dispatch!(narrow if T::IS_FLOAT, {
                 if let [a, b, c, d] = *rows {
                     let (len, out) = (out.len(), &mut *out);
                     let (a, b, c, d) = (&a[..len], &b[..len], &c[..len], &d[..len]);

@@ -63,8 +63,9 @@ impl<T: Number> ReduceKernel<T> {
     pub fn run(&self, x: &View<'_, T>, axes: AxisSet, out: &mut [T]) -> Result {
         check(x.shape(), axes, out.len(), self.needs_elements)?;
         match self.blocks {
-            Some(blocks) if ROOMY && x.shape().count() > 0 => blocks(&Walk::new(x, axes)?, out),
-            _ => self.run_directly(x, axes, out),
+            _ if const { !ROOMY } => self.run_directly(x, axes, out),
+            Some(blocks) if x.shape().count() > 0 => blocks(&Walk::new(x, axes)?, out),
+            _ => out.fill((self.identity)()),
         }
         Ok(())
     }

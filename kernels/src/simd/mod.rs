@@ -7,25 +7,15 @@ macro_rules! inlined {
     };
 }
 
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-mod avx2;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-mod avx512;
 pub(crate) mod cache;
 #[forbid(unsafe_code)]
 mod lanes;
-#[cfg_attr(all(target_arch = "x86_64", target_feature = "sse2"), path = "x86.rs")]
+#[cfg_attr(all(target_arch = "x86_64", target_feature = "sse2"), path = "x86/mod.rs")]
 #[cfg_attr(all(target_arch = "aarch64", target_feature = "neon"), path = "neon.rs")]
 mod native;
 pub(crate) mod root;
 #[forbid(unsafe_code)]
 mod two;
-#[cfg(any(
-    all(target_arch = "x86_64", target_feature = "sse2"),
-    all(target_arch = "aarch64", target_feature = "neon")
-))]
-#[forbid(unsafe_code)]
-mod vector;
 
 use crate::{Error, Result};
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -126,7 +116,19 @@ impl Isa for Portable {
 ///
 /// With `if CONDITION,` a false constant compiles the portable body alone. That keeps integer
 /// kernels, which the baseline vectorises well enough, from tripling the build time.
+///
+/// With `narrow if CONDITION,` AVX-512 runs the code of AVX2. That is for loops which the compiler
+/// vectorises and the memory limits.
 macro_rules! dispatch {
+    (narrow if $vectorise:expr, $body:expr) => {{
+        #[allow(unused_labels, reason = "only x86 has wider vectors than its baseline")]
+        'dispatch: {
+            if const { $vectorise } {
+                $crate::simd::native_dispatch!('dispatch, narrow $body);
+            }
+            $body
+        }
+    }};
     ($isa:ident => $body:expr) => {
         $crate::simd::dispatch!(if true, $isa => $body)
     };

@@ -8,5 +8,6 @@ pub(super) fn has(_: Level) -> bool {
 
 macro_rules! native_dispatch {
     ($done:lifetime, $isa:ident => $body:expr) => {};
+    ($done:lifetime, narrow $body:expr) => {};
 }
 pub(crate) use native_dispatch;

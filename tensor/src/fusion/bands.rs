@@ -3,6 +3,7 @@
 //! Layer norm is three loops, with a reduction between each two. Band by band they read memory once,
 //! and what they pass on never leaves the cache.
 
+use super::distinct;
 use super::memory::Slot;
 use super::nest::{Cut, PARTIAL_BYTES};
 use super::pass::Sharing;
@@ -174,15 +175,9 @@ impl<'a> Bands<'a> {
                     .extend(runs.map(|(_, &(slot, _))| slot).filter(|&slot| !is_needed[slot]));
             }
             // A step that touches more than the cache holds would only evict its own results.
-            let mut slots: Vec<_> = step
-                .tasks
-                .iter()
-                .flat_map(Task::slots)
-                .filter(|slot| !step.locals.contains(slot))
-                .collect();
-            slots.sort_unstable();
-            slots.dedup();
-            let bytes = slots.iter().map(|&slot| self.types[slot].bytes());
+            let touched = distinct(step.tasks.iter().flat_map(Task::slots).collect());
+            let slots = touched.iter().filter(|slot| !step.locals.contains(slot));
+            let bytes = slots.map(|&slot| self.types[slot].bytes());
             let is_too_large = Streaming::pays(bytes.fold(0, usize::saturating_add));
             let read: Vec<_> = if is_too_large {
                 step.tasks.iter().flat_map(Task::inputs).collect()
@@ -198,9 +193,8 @@ impl<'a> Bands<'a> {
                         .collect();
                 }
             }
-            let touched = step.tasks.iter().flat_map(Task::slots);
-            step.frees =
-                touched.filter(|&slot| !std::mem::replace(&mut is_needed[slot], true)).collect();
+            step.frees = touched;
+            step.frees.retain(|&slot| !std::mem::replace(&mut is_needed[slot], true));
         }
         self.steps
     }

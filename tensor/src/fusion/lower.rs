@@ -11,7 +11,7 @@ use crate::graph::{Graph, Id};
 use keepdim_autodiff::backend::{Op, Primitive};
 use keepdim_kernels::fused::Step;
 use keepdim_shape::{AxisSet, Layout, MAX_RANK, Shape};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 /// Terms that are added one after another, before their sum joins the others'.
 const RUN: usize = 64;
@@ -62,7 +62,7 @@ pub(super) struct Lowering<'a> {
     known: HashMap<Term, TermId>,
     lowered: HashMap<(Id, Affine), TermId>,
     /// The values that it computes.
-    pub fused: BTreeSet<Id>,
+    pub fused: Vec<Id>,
 }
 
 impl<'a> Lowering<'a> {
@@ -152,7 +152,7 @@ impl<'a> Lowering<'a> {
         else {
             return arguments[0];
         };
-        self.fused.insert(id);
+        self.fused.push(id);
         match op {
             Op::ScatterAdd { axis, .. } => {
                 let (shape, picks) = (value.ty.shape(), value.inputs[1]);
@@ -163,7 +163,7 @@ impl<'a> Lowering<'a> {
                 self.term(Form::Scatter(Box::new(parts)), dtype, &[])
             }
             Op::Sum { .. } if self.factors(id).len() == 2 => {
-                self.fused.insert(value.inputs[0]);
+                self.fused.push(value.inputs[0]);
                 let runs: Vec<_> =
                     arguments.chunks(2 * RUN).map(|run| self.dot(run, dtype)).collect();
                 self.combine(id, &runs)

@@ -44,6 +44,14 @@ fn stored_type(value: &Value) -> Type {
     }
 }
 
+/// Each of `numbers` once, in rising order. A sorted set of each kind would take seconds to compile.
+#[inline(never)]
+pub(crate) fn distinct(mut numbers: Vec<usize>) -> Vec<usize> {
+    numbers.sort_unstable();
+    numbers.dedup();
+    numbers
+}
+
 /// `error` as the failure of `caller`, unless it already has one.
 fn blame(error: impl Into<Error>, caller: Option<Caller>) -> Error {
     let error = error.into();

@@ -2,6 +2,7 @@
 
 use super::affine::Affine;
 use super::bands::LARGE;
+use super::distinct;
 use super::lower::{Form, Lowering, Term, TermId};
 use super::memory::{Buffers, Memory, Operand, Slot};
 use super::nest::{Nest, is_reused};
@@ -50,14 +51,20 @@ impl Pass {
     /// The loop for `roots`, which have one space, in `stage`.
     pub fn new(graph: &Graph, memory: &Memory<'_>, stage: usize, roots: &[Root]) -> Self {
         let mut lowering = Lowering::new(graph, memory, stage);
-        let mut ends = Vec::new();
+        let mut lists = Vec::new();
         for (output, root) in roots.iter().enumerate() {
-            ends.extend(root.lower(graph, &mut lowering, output).into_iter().enumerate());
+            lists.push(root.lower(graph, &mut lowering, output).into_iter());
         }
         // Sinks for the same coordinate share terms, whose registers are then soon free.
-        ends.sort_by_key(|&(nth, _)| nth);
-        let (ends, mut sinks): (Vec<TermId>, Vec<Sink>) =
-            ends.into_iter().map(|(_, end)| end).unzip();
+        let (mut ends, mut sinks) = (Vec::new(), Vec::new());
+        while !lists.is_empty() {
+            lists.retain_mut(|list| {
+                let Some((end, sink)) = list.next() else { return false };
+                ends.push(end);
+                sinks.push(sink);
+                true
+            });
+        }
         let Lowering { mut terms, fused, .. } = lowering;
         let order = needed(&terms, &ends);
 
@@ -78,7 +85,7 @@ impl Pass {
 
         let mut wholes: Vec<_> = packs.1.iter().map(|pack| pack.slot).collect();
         let (mut checks, mut ops) = (Vec::new(), Vec::<(&str, usize)>::new());
-        for &id in &fused {
+        for id in distinct(fused) {
             wholes.extend(side_inputs(graph, id).iter().map(|&input| memory.operand(input).slot));
             checks.extend(Check::of(graph, memory, id));
             let name = graph.values[id].op().map_or("", Op::name);
@@ -88,8 +95,6 @@ impl Pass {
             }
         }
         inputs.extend(&wholes);
-        inputs.sort_unstable();
-        inputs.dedup();
         let is_stream = |&load: &usize| {
             let (slot, at) = &program.loads[load];
             memory.owners.get(*slot).is_some_and(|&id| graph.values[id].ty.bytes() >= LARGE)
@@ -110,7 +115,7 @@ impl Pass {
             streams,
             packs,
             checks,
-            inputs,
+            inputs: distinct(inputs),
             wholes,
             ops,
         }

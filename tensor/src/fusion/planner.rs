@@ -8,7 +8,7 @@ use super::schedule::{Entry, Role};
 use super::step::{Kernel, Step, Task, Work};
 use crate::Type;
 use crate::graph::{Graph, Id, Kind};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 pub(super) fn steps(
     graph: &Graph,
@@ -16,12 +16,15 @@ pub(super) fn steps(
     memory: &Memory<'_>,
     types: &[Type],
 ) -> Vec<Step> {
-    let mut stages = BTreeMap::<usize, Vec<Id>>::new();
+    let stages = super::distinct(entries.iter().filter_map(|entry| entry.stored).collect());
+    let mut members = vec![Vec::new(); stages.len()];
     for &id in &memory.owners {
-        entries[id].stored.into_iter().for_each(|stage| stages.entry(stage).or_default().push(id));
+        if let Some(stage) = entries[id].stored {
+            members[stages.partition_point(|&earlier| earlier < stage)].push(id);
+        }
     }
     let mut bands = Bands::new(types);
-    for (stage, ids) in stages {
+    for (stage, ids) in stages.into_iter().zip(members) {
         let planner = Planner { graph, entries, memory, stage };
         let (mut groups, mut spaces, mut kernels) =
             (Vec::<Vec<Root>>::new(), HashMap::new(), Vec::new());

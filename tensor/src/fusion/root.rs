@@ -38,10 +38,10 @@ impl Root {
     /// Unrolls the short axes along which work would otherwise repeat. In the gradient of a kernel
     /// sum, that computes each weight once and not for each coordinate.
     fn unroll(&mut self, repeats: &[usize], combines: bool) {
-        let mut axes: Vec<_> =
-            self.axes().iter().zip(repeats).filter(|&(_, &repeats)| repeats > 1).collect();
-        axes.sort_by_key(|&(axis, _)| self.shape[axis]);
-        for (axis, _) in axes {
+        let axes = self.axes().iter().zip(repeats).filter(|&(_, &repeats)| repeats > 1);
+        let mut left: AxisSet = axes.map(|(axis, _)| axis).collect();
+        while let Some(axis) = left.iter().min_by_key(|&axis| self.shape[axis]) {
+            left = left.iter().filter(|&other| other != axis).collect();
             let unrolled = self.unrolled.union(AxisSet::single(axis));
             let copies = self.shape.select(unrolled).count();
             let is_short = copies <= MOST_UNROLLED && self.shape.count() / copies >= 16 * copies;

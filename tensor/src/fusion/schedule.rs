@@ -7,7 +7,6 @@
 use crate::graph::{Graph, Id, Kind, Value};
 use keepdim_autodiff::backend::Op;
 use keepdim_shape::{AxisSet, Shape};
-use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -252,10 +251,10 @@ impl Schedule<'_> {
             Some((id, self.entries[id].stored.filter(|_| is_pass)?))
         };
         let passes: Vec<_> = (0..values.len()).filter_map(stage).collect();
-        let stages: BTreeSet<_> = passes.iter().map(|&(_, stage)| stage).collect();
+        let stages = super::distinct(passes.iter().map(|&(_, stage)| stage).collect());
         for (id, stage) in passes {
-            self.entries[id].floor =
-                *stages.range(..=stage.saturating_add(slack[id])).next_back().unwrap_or(&stage);
+            let latest = stage.saturating_add(slack[id]);
+            self.entries[id].floor = stages[stages.partition_point(|&stage| stage <= latest) - 1];
         }
     }
 

@@ -2,13 +2,17 @@
 
 #![allow(unsafe_code)]
 
+mod avx2;
+mod avx512;
+mod vector;
+
 use super::Level;
-use super::avx2::{self, Avx2};
-use super::avx512::Avx512;
+use avx2::Avx2;
+use avx512::Avx512;
 
 pub(super) fn has(level: Level) -> bool {
     match level {
-        Level::Avx2 => avx2::is_present(),
+        Level::Avx2 => Avx2::is_present(),
         Level::Avx512 => Avx512::is_present(),
         _ => false,
     }
@@ -30,14 +34,26 @@ pub(crate) enum Token {
 pub(crate) fn current() -> Option<Token> {
     match Level::current() {
         // SAFETY: a level becomes current only after `has` found all of its features.
-        Level::Avx2 => Some(Token::Avx2(unsafe { avx2::assume() })),
+        Level::Avx2 => Some(Token::Avx2(unsafe { Avx2::assume() })),
         // SAFETY: likewise.
         Level::Avx512 => Some(Token::Avx512(unsafe { Avx512::assume() })),
         _ => None,
     }
 }
 
+#[inline]
+pub(crate) fn narrow() -> Option<Avx2> {
+    // SAFETY: either token proves the features of AVX2.
+    current().map(|_| unsafe { Avx2::assume() })
+}
+
 macro_rules! native_dispatch {
+    ($done:lifetime, narrow $body:expr) => {
+        if let Some(isa) = $crate::simd::narrow() {
+            let result = isa.vectorize(#[inline(always)] || $body);
+            break $done result;
+        }
+    };
     ($done:lifetime, $isa:ident => $body:expr) => {
         match $crate::simd::current() {
             Some($crate::simd::Token::Avx512($isa)) => {
@@ -45,7 +61,7 @@ macro_rules! native_dispatch {
                 break $done result;
             }
             Some($crate::simd::Token::Avx2($isa)) => {
-                let result = fearless_simd::Simd::vectorize($isa, #[inline(always)] || $body);
+                let result = $isa.vectorize(#[inline(always)] || $body);
                 break $done result;
             }
             None => {}

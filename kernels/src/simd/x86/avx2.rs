@@ -1,0 +1,106 @@
+//! AVX2 as x86-64-v3 defines it.
+
+use super::vector::{comparisons, instructions, token, vector};
+use crate::simd::{FloatLanes, Isa, Lanes, cache::StreamLine};
+use core::arch::x86_64::*;
+
+token!(Avx2: "avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt", "movbe", "popcnt");
+
+impl Isa for Avx2 {
+    type F32 = F32s;
+    type F64 = F64s;
+    const REGISTERS: usize = 16;
+
+    instructions! {
+        fn f32s(self, value: f32) -> F32s { F32s(_mm256_set1_ps(value)) }
+        fn f64s(self, value: f64) -> F64s { F64s(_mm256_set1_pd(value)) }
+    }
+}
+
+impl StreamLine for Avx2 {
+    #[inline(always)]
+    unsafe fn stream_line(self, from: *const u8, to: *mut u8) {
+        let (from, to) = (from.cast::<__m256i>(), to.cast::<__m256i>());
+        // SAFETY: `self` proves the instruction, and the caller vouches for the line.
+        unsafe {
+            _mm256_stream_si256(to, from.read_unaligned());
+            _mm256_stream_si256(to.add(1), from.add(1).read_unaligned());
+        }
+    }
+}
+
+/// Ones in each lane that `$values` has an element for.
+macro_rules! mask {
+    ($values:ident) => {{
+        let count = if $values.len() < Self::LEN { $values.len() } else { Self::LEN };
+        let words = _mm256_set1_epi32((count * (8 / Self::LEN)) as i32);
+        _mm256_cmpgt_epi32(words, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+    }};
+}
+
+/// `$low`, `$high`, `$even` and `$odd` work within each half of a register, and `$halves` moves those.
+macro_rules! lanes {
+    (
+        $load_part:ident $store_part:ident $compare:ident $blend:ident $floats:ident
+        $halves:ident $low:ident $high:ident, $even:expr, $odd:expr
+    ) => {
+        /// All the bits of a lane are set where it holds.
+        type Mask = Self;
+
+        comparisons!($compare, Self);
+        instructions! {
+            fn select(mask: Self, if_true: Self, if_false: Self) -> Self { Self($blend(if_false.0, if_true.0, mask.0)) }
+            fn interleave(self, other: Self) -> [Self; 2] {
+                let (low, high) = ($low(self.0, other.0), $high(self.0, other.0));
+                [Self($halves::<0x20>(low, high)), Self($halves::<0x31>(low, high))]
+            }
+            fn deinterleave(self, other: Self) -> [Self; 2] {
+                let (low, high) = ($halves::<0x20>(self.0, other.0), $halves::<0x31>(self.0, other.0));
+                [Self($even(low, high)), Self($odd(low, high))]
+            }
+        }
+
+        #[inline(always)]
+        fn load_part(self, values: &[Self::Scalar]) -> Self {
+            // SAFETY: `self` proves the instructions, which touch no element past the mask.
+            unsafe {
+                let mask = mask!(values);
+                Self($blend(self.0, $load_part(values.as_ptr(), mask), $floats(mask)))
+            }
+        }
+
+        #[inline(always)]
+        fn store_part(self, values: &mut [Self::Scalar]) {
+            // SAFETY: as above.
+            unsafe { $store_part(values.as_mut_ptr(), mask!(values), self.0) }
+        }
+    };
+}
+
+vector! {
+    F32s(__m256), f32;
+    _mm256_set1_ps _mm256_loadu_ps _mm256_storeu_ps _mm256_add_ps _mm256_sub_ps _mm256_mul_ps _mm256_div_ps _mm256_fmadd_ps
+    _mm256_sqrt_ps _mm256_round_ps _mm256_min_ps _mm256_max_ps _mm256_and_ps _mm256_or_ps _mm256_xor_ps
+    _mm256_castps_si256 _mm256_castsi256_ps _mm256_add_epi32 _mm256_sll_epi32 _mm256_srl_epi32;
+    {
+        lanes! {
+            _mm256_maskload_ps _mm256_maskstore_ps _mm256_cmp_ps _mm256_blendv_ps _mm256_castsi256_ps
+            _mm256_permute2f128_ps _mm256_unpacklo_ps _mm256_unpackhi_ps, _mm256_shuffle_ps::<0x88>, _mm256_shuffle_ps::<0xdd>
+        }
+    }
+    {}
+}
+
+vector! {
+    F64s(__m256d), f64;
+    _mm256_set1_pd _mm256_loadu_pd _mm256_storeu_pd _mm256_add_pd _mm256_sub_pd _mm256_mul_pd _mm256_div_pd _mm256_fmadd_pd
+    _mm256_sqrt_pd _mm256_round_pd _mm256_min_pd _mm256_max_pd _mm256_and_pd _mm256_or_pd _mm256_xor_pd
+    _mm256_castpd_si256 _mm256_castsi256_pd _mm256_add_epi64 _mm256_sll_epi64 _mm256_srl_epi64;
+    {
+        lanes! {
+            _mm256_maskload_pd _mm256_maskstore_pd _mm256_cmp_pd _mm256_blendv_pd _mm256_castsi256_pd
+            _mm256_permute2f128_pd _mm256_unpacklo_pd _mm256_unpackhi_pd, _mm256_unpacklo_pd, _mm256_unpackhi_pd
+        }
+    }
+    {}
+}
