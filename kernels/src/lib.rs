@@ -16,6 +16,7 @@ pub mod fused;
 mod index;
 pub mod int8;
 #[forbid(unsafe_code)]
+mod lookahead;
 mod math;
 mod matmul;
 #[forbid(unsafe_code)]

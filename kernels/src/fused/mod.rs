@@ -5,15 +5,14 @@
 
 mod chain;
 mod fold;
-mod lookahead;
 mod sparse;
 
 use crate::copy::{Axis, copy_axes};
+pub use crate::lookahead::Lookahead;
 pub use crate::simd::cache::Streaming;
 use crate::view::step;
 pub use chain::{End, Link, Room, SPILL, Step, chain};
 pub use fold::{add_exactly, fold, identity, locate, rank, settle};
-pub use lookahead::Lookahead;
 pub use sparse::{Picks, pick, scatter};
 
 /// The number of rows in a tile, and their length.

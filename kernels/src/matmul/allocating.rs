@@ -17,7 +17,7 @@ pub type Gemm<T> = unsafe fn(
 /// As [`matmul`](crate::matmul), through the `matrixmultiply` crate for floats. It allocates on
 /// every call, and has tuned kernels for processors that have no [`Level`](crate::Level) here.
 pub fn matmul_allocating<T: Number>(a: View<'_, T>, b: View<'_, T>, out: &mut [T]) -> Result {
-    for_each_product(&a, &b, out, |product| {
+    for_each_product(&a, &b, out, |product, _| {
         let Some(gemm) = T::GEMM else { return product.run(&mut []) };
         let Product { a, b, out, .. } = product;
         let ([rows, depth], columns) = (a.sizes, b.sizes[1]);

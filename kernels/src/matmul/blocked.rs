@@ -1,41 +1,78 @@
 //! Cuts a product into register tiles.
 //!
-//! A block of `b` is packed into panels that stay in the L2 cache. A few rows of `a`, read where
-//! they lie unless they are transposed, stay in L1 while they sweep over the panels.
+//! A block of `b` is packed into panels that stay in the L2 cache. A strip of a few rows of `a`, read
+//! where they lie unless they are transposed, sweeps over the panels. Blocks are deep rather than wide,
+//! so that `a` is read in long runs and the result is seldom read again.
 
 use super::pack::pack;
-use super::tile::Tile;
+use super::tile::{Bounded, Tile};
 use super::{Matrix, Product};
+use crate::lookahead::Lookahead;
 use crate::number::Number;
+use crate::simd::cache::LINE;
 use crate::simd::{Isa, Lanes};
+use crate::view::step;
+use core::ops::Range;
 
 /// The number of terms that are added in a row before their sum joins the result.
 pub(super) const DEPTH: usize = 256;
-/// The most columns of `b` in one block.
-const BLOCK_COLUMNS: usize = 512;
+/// The most terms in one block.
+const BLOCK_DEPTH: usize = 4 * DEPTH;
+/// The most bytes in one block.
+const BLOCK_BYTES: usize = 512 << 10;
 /// The most rows in a tile.
 const HEIGHT: usize = 6;
 /// The most columns in a panel, at any level.
 const WIDEST: usize = 64;
 /// With less scratch than this, panels go on the stack.
 const SMALL: usize = 64 * WIDEST;
-/// The bytes in a cache line. Panels start on one.
-const LINE: usize = 64;
 
 pub(crate) fn scratch_for(depth: usize, columns: usize) -> usize {
-    let block = depth.min(DEPTH) * columns.clamp(1, BLOCK_COLUMNS).next_multiple_of(WIDEST);
-    if crate::ROOMY && block > SMALL { block + LINE } else { 0 }
+    let whole = depth.saturating_mul(columns.clamp(1, BLOCK_BYTES).next_multiple_of(WIDEST));
+    // Panels start on a cache line.
+    if crate::ROOMY && whole > SMALL { whole.min(BLOCK_BYTES / 4) + LINE } else { 0 }
 }
 
 #[repr(align(64))]
 struct Aligned<T>([T; SMALL]);
 
+/// For operands that are not in the cache.
+pub(super) struct Foresight {
+    pub queue: Lookahead,
+    /// From this `b` to that of the next product.
+    pub next_b: isize,
+}
+
+/// What depends on the instruction set.
+struct Tiles<'a, T> {
+    /// The columns in a vector, and in a panel. Both are powers of 2.
+    lanes: usize,
+    width: usize,
+    run: &'a dyn Fn(&mut Tile<'_, T>),
+}
+
 #[inline(always)]
-pub(super) fn multiply<T: Number, I: Isa>(isa: I, product: &mut Product<'_, T>, scratch: &mut [T]) {
+pub(super) fn multiply<T: Number, I: Isa>(
+    isa: I,
+    product: &mut Product<'_, T>,
+    scratch: &mut [T],
+    foresight: Option<&mut Foresight>,
+) {
+    let lanes = T::Vector::<I>::LEN;
+    // Six rows of four vectors, or of two, leave just enough registers for the operands.
+    let tiles = Tiles { lanes, width: lanes * I::REGISTERS / 8, run: &|tile| tile.run(isa) };
+    by_blocks(&tiles, product, scratch, foresight);
+}
+
+#[inline(never)]
+fn by_blocks<T: Number>(
+    tiles @ &Tiles { lanes, width, .. }: &Tiles<'_, T>,
+    product: &mut Product<'_, T>,
+    scratch: &mut [T],
+    mut foresight: Option<&mut Foresight>,
+) {
     let Product { a, b, .. } = *product;
     let ([rows, depth], columns) = (a.sizes, b.sizes[1]);
-    // Six rows of four vectors, or of two, leave just enough registers for the operands.
-    let width = T::Vector::<I>::LEN * I::REGISTERS / 8;
     // Packing pays when `b` is read often, and its rows are far enough apart to crowd the cache.
     let row_bytes = b.strides[0].unsigned_abs().saturating_mul(size_of::<T>());
     let is_direct = b.strides[1] == 1 && (rows <= 12 || row_bytes <= 512);
@@ -45,51 +82,149 @@ pub(super) fn multiply<T: Number, I: Isa>(isa: I, product: &mut Product<'_, T>, 
     let scratch = if spare > SMALL {
         let skipped = scratch.as_ptr().align_offset(LINE).min(LINE);
         &mut scratch[skipped..][..spare]
-    } else if is_direct && columns % T::Vector::<I>::LEN == 0 {
+    } else if is_direct && columns & (lanes - 1) == 0 {
         &mut []
     } else {
         &mut stack.insert(Aligned([T::NOUGHT; SMALL])).0[..]
     };
-    let room = spare.max(SMALL);
-    let block_depth = depth.min(DEPTH).min(room / WIDEST);
-    let block_columns = BLOCK_COLUMNS.min(room / block_depth / width * width);
+    let room = spare.clamp(SMALL, BLOCK_BYTES / size_of::<T>());
+    // A `b` that few rows read, or a transposed `a`, must be crossed before its lines leave the cache.
+    let deepest = if a.strides[1] == 1 && rows > 12 { BLOCK_DEPTH } else { DEPTH };
+    let block_depth = even(depth, deepest.min(room / WIDEST), DEPTH);
+    let block_columns =
+        even(columns, (room as u32 / block_depth as u32) as usize & !(width - 1), width);
 
-    for column in (0..columns).step_by(block_columns) {
-        for first in (0..depth).step_by(block_depth) {
-            let block = b.part([first, column], [block_depth, block_columns]);
-            let [terms, block_width] = block.sizes;
-            let reads_directly = |panel: &Matrix<'_, T>| {
-                is_direct && panel.sizes[1].is_multiple_of(T::Vector::<I>::LEN)
+    for column in starts(0..columns, block_columns) {
+        for first in starts(0..depth, block_depth) {
+            let b = b.part([first, column], [block_depth, block_columns]);
+            let [terms, columns] = b.sizes;
+            let direct = match columns & (lanes - 1) {
+                _ if !is_direct => 0,
+                0 => columns,
+                _ => columns & !(width - 1),
             };
-            for start in (0..block_width).step_by(width) {
-                let panel = block.part([0, start], [terms, width]);
-                if !reads_directly(&panel) {
-                    pack(panel, &mut scratch[start * terms..]);
+            for start in starts(direct..columns, width) {
+                pack(b.part([0, start], [terms, width]), &mut scratch[start * terms..]);
+            }
+            let mut block = Block {
+                product: Product {
+                    a: a.part([0, first], [rows, terms]),
+                    b,
+                    out: &mut product.out[column..],
+                    out_stride: product.out_stride,
+                    accumulates: product.accumulates || first > 0,
+                },
+                direct,
+                panels: scratch,
+            };
+            block.run(tiles, &mut gathered, foresight.as_deref_mut());
+        }
+    }
+}
+
+/// `step_by` without its division, which a small product would notice.
+#[inline(always)]
+fn starts(mut range: Range<usize>, step: usize) -> impl Iterator<Item = usize> {
+    core::iter::from_fn(move || {
+        let next = range.start.wrapping_add(step);
+        (!range.is_empty()).then(|| core::mem::replace(&mut range.start, next))
+    })
+}
+
+/// The step that cuts `size` into equal parts of up to `most`, in whole `unit`s if one fits.
+fn even(size: usize, most: usize, unit: usize) -> usize {
+    if size <= most || most < unit {
+        return size.min(most);
+    }
+    size.div_ceil(size.div_ceil(most / unit * unit)).next_multiple_of(unit)
+}
+
+/// The part of a product that one block of `b` makes.
+struct Block<'a, T> {
+    product: Product<'a, T>,
+    /// The columns of `b` that are read where they lie. The rest are in `panels`.
+    direct: usize,
+    panels: &'a [T],
+}
+
+impl<T: Number> Block<'_, T> {
+    #[inline(never)]
+    fn run(
+        &mut self,
+        &Tiles { lanes, width, run }: &Tiles<'_, T>,
+        gathered: &mut Option<[[T; HEIGHT]; DEPTH]>,
+        mut foresight: Option<&mut Foresight>,
+    ) {
+        let Product { a, b, out_stride, accumulates, .. } = self.product;
+        let [rows, terms] = a.sizes;
+        let (whole, lying) = (Bounded::new(a), Bounded::new(b));
+        let gathers = a.strides[0] == 1 && terms <= DEPTH && b.sizes[1] > 2 * width;
+        let mut row = 0;
+        while row < rows {
+            let height = match rows - row {
+                HEIGHT.. => HEIGHT,
+                left => 1 << left.ilog2(),
+            };
+            if let Some(foresight) = &mut foresight {
+                self.foresee(row, lanes, foresight);
+            }
+            let strip = if gathers && height == HEIGHT {
+                Bounded::new(gather(a.part([row, 0], [height, terms]), gathered))
+            } else {
+                whole.part([row, 0], [height, terms])
+            };
+            for start in starts(0..b.sizes[1], width) {
+                let columns = width.min(b.sizes[1] - start);
+                let panel = if start < self.direct {
+                    lying.part([0, start], [terms, width])
+                } else {
+                    Bounded::dense(
+                        &self.panels[start * terms..],
+                        [terms, (columns + lanes - 1) & !(lanes - 1)],
+                    )
+                };
+                for first in starts(0..terms, DEPTH) {
+                    let mut tile = Tile {
+                        a: strip.part([0, first], [height, DEPTH]),
+                        b: panel.part([first, 0], [DEPTH, width]),
+                        out: &mut self.product.out[row * out_stride + start..],
+                        out_stride,
+                        accumulates: accumulates || first > 0,
+                        columns,
+                        ahead: foresight.as_deref_mut().map(|foresight| &mut foresight.queue),
+                    };
+                    run(&mut tile);
                 }
             }
-            let mut row = 0;
-            while row < rows {
-                let height = [HEIGHT, 4, 2, 1].into_iter().find(|&n| n <= rows - row).unwrap_or(1);
-                let mut a = a.part([row, first], [height, terms]);
-                if height == HEIGHT && a.strides[0] == 1 && block_width > 2 * width {
-                    a = gather(a, &mut gathered);
-                }
-                for start in (0..block_width).step_by(width) {
-                    let mut b = block.part([0, start], [terms, width]);
-                    let columns = b.sizes[1];
-                    if !reads_directly(&b) {
-                        let padded = columns.next_multiple_of(T::Vector::<I>::LEN);
-                        b = Matrix::dense(&scratch[start * terms..], [terms, padded]);
-                    }
-                    let out = &mut product.out[row * product.out_stride + column + start..];
-                    let accumulates = product.accumulates || first > 0;
-                    let product =
-                        Product { a, b, out, out_stride: product.out_stride, accumulates };
-                    Tile { product, columns }.run(isa);
-                }
-                row += height;
+            row += height;
+        }
+    }
+
+    /// Queues the strip after the one at `row`, and a share of the next `b`. Past the last row lies the
+    /// next product of a dense batch.
+    #[inline(never)]
+    fn foresee(&self, row: usize, lanes: usize, Foresight { queue, next_b }: &mut Foresight) {
+        let Product { a, b, ref out, out_stride, .. } = self.product;
+        let ([rows, terms], columns) = (a.sizes, b.sizes[1]);
+        queue.clear();
+        let mut push = |data: &[T], start: usize, len: usize| {
+            queue.push_addresses(data.as_ptr().wrapping_add(start).addr(), len * size_of::<T>());
+        };
+        for row in row + HEIGHT..row + 2 * HEIGHT {
+            if a.strides[1] == 1 {
+                push(a.data, a.position(row, 0), terms);
+            }
+            push(out, row.wrapping_mul(out_stride), columns);
+        }
+        let b = if b.strides[1] == 1 { b } else { b.transposed() };
+        if *next_b != 0 && b.strides[1] == 1 && terms * columns * size_of::<T>() <= BLOCK_BYTES / 8
+        {
+            let share = b.sizes[0].div_ceil((rows / HEIGHT).max(1));
+            for line in (row / HEIGHT * share..b.sizes[0]).take(share) {
+                push(b.data, step(b.position(line, 0), 1, *next_b), b.sizes[1]);
             }
         }
+        queue.spread(terms * columns.div_ceil(lanes));
     }
 }
 

@@ -10,6 +10,7 @@ mod dots;
 mod pack;
 mod tile;
 
+use crate::lookahead::Lookahead;
 use crate::odometer::{Odometer, stride_from_end};
 use crate::simd::dispatch;
 use crate::view::step;
@@ -18,8 +19,12 @@ use crate::{Error, Number, ROOMY, Result, View};
 pub(crate) use allocating::Gemm;
 #[cfg(feature = "alloc")]
 pub use allocating::matmul_allocating;
+use blocked::Foresight;
 pub(crate) use blocked::scratch_for;
 use keepdim_shape::{AxisSet, Matmul, Shape};
+
+/// Operands and a result of up to so many bytes may be in the L2 cache, where asking for them only costs.
+const CACHED_BYTES: usize = 1 << 20;
 
 /// NumPy's `matmul`: batch axes broadcast, and an operand of rank 1 is a vector.
 ///
@@ -41,7 +46,15 @@ pub fn matmul<T: Number>(
     scratch: &mut [T],
 ) -> Result {
     if ROOMY {
-        return for_each_product(&a, &b, out, |product| product.run(scratch));
+        let touched = a.shape().count().saturating_add(b.shape().count()).saturating_add(out.len());
+        let mut foresight = None;
+        if touched > CACHED_BYTES / size_of::<T>() {
+            foresight = Some(Foresight { queue: Lookahead::default(), next_b: 0 });
+        }
+        return for_each_product(&a, &b, out, |product, next_b| {
+            foresight.iter_mut().for_each(|foresight| foresight.next_b = next_b);
+            product.run_with(scratch, foresight.as_mut());
+        });
     }
     with_product(a.shape(), b.shape(), out, |product, depth, out| {
         // Without the summed axis, each operand broadcasts to the product.
@@ -83,12 +96,13 @@ fn with_product<T>(
     Ok(())
 }
 
+/// `f` gets each product of the batch, and the usual distance from its `b` to the next.
 #[inline(always)]
 fn for_each_product<T: Number>(
     a: &View<'_, T>,
     b: &View<'_, T>,
     out: &mut [T],
-    mut f: impl FnMut(Product<'_, T>),
+    mut f: impl FnMut(Product<'_, T>, isize),
 ) -> Result {
     with_product(a.shape(), b.shape(), out, |product, depth, out| {
         let [ref batch @ .., rows, columns] = *product.sizes() else { return };
@@ -106,7 +120,10 @@ fn for_each_product<T: Number>(
             let [i, j, _] = walk.at;
             let a = Matrix { data: a.data, offset: i, sizes: [rows, depth], strides: left };
             let b = Matrix { data: b.data, offset: j, sizes: [depth, columns], strides: right };
-            f(Product { a, b, out, out_stride: columns, accumulates: false });
+            f(
+                Product { a, b, out, out_stride: columns, accumulates: false },
+                walk.row().strides[1],
+            );
             walk.next_element();
         }
     })
@@ -145,6 +162,7 @@ impl<'a, T> Matrix<'a, T> {
     }
 
     /// Whether every element is inside `data`: the positions are linear, so the corners decide.
+    #[inline(always)]
     fn is_in_bounds(&self) -> bool {
         let [down, across] =
             [0, 1].map(|axis| (self.sizes[axis] as i128 - 1) * self.strides[axis] as i128);
@@ -165,14 +183,18 @@ pub(crate) struct Product<'a, T> {
 }
 
 impl<T: Number> Product<'_, T> {
-    pub fn run(mut self, scratch: &mut [T]) {
+    pub fn run(self, scratch: &mut [T]) {
+        self.run_with(scratch, None);
+    }
+
+    fn run_with(mut self, scratch: &mut [T], foresight: Option<&mut Foresight>) {
         if const { ROOMY && T::IS_FLOAT } {
             if self.b.sizes[1] == 1 && self.out_stride == 1 {
                 // A column of results is also a row, and rows are what vectorise.
                 (self.a, self.b) = (self.b.transposed(), self.a.transposed());
             }
             if !dots::multiply(&mut self) {
-                dispatch!(isa => blocked::multiply(isa, &mut self, scratch));
+                dispatch!(isa => blocked::multiply(isa, &mut self, scratch, foresight));
             }
         } else {
             self.run_plain();

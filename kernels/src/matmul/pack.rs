@@ -2,7 +2,9 @@
 
 use super::Matrix;
 use crate::number::{Arithmetic, Number};
+use crate::simd::cache::{prefetch, prefetch_line};
 use crate::simd::{Lanes, MAX_LANES, dispatch};
+use crate::view::step;
 
 /// Writes `panel` to `out` row by row, each padded with zeros to whole vectors.
 #[inline(never)]
@@ -20,18 +22,22 @@ fn pack_lanes<V: Lanes>(zero: V, panel: Matrix<'_, V::Scalar>, out: &mut [V::Sca
         done[0] = rows;
         for (row, out) in out.chunks_exact_mut(width).take(rows).enumerate() {
             let source = &panel.data[panel.position(row, 0)..][..done[1]];
+            prefetch(source, step(0, 8 * size_of::<V::Scalar>(), panel.strides[0]));
             for (source, out) in source.chunks_exact(V::LEN).zip(out.chunks_exact_mut(V::LEN)) {
                 zero.load(source).store(out);
             }
         }
     } else if panel.strides[0] == 1 {
         done = [rows - rows % V::LEN, width];
+        let next_square = step(0, size_of::<V>(), panel.strides[1]);
         for column in (0..width).step_by(V::LEN) {
             for row in (0..done[0]).step_by(V::LEN) {
                 let mut square = [zero; MAX_LANES];
                 for (k, vector) in square.iter_mut().enumerate().take(V::LEN) {
                     if column + k < columns {
-                        *vector = zero.load(&panel.data[panel.position(row, column + k)..]);
+                        let source = &panel.data[panel.position(row, column + k)..];
+                        prefetch_line(source.as_ptr().addr().wrapping_add(next_square));
+                        *vector = zero.load(source);
                     }
                 }
                 for (k, vector) in transpose(square).iter().enumerate().take(V::LEN) {

@@ -2,23 +2,58 @@
 
 #![allow(unsafe_code)]
 
-use super::Product;
+use super::Matrix;
+use crate::lookahead::Lookahead;
 use crate::number::Number;
 use crate::simd::{Isa, Lanes};
 use crate::view::step;
 use core::array::from_fn;
 use core::hint::black_box;
+use core::slice::from_raw_parts;
 
-/// A product of 1, 2, 4 or 6 rows by 1 to 4 dense vectors, of which `columns` lanes are wanted.
+/// The terms between two requests for memory.
+const STRETCH: usize = 32;
+
+/// A matrix whose elements are all inside its slice. Its parts then need no check of their own.
+#[derive(Clone, Copy)]
+pub(super) struct Bounded<'a, T>(Matrix<'a, T>);
+
+impl<'a, T> Bounded<'a, T> {
+    #[inline(always)]
+    pub fn new(matrix: Matrix<'a, T>) -> Self {
+        assert!(matrix.is_in_bounds());
+        Self(matrix)
+    }
+
+    #[inline(always)]
+    pub fn dense(data: &'a [T], sizes: [usize; 2]) -> Self {
+        assert!(sizes[0].checked_mul(sizes[1]).is_some_and(|count| count <= data.len()));
+        Self(Matrix::dense(data, sizes))
+    }
+
+    #[inline(always)]
+    pub fn part(&self, start: [usize; 2], sizes: [usize; 2]) -> Self {
+        assert!(start[0] < self.0.sizes[0] && start[1] < self.0.sizes[1]);
+        Self(self.0.part(start, sizes))
+    }
+}
+
+/// `out = a b` or `out += a b`, for 1, 2, 4 or 6 rows by 1 to 4 dense vectors, of which `columns` lanes
+/// are wanted.
 pub(super) struct Tile<'a, T> {
-    pub product: Product<'a, T>,
+    pub a: Bounded<'a, T>,
+    pub b: Bounded<'a, T>,
+    pub out: &'a mut [T],
+    pub out_stride: usize,
+    pub accumulates: bool,
     pub columns: usize,
+    /// What to ask for meanwhile, spread over terms times vectors.
+    pub ahead: Option<&'a mut Lookahead>,
 }
 
 impl<T: Number> Tile<'_, T> {
-    #[inline(always)]
-    pub fn run<I: Isa>(self, isa: I) {
-        match self.product.a.sizes[0] {
+    pub fn run<I: Isa>(&mut self, isa: I) {
+        match self.a.0.sizes[0] {
             6 => self.run_rows::<I, 6>(isa),
             4 => self.run_rows::<I, 4>(isa),
             2 => self.run_rows::<I, 2>(isa),
@@ -26,50 +61,87 @@ impl<T: Number> Tile<'_, T> {
         }
     }
 
+    /// Each size is a function of its own, or the addresses of them all would be computed for any one.
     #[inline(always)]
-    fn run_rows<I: Isa, const ROWS: usize>(self, isa: I) {
-        let zero = T::NOUGHT.spread(isa);
-        match self.product.b.sizes[1] / T::Vector::<I>::LEN {
-            4 if const { I::REGISTERS >= 32 } => self.multiply::<_, ROWS, 4>(zero),
-            3 if const { I::REGISTERS >= 32 } => self.multiply::<_, ROWS, 3>(zero),
-            2 => self.multiply::<_, ROWS, 2>(zero),
-            _ => self.multiply::<_, ROWS, 1>(zero),
+    fn run_rows<I: Isa, const ROWS: usize>(&mut self, isa: I) {
+        macro_rules! with {
+            ($vectors:literal) => {
+                isa.vectorize(
+                    #[inline(always)]
+                    || self.multiply::<I, _, ROWS, $vectors>(T::NOUGHT.spread(isa)),
+                )
+            };
+        }
+        match self.b.0.sizes[1] / T::Vector::<I>::LEN {
+            4 if const { I::REGISTERS >= 32 } => with!(4),
+            3 if const { I::REGISTERS >= 32 } => with!(3),
+            2 => with!(2),
+            _ => with!(1),
         }
     }
 
     #[inline(always)]
-    fn multiply<V: Lanes<Scalar = T>, const ROWS: usize, const VECTORS: usize>(self, zero: V) {
-        let Product { a, b, out, out_stride, accumulates } = self.product;
+    fn multiply<I: Isa, V: Lanes<Scalar = T>, const ROWS: usize, const VECTORS: usize>(
+        &mut self,
+        zero: V,
+    ) {
+        let Self { a: Bounded(a), b: Bounded(b), out_stride, accumulates, columns, .. } = *self;
         let (depth, width) = (a.sizes[1], VECTORS * V::LEN);
         assert!(a.sizes[0] == ROWS && b.sizes == [depth, width] && b.strides[1] == 1);
-        assert!(a.is_in_bounds() && b.is_in_bounds());
 
         let mut sums = [[zero; VECTORS]; ROWS];
         // If the compiler sees how these are related, it derives each from the last in every round.
         let starts: [_; ROWS] =
             black_box(from_fn(|row| a.data.as_ptr().wrapping_add(a.position(row, 0))));
-        let (mut from_a, mut from_b) = (0, b.offset);
-        for _ in 0..depth {
-            // SAFETY: this is one whole row of `b`, whose elements are all in bounds.
-            let row = unsafe { b.data.get_unchecked(from_b..from_b + width) };
-            let mut vectors = [zero; VECTORS];
-            for (k, vector) in vectors.iter_mut().enumerate() {
-                *vector = zero.load(&row[k * V::LEN..]);
+        macro_rules! add_term {
+            ($from_a:expr, $from_b:expr) => {
+                // SAFETY: this is one whole row of `b`, whose elements are all in bounds.
+                let row = unsafe { from_raw_parts(b.data.as_ptr().add($from_b), width) };
+                let mut vectors = [zero; VECTORS];
+                for k in 0..VECTORS {
+                    vectors[k] = zero.load(&row[k * V::LEN..]);
+                }
+                for row in 0..ROWS {
+                    // SAFETY: this is an element of `a`, whose elements are all in bounds.
+                    let factor = zero.splat(unsafe { *starts[row].wrapping_add($from_a) });
+                    for k in 0..VECTORS {
+                        sums[row][k] = factor.mul_add(vectors[k], sums[row][k]);
+                    }
+                }
+            };
+        }
+        let (mut from_a, mut from_b, mut left) = (0, b.offset, depth);
+        while left > 0 {
+            let mut terms = left;
+            if const { ROWS == 6 && V::LEN > 1 }
+                && let Some(ahead) = &mut self.ahead
+            {
+                terms = left.min(STRETCH);
+                ahead.advance(terms * VECTORS);
             }
-            for (start, sums) in starts.iter().zip(&mut sums) {
-                // SAFETY: this is an element of `a`, whose elements are all in bounds.
-                let factor = zero.splat(unsafe { *start.wrapping_add(from_a) });
-                for (sum, vector) in sums.iter_mut().zip(vectors) {
-                    *sum = factor.mul_add(vector, *sum);
+            left -= terms;
+            // Most of the time goes to the largest tile. Counting would take ports from its arithmetic.
+            if const { ROWS == 6 && VECTORS == I::REGISTERS / 8 && V::LEN > 1 }
+                && (a.strides[1], b.strides[0]) == (1, width as isize)
+            {
+                while terms >= 4 {
+                    add_term!(from_a, from_b);
+                    add_term!(from_a + 1, from_b + width);
+                    add_term!(from_a + 2, from_b + 2 * width);
+                    add_term!(from_a + 3, from_b + 3 * width);
+                    (from_a, from_b, terms) = (opaque(from_a + 4), from_b + 4 * width, terms - 4);
                 }
             }
-            (from_a, from_b) = (step(from_a, 1, a.strides[1]), step(from_b, 1, b.strides[0]));
+            for _ in 0..terms {
+                add_term!(from_a, from_b);
+                (from_a, from_b) = (step(from_a, 1, a.strides[1]), step(from_b, 1, b.strides[0]));
+            }
         }
 
         // Only the last vector of a row can be cut short.
         let last = (VECTORS - 1) * V::LEN;
         for (row, sums) in sums.iter().enumerate() {
-            let (whole, rest) = out[row * out_stride..][..self.columns].split_at_mut(last);
+            let (whole, rest) = self.out[row * out_stride..][..columns].split_at_mut(last);
             for (k, &sum) in sums[..VECTORS - 1].iter().enumerate() {
                 let out = &mut whole[k * V::LEN..];
                 (if accumulates { zero.load(out) + sum } else { sum }).store(out);
@@ -82,4 +154,15 @@ impl<T: Number> Tile<'_, T> {
             }
         }
     }
+}
+
+/// `index`, hidden from the compiler, which would step a pointer for each row in its place.
+#[inline(always)]
+fn opaque(#[allow(unused_mut)] mut index: usize) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: there is no instruction.
+    unsafe {
+        core::arch::asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags));
+    }
+    index
 }

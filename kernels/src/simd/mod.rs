@@ -87,6 +87,12 @@ pub trait Isa: cache::StreamLine {
 
     fn f32s(self, value: f32) -> Self::F32;
     fn f64s(self, value: f64) -> Self::F64;
+
+    /// Runs `body`, which is compiled for these instructions as far as it is inlined.
+    #[inline(always)]
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
 }
 
 /// Vectors of one lane.

@@ -4,17 +4,9 @@ use super::vector::{comparisons, instructions, token, vector};
 use crate::simd::{FloatLanes, Isa, Lanes, cache::StreamLine};
 use core::arch::x86_64::*;
 
-token!(Avx2: "avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt", "movbe", "popcnt");
-
-impl Isa for Avx2 {
-    type F32 = F32s;
-    type F64 = F64s;
-    const REGISTERS: usize = 16;
-
-    instructions! {
-        fn f32s(self, value: f32) -> F32s { F32s(_mm256_set1_ps(value)) }
-        fn f64s(self, value: f64) -> F64s { F64s(_mm256_set1_pd(value)) }
-    }
+token! {
+    Avx2, 16, _mm256_set1_ps _mm256_set1_pd;
+    "avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt", "movbe", "popcnt"
 }
 
 impl StreamLine for Avx2 {

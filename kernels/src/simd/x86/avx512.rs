@@ -5,19 +5,9 @@ use crate::simd::{FloatLanes, Isa, Lanes, cache::StreamLine};
 use core::arch::x86_64::*;
 
 token! {
-    Avx512: "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl",
+    Avx512, 32, _mm512_set1_ps _mm512_set1_pd;
+    "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl",
     "avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt", "movbe", "popcnt"
-}
-
-impl Isa for Avx512 {
-    type F32 = F32s;
-    type F64 = F64s;
-    const REGISTERS: usize = 32;
-
-    instructions! {
-        fn f32s(self, value: f32) -> F32s { F32s(_mm512_set1_ps(value)) }
-        fn f64s(self, value: f64) -> F64s { F64s(_mm512_set1_pd(value)) }
-    }
 }
 
 impl StreamLine for Avx512 {

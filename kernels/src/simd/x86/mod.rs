@@ -50,18 +50,18 @@ pub(crate) fn narrow() -> Option<Avx2> {
 macro_rules! native_dispatch {
     ($done:lifetime, narrow $body:expr) => {
         if let Some(isa) = $crate::simd::narrow() {
-            let result = isa.vectorize(#[inline(always)] || $body);
+            let result = $crate::simd::Isa::vectorize(isa, #[inline(always)] || $body);
             break $done result;
         }
     };
     ($done:lifetime, $isa:ident => $body:expr) => {
         match $crate::simd::current() {
             Some($crate::simd::Token::Avx512($isa)) => {
-                let result = $isa.vectorize(#[inline(always)] || $body);
+                let result = $crate::simd::Isa::vectorize($isa, #[inline(always)] || $body);
                 break $done result;
             }
             Some($crate::simd::Token::Avx2($isa)) => {
-                let result = $isa.vectorize(#[inline(always)] || $body);
+                let result = $crate::simd::Isa::vectorize($isa, #[inline(always)] || $body);
                 break $done result;
             }
             None => {}

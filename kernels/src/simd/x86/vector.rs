@@ -1,8 +1,8 @@
 //! What the vectors of AVX2 and AVX-512 have in common.
 
-/// Declares the token `$name`, which proves one list of features.
+/// Declares the token `$name`, which proves one list of features, and makes vectors by two instructions.
 macro_rules! token {
-    ($name:ident: $($feature:tt),+) => {
+    ($name:ident, $registers:literal, $f32s:ident $f64s:ident; $($feature:tt),+) => {
         /// Proof of the instructions. So is any vector, since the first can only come from this.
         #[derive(Clone, Copy)]
         pub struct $name(());
@@ -26,10 +26,20 @@ macro_rules! token {
             pub(super) unsafe fn assume() -> Self {
                 Self(())
             }
+        }
 
-            /// Runs `body`, which is compiled for these instructions as far as it is inlined.
+        impl Isa for $name {
+            type F32 = F32s;
+            type F64 = F64s;
+            const REGISTERS: usize = $registers;
+
+            instructions! {
+                fn f32s(self, value: f32) -> F32s { F32s($f32s(value)) }
+                fn f64s(self, value: f64) -> F64s { F64s($f64s(value)) }
+            }
+
             #[inline(always)]
-            pub(crate) fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+            fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
                 // SAFETY: `self` proves every feature that `enabled` has.
                 unsafe { enabled(body) }
             }

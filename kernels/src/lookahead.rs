@@ -31,8 +31,16 @@ impl Lookahead {
     #[inline]
     pub fn push(&mut self, bytes: &[u8], range: Range<usize>) {
         let (start, end) = (bytes.as_ptr().addr(), range.end.min(bytes.len()));
-        if range.start < end && self.left.end < MOST_RUNS {
-            self.runs[self.left.end] = start + range.start..start + end;
+        if range.start < end {
+            self.push_addresses(start + range.start, end - range.start);
+        }
+    }
+
+    /// Queues `len` bytes from `start`, which need not be valid.
+    #[inline]
+    pub(crate) fn push_addresses(&mut self, start: usize, len: usize) {
+        if self.left.end < MOST_RUNS {
+            self.runs[self.left.end] = start / LINE * LINE..start.saturating_add(len);
             self.left.end += 1;
         }
     }
@@ -40,7 +48,8 @@ impl Lookahead {
     /// Spreads the queue over the work on so many elements.
     #[inline]
     pub fn spread(&mut self, elements: usize) {
-        let lines: usize = self.runs[self.left.clone()].iter().map(|run| run.len() / LINE).sum();
+        let lines: usize =
+            self.runs[self.left.clone()].iter().map(|run| run.len().div_ceil(LINE)).sum();
         self.rate = lines.saturating_mul(ONE).div_ceil(elements.max(1));
     }
 
@@ -54,7 +63,7 @@ impl Lookahead {
             let run = &mut self.runs[self.left.start % MOST_RUNS];
             let (start, end) = (run.start, run.end.min(run.start + bytes));
             (start..end).step_by(LINE).for_each(prefetch_line);
-            (run.start, bytes) = (end, bytes - (end - start));
+            (run.start, bytes) = (end, bytes.saturating_sub((end - start).next_multiple_of(LINE)));
             self.left.start += usize::from(end == run.end);
         }
     }
