@@ -55,6 +55,9 @@ pub use reduce::{
     ReduceKernel, arg_reduce, cumsum, log_softmax, reduce, softmax, standardize, variance,
 };
 pub use simd::Level;
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub use simd::cache::prefer_huge_pages;
 #[doc(hidden)]
 pub use simd::root::sqrtf;
 pub use sort::arg_top_k;

@@ -2,7 +2,7 @@
 //!
 //! A burst of requests would stall the processor, and leave the memory idle afterwards.
 
-use crate::simd::cache::{LINE, prefetch_line};
+use crate::simd::cache::{Hints, LINE, prefetch_line};
 use core::ops::Range;
 
 const MOST_RUNS: usize = 32;
@@ -19,12 +19,14 @@ pub struct Lookahead {
     /// The lines for each element that is computed, and the part of a line that is still due.
     rate: usize,
     due: usize,
+    /// The bytes that [`Hints`] have asked for before they were due.
+    early: usize,
 }
 
 impl Lookahead {
     /// Forgets what is left.
     pub fn clear(&mut self) {
-        self.left = 0..0;
+        (self.left, self.early) = (0..0, 0);
     }
 
     /// Queues `range` of `bytes`, as far as they reach and there is room.
@@ -53,12 +55,29 @@ impl Lookahead {
         self.rate = lines.saturating_mul(ONE).div_ceil(elements.max(1));
     }
 
+    /// Hands its next `bytes`, twice, to a loop that will ask for them more evenly than this can. With
+    /// nothing left, that is `idle`, which is in the cache.
+    #[inline(always)]
+    pub(crate) fn hints(&mut self, bytes: usize, idle: usize) -> Hints {
+        let mut hints = Hints([idle; 2]);
+        for start in &mut hints.0 {
+            if self.left.start < self.left.end {
+                let run = &mut self.runs[self.left.start % MOST_RUNS];
+                (*start, run.start) = (run.start, run.start.saturating_add(bytes));
+                self.left.start += usize::from(run.start >= run.end);
+                self.early += bytes;
+            }
+        }
+        hints
+    }
+
     /// Asks for the share of so many elements.
     #[inline(always)]
     pub fn advance(&mut self, elements: usize) {
         let due = self.due + elements * self.rate;
         let mut bytes = due / ONE * LINE;
-        self.due = due % ONE;
+        (self.due, self.early, bytes) =
+            (due % ONE, self.early.saturating_sub(bytes), bytes.saturating_sub(self.early));
         while bytes > 0 && self.left.start < self.left.end {
             let run = &mut self.runs[self.left.start % MOST_RUNS];
             let (start, end) = (run.start, run.end.min(run.start + bytes));

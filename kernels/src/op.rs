@@ -5,7 +5,7 @@
 
 use crate::math;
 use crate::number::{Arithmetic, Float, Number};
-use crate::simd::cache::write_ahead;
+use crate::simd::cache::{Hints, write_ahead};
 use crate::simd::{FloatLanes, Lanes, Portable, Single, Two, dispatch, map_lanes};
 
 /// An operation for [`unary`](crate::unary).
@@ -35,6 +35,11 @@ pub(crate) mod sealed {
     pub trait Unary<T> {
         fn apply(x: T) -> T;
         fn run(x: &[T], out: &mut [T]);
+
+        /// If it has time to spare between its loads, it asks for `hints` meanwhile.
+        fn run_with(x: &[T], out: &mut [T], _: Hints) {
+            Self::run(x, out);
+        }
     }
 
     pub trait Binary<T: Number> {
@@ -161,7 +166,12 @@ macro_rules! vector_unary {
             }
 
             fn run(x: &[T], out: &mut [T]) {
-                dispatch!(isa => map_lanes(Two::of(T::UNIT.spread_float(isa)), x, out, #[inline(always)] |x| $function(x)))
+                Self::run_with(x, out, Hints::ahead_of(x, out));
+            }
+
+            #[inline(never)]
+            fn run_with(x: &[T], out: &mut [T], hints: Hints) {
+                dispatch!(isa => map_lanes(Two::of(T::UNIT.spread_float(isa)), x, out, hints, #[inline(always)] |x| $function(x)))
             }
         }
     )*};

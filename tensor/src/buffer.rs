@@ -92,7 +92,11 @@ impl Default for Buffer {
 }
 
 fn allocate(len: usize) -> Option<Box<[u8]>> {
-    let fresh = |len| bytemuck::try_zeroed_slice_box(len).ok();
+    let fresh = |len| {
+        let mut block = bytemuck::try_zeroed_slice_box(len).ok()?;
+        keepdim_kernels::prefer_huge_pages(&mut block);
+        Some(block)
+    };
     let len = len.checked_add(ALIGN)?;
     if len < SMALLEST_POOLED {
         return fresh(len);

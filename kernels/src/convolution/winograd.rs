@@ -8,7 +8,7 @@
 use super::{INPUT, OUTPUT, Sum, WEIGHT};
 use crate::copy::{Axis, copy_line};
 use crate::matmul::{Matrix, Product, scratch_for};
-use crate::simd::cache::prefetch;
+use crate::simd::cache::{Hints, prefetch};
 use crate::simd::{Lanes, MAX_LANES, Single, Two, dispatch, map_lanes};
 use crate::view::step;
 use crate::{Float, ROOMY};
@@ -295,7 +295,8 @@ impl<'a, T: Float> Winograd<'a, T> {
                 if row >= shape[2] || len == 0 {
                     out.fill(T::NOUGHT);
                 } else if strides[3] == 1 {
-                    map_lanes(Two::of(T::NOUGHT.spread(isa)), &source[start..][..len], out, #[inline(always)] |x| x);
+                    let hints = Hints::ahead_of(out, out);
+                    map_lanes(Two::of(T::NOUGHT.spread(isa)), &source[start..][..len], out, hints, #[inline(always)] |x| x);
                 } else {
                     copy_line(source, start, out, 0, Axis { size: len, from: strides[3], to: 1 });
                 }

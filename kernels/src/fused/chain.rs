@@ -8,6 +8,7 @@ use crate::Float;
 use crate::math::abs;
 use crate::op::sealed::{Reduce, Unary};
 use crate::op::{self, Max, Min};
+use crate::simd::cache::Hints;
 use crate::simd::{FloatLanes, Isa, Lanes, MAX_LANES, dispatch};
 
 /// What a link does to the running value `x`, with its operands `p` and `q`. A comparison gives 1
@@ -51,7 +52,7 @@ pub enum Step {
     Sign,
 }
 
-type Function<T> = fn(&[T], &mut [T]);
+type Function<T> = fn(&[T], &mut [T], Hints);
 
 impl Step {
     /// Its plain kernel, if it is too long to share the registers and so is a call of that.
@@ -60,7 +61,7 @@ impl Step {
         macro_rules! among {
             ($($name:ident)*) => {
                 match self {
-                    $(Self::$name => Some(op::$name::run),)*
+                    $(Self::$name => Some(op::$name::run_with),)*
                     _ => None,
                 }
             };
@@ -163,8 +164,8 @@ impl<I: Isa, V: FloatLanes<Scalar: Float>> Cursor<'_, I, V> {
         while self.column + if N == 1 { 1 } else { N * V::LEN } <= self.len {
             let width = if N == 1 { V::LEN.min(self.len - self.column) } else { N * V::LEN };
             let zero = self.total.constant(0.0);
+            let mut x = piece::<V, N>(zero, self.links, room, self.row, self.column, width);
             room.ahead.advance(width);
-            let mut x = piece::<V, N>(zero, self.links, room.spill, self.row, self.column, width);
             if !end.sums.is_empty() {
                 let mut sums =
                     [if N == 1 { x[0].first_lanes(width, zero) } else { x[0] }, zero, zero, zero];
@@ -213,7 +214,7 @@ impl<I: Isa, V: FloatLanes<Scalar: Float>> Cursor<'_, I, V> {
 fn piece<V: FloatLanes<Scalar: Float>, const N: usize>(
     zero: V,
     links: &[Link<'_, V::Scalar>],
-    spill: &mut [V::Scalar],
+    room: &mut Room<'_, V::Scalar>,
     row: usize,
     column: usize,
     width: usize,
@@ -293,12 +294,12 @@ fn piece<V: FloatLanes<Scalar: Float>, const N: usize>(
             Step::AddSquaredDifference => each!(|x, q, p| (p - q).mul_add(p - q, x)),
             Step::AddProduct => each!(|x, q, p| p.mul_add(q, x)),
             _ => {
-                let (x, y) = spill[..2 * N * V::LEN].split_at_mut(N * V::LEN);
+                let (x, y) = room.spill[..2 * N * V::LEN].split_at_mut(N * V::LEN);
                 for k in 0..N {
                     vectors[k].store(&mut x[k * V::LEN..]);
                 }
                 if let Some(function) = link.step.function() {
-                    function(x, y);
+                    function(x, y, room.ahead.hints(size_of_val(x), x.as_ptr().addr()));
                 }
                 for k in 0..N {
                     vectors[k] = zero.load(&y[k * V::LEN..]);

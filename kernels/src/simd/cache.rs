@@ -1,4 +1,4 @@
-//! Hints and stores for arrays that do not fit in the cache. Only x86-64 has them so far.
+//! Hints and stores for arrays that do not fit in the cache. Only x86-64 prefetches and streams so far.
 
 #![allow(unsafe_code)]
 
@@ -10,6 +10,53 @@ const CAN_STREAM: bool = cfg!(all(target_arch = "x86_64", target_feature = "sse2
 /// About the size of a last-level cache.
 const CACHE_BYTES: usize = 24 << 20;
 
+const WRITE_AHEAD: usize = 2048;
+
+/// Where two runs of memory start, which a loop asks for at the pace of its own elements.
+#[derive(Clone, Copy, Debug)]
+pub struct Hints(pub(crate) [usize; 2]);
+
+impl Hints {
+    /// What lies a little past the elements that a map is at.
+    #[inline(always)]
+    pub(crate) fn ahead_of<T>(x: &[T], out: &[T]) -> Self {
+        Self([x, out].map(|values| values.as_ptr().addr().wrapping_add(WRITE_AHEAD)))
+    }
+
+    /// Asks for the next `bytes` of each.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, bytes: usize) {
+        for start in &mut self.0 {
+            for line in 0..bytes.div_ceil(LINE) {
+                prefetch_line(start.wrapping_add(line * LINE));
+            }
+            *start = start.wrapping_add(bytes);
+        }
+    }
+}
+
+/// Asks Linux to back `bytes` with huge pages, as far as whole ones fit. A pass over them then has 512
+/// times fewer addresses to translate, and their first touch as many fewer faults.
+#[cfg(feature = "std")]
+pub fn prefer_huge_pages(bytes: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    let pages =
+        bytes.get_mut(skipped..).map_or(&mut [][..], |rest| rest.as_chunks_mut::<HUGE_PAGE>().0);
+    if !pages.is_empty() {
+        #[cfg(all(target_os = "linux", not(miri)))]
+        {
+            use core::ffi::{c_int, c_void};
+            const MADV_HUGEPAGE: c_int = 14;
+            unsafe extern "C" {
+                fn madvise(start: *mut c_void, len: usize, advice: c_int) -> c_int;
+            }
+            // SAFETY: the pages are ours, and this advice changes none of their contents. It may be refused.
+            unsafe { madvise(pages.as_mut_ptr().cast(), size_of_val(pages), MADV_HUGEPAGE) };
+        }
+    }
+}
+
 /// Asks for the memory that a reader of `values` will want soon. The processor's own prefetcher
 /// stops at each page, and this does not.
 #[inline(always)]
@@ -20,7 +67,7 @@ pub(crate) fn read_ahead<T>(values: &[T]) {
 /// Likewise for a writer, whose stores would each wait for their line.
 #[inline(always)]
 pub(crate) fn write_ahead<T>(values: &[T]) {
-    prefetch(values, 2048);
+    prefetch(values, WRITE_AHEAD);
 }
 
 /// Asks for as much memory as `values` has, from `ahead` bytes past their start.

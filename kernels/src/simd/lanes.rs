@@ -1,6 +1,6 @@
 //! What a kernel may do with a vector, and the vector of one lane.
 
-use super::cache::write_ahead;
+use super::cache::Hints;
 use crate::number::{Arithmetic, Format, Number};
 use core::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Sub};
 
@@ -132,13 +132,14 @@ pub(crate) fn map_lanes<V: Lanes>(
     lanes: V,
     x: &[V::Scalar],
     out: &mut [V::Scalar],
+    mut hints: Hints,
     f: impl Fn(V) -> V,
 ) {
     let (x, mut out) = (x.chunks_exact(V::LEN), out.chunks_exact_mut(V::LEN));
     let rest = x.remainder();
     for (x, out) in x.zip(&mut out) {
         if V::LEN > 2 {
-            write_ahead(out);
+            hints.advance(size_of::<V>());
         }
         f(lanes.load(x)).store(out);
     }

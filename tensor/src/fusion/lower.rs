@@ -6,6 +6,7 @@
 
 use super::affine::Affine;
 use super::memory::{Memory, Slot};
+use super::nest::is_reused;
 use crate::DType;
 use crate::graph::{Graph, Id};
 use keepdim_autodiff::backend::{Op, Primitive};
@@ -29,6 +30,7 @@ pub(super) struct Term {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Form {
     Zero,
+    /// A float may be loaded from a slot of `bool`, which is then converted before the loop.
     Load(Slot, Affine),
     /// A step of a chain, whose running value is the first argument. A comparison is a float here.
     Step(Step),
@@ -58,6 +60,8 @@ pub(super) struct Lowering<'a> {
     graph: &'a Graph,
     memory: &'a Memory<'a>,
     stage: usize,
+    /// The sizes of the loop.
+    space: Shape,
     pub terms: Vec<Term>,
     known: HashMap<Term, TermId>,
     lowered: HashMap<(Id, Affine), TermId>,
@@ -66,9 +70,9 @@ pub(super) struct Lowering<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(graph: &'a Graph, memory: &'a Memory<'a>, stage: usize) -> Self {
+    pub fn new(graph: &'a Graph, memory: &'a Memory<'a>, stage: usize, space: Shape) -> Self {
         let (terms, known, lowered, fused) = Default::default();
-        Self { graph, memory, stage, terms, known, lowered, fused }
+        Self { graph, memory, stage, space, terms, known, lowered, fused }
     }
 
     fn term(&mut self, form: Form, dtype: DType, arguments: &[TermId]) -> TermId {
@@ -263,8 +267,13 @@ impl<'a> Lowering<'a> {
     }
 
     /// The `bool` term `condition` as 1 or 0 of `dtype`, if it comes from comparing such floats
-    /// through at most `depth` logical operations. That keeps it in vector registers.
+    /// through at most `depth` logical operations, or from a mask that is read often. That keeps it in
+    /// vector registers.
     fn flag(&mut self, condition: TermId, dtype: DType, depth: usize) -> Option<TermId> {
+        if let Term { form: Form::Load(slot, at), dtype: DType::Bool, .. } = self.terms[condition] {
+            let is_worth = dtype.is_float() && is_reused(&self.space, &at);
+            return is_worth.then(|| self.term(Form::Load(slot, at), dtype, &[]));
+        }
         let Term { form: Form::Call(id), dtype: DType::Bool, arguments } = &self.terms[condition]
         else {
             return None;

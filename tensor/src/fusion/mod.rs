@@ -10,6 +10,7 @@ mod lower;
 mod machine;
 mod memory;
 mod nest;
+mod pack;
 mod pass;
 mod planner;
 mod program;

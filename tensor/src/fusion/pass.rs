@@ -6,16 +6,15 @@ use super::distinct;
 use super::lower::{Form, Lowering, Term, TermId};
 use super::memory::{Buffers, Memory, Operand, Slot};
 use super::nest::{Nest, is_reused};
+use super::pack::{Pack, pack};
 use super::program::{Assembler, Program, needed};
 use super::root::Root;
 use super::sink::Sink;
 use crate::buffer::Buffer;
 use crate::graph::{Graph, Id};
-use crate::typed::movable;
-use crate::{Caller, Error, ErrorKind, Type};
+use crate::{Caller, Error, Type};
 use keepdim_autodiff::backend::Op;
-use keepdim_kernels::{View, copy};
-use keepdim_shape::{self as shape, Layout, Shape};
+use keepdim_shape::{self as shape, Shape};
 
 pub(super) struct Pass {
     pub nest: Nest,
@@ -29,7 +28,7 @@ pub(super) struct Pass {
     /// The loads that read long runs of a large buffer, once.
     pub streams: Vec<usize>,
     /// Operands that are copied into the order of the loop first. Copy `n` takes the slot `first + n`.
-    packs: (Slot, Vec<Operand>),
+    packs: (Slot, Vec<Pack>),
     checks: Vec<Check>,
     /// Every buffer that it reads.
     pub inputs: Vec<Slot>,
@@ -50,7 +49,7 @@ struct Check {
 impl Pass {
     /// The loop for `roots`, which have one space, in `stage`.
     pub fn new(graph: &Graph, memory: &Memory<'_>, stage: usize, roots: &[Root]) -> Self {
-        let mut lowering = Lowering::new(graph, memory, stage);
+        let mut lowering = Lowering::new(graph, memory, stage, roots[0].space());
         let mut lists = Vec::new();
         for (output, root) in roots.iter().enumerate() {
             lists.push(root.lower(graph, &mut lowering, output).into_iter());
@@ -76,14 +75,15 @@ impl Pass {
         let mut nest = Nest::new(&roots[0].space(), &loads, &others, &sinks);
         affines(&mut terms, &mut sinks).for_each(|at| nest.reorder(at));
         let first = memory.owners.len();
-        let packs = (first, pack(&mut terms, &order, &nest, first));
+        let stored = |slot: Slot| graph.values[memory.owners[slot]].ty.dtype();
+        let packs = (first, pack(&mut terms, &order, &nest, first, &stored));
 
         let program = Assembler::new(&terms, &nest).assemble(graph, memory, &order, &ends, &sinks);
         let outputs: Vec<_> = roots.iter().map(|root| graph.values[root.id].ty).collect();
         nest.fit(&program, &sinks);
         nest.share(program.cost(), &sinks, &outputs.iter().map(Type::bytes).collect::<Vec<_>>());
 
-        let mut wholes: Vec<_> = packs.1.iter().map(|pack| pack.slot).collect();
+        let mut wholes: Vec<_> = packs.1.iter().map(|pack| pack.from.slot).collect();
         let (mut checks, mut ops) = (Vec::new(), Vec::<(&str, usize)>::new());
         for id in distinct(fused) {
             wholes.extend(side_inputs(graph, id).iter().map(|&input| memory.operand(input).slot));
@@ -158,7 +158,7 @@ impl Pass {
     /// Checks its indices, and makes its packed copies.
     pub fn prepare(&self, buffers: &Buffers) -> Result<Vec<Buffer>, Error> {
         self.checks.iter().try_for_each(|check| check.run(buffers))?;
-        Ok(self.packs.1.iter().map(|operand| packed(operand, buffers)).collect::<Result<_, _>>()?)
+        Ok(self.packs.1.iter().map(|pack| pack.run(buffers)).collect::<Result<_, _>>()?)
     }
 
     /// Which packed copy has this slot, if one does.
@@ -203,34 +203,6 @@ fn side_inputs(graph: &Graph, id: Id) -> &[Id] {
         Some(Op::Map { kernel, .. }) => &value.inputs[kernel.arity()..],
         _ => &[],
     }
-}
-
-/// Points each strided load that is read many times at a dense copy, and gives what to copy.
-fn pack(terms: &mut [Term], order: &[TermId], nest: &Nest, first: Slot) -> Vec<Operand> {
-    let mut packs = Vec::new();
-    for &id in order {
-        if let Term { form: Form::Load(slot, at), dtype, .. } = &mut terms[id]
-            && !matches!(at.strides[nest.rank() - 1], 0 | 1)
-            && is_reused(&nest.sizes, at)
-            && let Ok(shape) = Shape::new(&nest.sizes[..])
-            && let Ok(layout) =
-                Layout::new(shape, &at.strides[..nest.rank()], at.offset, usize::MAX)
-            && let Some(layout) = layout.select(at.moving())
-        {
-            packs.push(Operand { slot: *slot, dtype: *dtype, layout });
-            (*slot, *at) = (first + packs.len() - 1, Affine::dense(&nest.sizes, at.moving()).0);
-        }
-    }
-    packs
-}
-
-fn packed(operand: &Operand, buffers: &Buffers) -> Result<Buffer, ErrorKind> {
-    let mut buffer = Buffer::new(Type::new(operand.dtype, *operand.layout.shape()).bytes())?;
-    let bytes = buffers.bytes(operand.slot);
-    movable!(operand.dtype, T => {
-        copy::<T>(View::strided(bytemuck::cast_slice(bytes), operand.layout)?, bytemuck::cast_slice_mut(&mut buffer))?;
-    });
-    Ok(buffer)
 }
 
 impl Check {

@@ -28,7 +28,7 @@ impl Root {
             (0..shape.rank()).filter(|&axis| shape[axis] != value.ty.shape()[axis]).collect();
         let mut root = Self { id, input, shape, reduced, unrolled: AxisSet::EMPTY };
         if role == Role::Reduction && graph.values[input].is_expanded() {
-            let mut trial = Lowering::new(graph, memory, stage);
+            let mut trial = Lowering::new(graph, memory, stage, root.space());
             trial.lower(input, root.elements());
             root.unroll(&trial.repeats(), value.op().and_then(Op::combiner).is_some());
         }
