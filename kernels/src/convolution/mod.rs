@@ -43,7 +43,7 @@ pub fn convolve<T: Float>(
         return patches::convolve(plan, [&input, &weight], out);
     }
     let fast = Winograd::new(&sum, scratch).map(|fast| fast.convolve(input.data, weight.data, out));
-    sum.for_each_left(fast.is_some(), OUTPUT, out, |sum, out| match Bands::new(sum, scratch) {
+    sum.for_each_left(fast, OUTPUT, out, |sum, out| match Bands::new(sum, scratch) {
         Some(bands) => bands.convolve(input.data, weight.data, out),
         None => sum.for_each_row(|x, w, y| add_scaled(weight.data[w], input.data, x, out, y)),
     })
@@ -60,7 +60,7 @@ pub fn convolve_input_adjoint<T: Float>(
     let sum = Sum::new(plan, [None, Some(&weight), Some(&output)], out)?;
     let fast =
         Winograd::new(&sum, scratch).map(|fast| fast.input_adjoint(output.data, weight.data, out));
-    sum.for_each_left(fast.is_some(), INPUT, out, |sum, out| match Bands::new(sum, scratch) {
+    sum.for_each_left(fast, INPUT, out, |sum, out| match Bands::new(sum, scratch) {
         Some(bands) => bands.input_adjoint(output.data, weight.data, out),
         None => sum.for_each_row(|x, w, y| add_scaled(weight.data[w], output.data, y, out, x)),
     })
@@ -149,15 +149,19 @@ impl<'a> Sum<'a> {
     }
 
     /// Clears what is left to do of `out`, which is `array`, and gives it to `f`. That is all of it,
-    /// or if it `is_written`, each image that is not finite.
+    /// or each image that is not finite if the `fast` method ran. That says whether all are finite.
     #[inline(always)]
     fn for_each_left<T: Float>(
         &self,
-        is_written: bool,
+        fast: Option<bool>,
         array: usize,
         out: &mut [T],
         mut f: impl FnMut(&Self, &mut [T]),
     ) -> Result {
+        if fast == Some(true) {
+            return Ok(());
+        }
+        let is_written = fast.is_some();
         let images = if is_written { self.layouts[array].shape()[0] } else { 1 };
         for (image, out) in out.chunks_mut((out.len() / images).max(1)).enumerate() {
             let mut part = Self { ..*self };

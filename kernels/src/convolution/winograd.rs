@@ -7,8 +7,9 @@
 
 use super::{INPUT, OUTPUT, Sum, WEIGHT};
 use crate::copy::{Axis, copy_line};
+use crate::lookahead::Lookahead;
 use crate::matmul::{Matrix, Product, scratch_for};
-use crate::simd::cache::{Hints, prefetch};
+use crate::simd::cache::Hints;
 use crate::simd::{Lanes, MAX_LANES, Single, Two, dispatch, map_lanes};
 use crate::view::step;
 use crate::{Float, ROOMY};
@@ -113,20 +114,21 @@ struct Places {
 impl Places {
     #[inline(always)]
     fn load<V: Lanes>(self, zero: V, planes: &[V::Scalar]) -> [[V; 4]; 4] {
-        let mut vectors = [[zero; 4]; 4];
+        // Each plane has a spare vector at its end.
+        let (mut vectors, planes) =
+            ([[zero; 4]; 4], &planes[self.start..][..15 * self.apart + V::LEN]);
         for number in 0..16 {
-            // Each plane has a spare vector at its end.
-            vectors[number / 4][number % 4] =
-                zero.load(&planes[self.start + number * self.apart..]);
+            vectors[number / 4][number % 4] = zero.load(&planes[number * self.apart..]);
         }
         vectors
     }
 
     #[inline(always)]
     fn store<V: Lanes>(self, vectors: [[V; 4]; 4], planes: &mut [V::Scalar]) {
+        let planes = &mut planes[self.start..][..15 * self.apart + V::LEN];
         for number in 0..16 {
             // What goes past the end of a row is written over by the next.
-            vectors[number / 4][number % 4].store(&mut planes[self.start + number * self.apart..]);
+            vectors[number / 4][number % 4].store(&mut planes[number * self.apart..]);
         }
     }
 }
@@ -170,24 +172,33 @@ impl<'a, T: Float> Winograd<'a, T> {
         Some(Self { sum, padded, read, written, weights, packed: take(4)? })
     }
 
-    pub fn convolve(self, input: &[T], weight: &[T], out: &mut [T]) {
-        self.correlate([INPUT, OUTPUT], input, weight, out);
+    /// Says whether the result is certainly finite.
+    pub fn convolve(self, input: &[T], weight: &[T], out: &mut [T]) -> bool {
+        self.correlate([INPUT, OUTPUT], input, weight, out)
     }
 
     /// The same sum with the filters turned round, and with channels and filters changing places.
-    pub fn input_adjoint(self, output: &[T], weight: &[T], out: &mut [T]) {
-        self.correlate([OUTPUT, INPUT], output, weight, out);
+    pub fn input_adjoint(self, output: &[T], weight: &[T], out: &mut [T]) -> bool {
+        self.correlate([OUTPUT, INPUT], output, weight, out)
     }
 
-    fn correlate(mut self, [from, to]: [usize; 2], source: &[T], weight: &[T], out: &mut [T]) {
+    fn correlate(
+        mut self,
+        [from, to]: [usize; 2],
+        source: &[T],
+        weight: &[T],
+        out: &mut [T],
+    ) -> bool {
         let (sum, sizes) = (self.sum, [self.channels(to), self.channels(from)]);
+        let (mut ahead, mut is_finite) = (Lookahead::default(), true);
         for group in 0..sum.plan.groups() {
             self.spread_weights(group, weight, from == OUTPUT);
             for band in bands(sum, to, group) {
                 self.spread_windows(&band, from, source);
                 for number in 0..16 {
-                    self.foresee(&band, from, source, 1, number);
-                    self.foresee(&band, to, out, 0, number);
+                    ahead.clear();
+                    self.foresee(&mut ahead, &band, from, source, 1, number);
+                    self.foresee(&mut ahead, &band, to, out, 0, number);
                     let a =
                         Matrix::dense(&self.weights[number * plane(sizes[0], sizes[1])..], sizes);
                     let (b, target) = (
@@ -196,11 +207,13 @@ impl<'a, T: Float> Winograd<'a, T> {
                     );
                     let (out, out_stride) =
                         (&mut self.written[target.offset..], target.strides[0] as usize);
-                    Product { a, b, out, out_stride, accumulates: false }.run(self.packed);
+                    Product { a, b, out, out_stride, accumulates: false }
+                        .run_fetching(self.packed, &mut ahead);
                 }
-                self.gather_tiles(&band, to, out);
+                is_finite &= self.gather_tiles(&band, to, out);
             }
         }
+        is_finite
     }
 
     /// The adjoint of each step of [`convolve`](Self::convolve) that follows the weights.
@@ -209,18 +222,20 @@ impl<'a, T: Float> Winograd<'a, T> {
         let (apart, half) = (plane(filters, channels), Single(T::nearest(0.5)));
         let windows = channels * Band::padded(sum.layouts[OUTPUT].shape()[3].div_ceil(2))[0];
         self.padded = core::mem::take(&mut self.padded[0]).split_at_mut(windows).into();
+        let mut ahead = Lookahead::default();
         for (group, out) in out.chunks_mut(filters * channels * 9).enumerate() {
             for (position, band) in bands(sum, OUTPUT, group).enumerate() {
                 self.spread_windows(&band, INPUT, input);
                 self.spread_tiles(&band, output);
                 for number in 0..16 {
-                    self.foresee(&band, INPUT, input, 1, number);
-                    self.foresee(&band, OUTPUT, output, 1, number);
+                    ahead.clear();
+                    self.foresee(&mut ahead, &band, INPUT, input, 1, number);
+                    self.foresee(&mut ahead, &band, OUTPUT, output, 1, number);
                     let a = band.matrix(self.written, filters, number);
                     let b = band.matrix(self.read, channels, number).transposed();
                     let out = &mut self.weights[number * apart..];
                     Product { a, b, out, out_stride: channels, accumulates: position > 0 }
-                        .run(self.packed);
+                        .run_fetching(self.packed, &mut ahead);
                 }
             }
             for (start, out) in out.chunks_exact_mut(9).enumerate() {
@@ -233,9 +248,17 @@ impl<'a, T: Float> Winograd<'a, T> {
         }
     }
 
-    /// Asks for sixteenth `number` of what lies so many bands `ahead` in `array`, so that it comes
+    /// Queues sixteenth `number` of what lies so many bands `ahead` in `array`, so that it comes
     /// during the products.
-    fn foresee(&self, band: &Band, array: usize, data: &[T], ahead: usize, number: usize) {
+    fn foresee(
+        &self,
+        queue: &mut Lookahead,
+        band: &Band,
+        array: usize,
+        data: &[T],
+        ahead: usize,
+        number: usize,
+    ) {
         let (layout, channels) = (&self.sum.layouts[array], self.channels(array));
         let (shape, rows) = (layout.shape(), 2 * band.rows.len());
         let top = 2 * band.rows.start + ahead * rows;
@@ -244,7 +267,7 @@ impl<'a, T: Float> Winograd<'a, T> {
             for channel in (number..channels).step_by(16) {
                 let start =
                     self.sum.position(array, &[image, band.group * channels + channel, top]);
-                prefetch(&data[start..][..(rows + 1).min(shape[2] - top) * shape[3]], 0);
+                queue.push_all(&data[start..][..(rows + 1).min(shape[2] - top) * shape[3]]);
             }
         }
     }
@@ -344,22 +367,26 @@ impl<'a, T: Float> Winograd<'a, T> {
         });
     }
 
-    /// Gathers each tile from `written` into `out`, which is dense.
-    fn gather_tiles(&self, band: &Band, array: usize, out: &mut [T]) {
+    /// Gathers each tile from `written` into `out`, which is dense. Says whether their sum is finite.
+    fn gather_tiles(&self, band: &Band, array: usize, out: &mut [T]) -> bool {
         let (shape, channels) = (self.sum.layouts[array].shape(), self.channels(array));
         let (height, width) = (shape[2], shape[3]);
         let out = &mut out[self.sum.position(array, &[band.image, band.group * channels])..];
         dispatch!(isa => {
             let zero = T::NOUGHT.spread(isa);
+            let mut total = zero;
             band.for_each_vector(channels, zero.len(), #[inline(always)] |[channel, row, column], places| {
                 let tile = both_ways(places.load(zero, self.written), #[inline(always)] |[a, b, c, d]| [a + b + c, b - c - d]);
+                let sum = total + ((tile[0][0] + tile[0][1]) + (tile[1][0] + tile[1][1]));
+                total = if places.len == zero.len() { sum } else { sum.first_lanes(places.len, total) };
                 let len = (2 * places.len).min(width - 2 * column);
                 for (row, [even, odd]) in (2 * (band.rows.start + row)..height).zip(tile) {
                     let ([first, second], out) = (even.interleave(odd), &mut out[(channel * height + row) * width + 2 * column..][..len]);
                     if len == 2 * zero.len() { Two(first, second).store(out) } else { Two(first, second).store_part(out) }
                 }
             });
-        });
+            total.fold_lanes(#[inline(always)] |a, b| a + b).is_finite()
+        })
     }
 }
 

@@ -36,11 +36,12 @@ pub(crate) fn scratch_for(depth: usize, columns: usize) -> usize {
 #[repr(align(64))]
 struct Aligned<T>([T; SMALL]);
 
-/// For operands that are not in the cache.
-pub(super) struct Foresight {
-    pub queue: Lookahead,
-    /// From this `b` to that of the next product.
-    pub next_b: isize,
+/// What to ask for meanwhile.
+pub(super) struct Foresight<'a> {
+    pub queue: &'a mut Lookahead,
+    /// With the distance from this `b` to that of the next product, the product queues its own operands.
+    /// Without, the queue is the caller's.
+    pub next_b: Option<isize>,
 }
 
 /// What depends on the instruction set.
@@ -56,7 +57,7 @@ pub(super) fn multiply<T: Number, I: Isa>(
     isa: I,
     product: &mut Product<'_, T>,
     scratch: &mut [T],
-    foresight: Option<&mut Foresight>,
+    foresight: Option<&mut Foresight<'_>>,
 ) {
     let lanes = T::Vector::<I>::LEN;
     // Six rows of four vectors, or of two, leave just enough registers for the operands.
@@ -69,13 +70,17 @@ fn by_blocks<T: Number>(
     tiles @ &Tiles { lanes, width, .. }: &Tiles<'_, T>,
     product: &mut Product<'_, T>,
     scratch: &mut [T],
-    mut foresight: Option<&mut Foresight>,
+    mut foresight: Option<&mut Foresight<'_>>,
 ) {
     let Product { a, b, .. } = *product;
     let ([rows, depth], columns) = (a.sizes, b.sizes[1]);
     // Packing pays when `b` is read often, and its rows are far enough apart to crowd the cache.
     let row_bytes = b.strides[0].unsigned_abs().saturating_mul(size_of::<T>());
     let is_direct = b.strides[1] == 1 && (rows <= 12 || row_bytes <= 512);
+
+    if let Some(Foresight { queue, next_b: None }) = &mut foresight {
+        queue.spread((rows / HEIGHT).saturating_mul(depth).saturating_mul(columns / lanes));
+    }
 
     let (mut stack, mut gathered) = (None, None);
     let spare = scratch.len().saturating_sub(LINE);
@@ -153,7 +158,7 @@ impl<T: Number> Block<'_, T> {
         &mut self,
         &Tiles { lanes, width, run }: &Tiles<'_, T>,
         gathered: &mut Option<[[T; HEIGHT]; DEPTH]>,
-        mut foresight: Option<&mut Foresight>,
+        mut foresight: Option<&mut Foresight<'_>>,
     ) {
         let Product { a, b, out_stride, accumulates, .. } = self.product;
         let [rows, terms] = a.sizes;
@@ -165,8 +170,8 @@ impl<T: Number> Block<'_, T> {
                 HEIGHT.. => HEIGHT,
                 left => 1 << left.ilog2(),
             };
-            if let Some(foresight) = &mut foresight {
-                self.foresee(row, lanes, foresight);
+            if let Some(Foresight { queue, next_b: Some(next_b) }) = &mut foresight {
+                self.foresee(row, lanes, queue, *next_b);
             }
             let strip = if gathers && height == HEIGHT {
                 Bounded::new(gather(a.part([row, 0], [height, terms]), gathered))
@@ -191,7 +196,7 @@ impl<T: Number> Block<'_, T> {
                         out_stride,
                         accumulates: accumulates || first > 0,
                         columns,
-                        ahead: foresight.as_deref_mut().map(|foresight| &mut foresight.queue),
+                        ahead: foresight.as_deref_mut().map(|foresight| &mut *foresight.queue),
                     };
                     run(&mut tile);
                 }
@@ -203,7 +208,7 @@ impl<T: Number> Block<'_, T> {
     /// Queues the strip after the one at `row`, and a share of the next `b`. Past the last row lies the
     /// next product of a dense batch.
     #[inline(never)]
-    fn foresee(&self, row: usize, lanes: usize, Foresight { queue, next_b }: &mut Foresight) {
+    fn foresee(&self, row: usize, lanes: usize, queue: &mut Lookahead, next_b: isize) {
         let Product { a, b, ref out, out_stride, .. } = self.product;
         let ([rows, terms], columns) = (a.sizes, b.sizes[1]);
         queue.clear();
@@ -217,11 +222,10 @@ impl<T: Number> Block<'_, T> {
             push(out, row.wrapping_mul(out_stride), columns);
         }
         let b = if b.strides[1] == 1 { b } else { b.transposed() };
-        if *next_b != 0 && b.strides[1] == 1 && terms * columns * size_of::<T>() <= BLOCK_BYTES / 8
-        {
+        if next_b != 0 && b.strides[1] == 1 && terms * columns * size_of::<T>() <= BLOCK_BYTES / 8 {
             let share = b.sizes[0].div_ceil((rows / HEIGHT).max(1));
             for line in (row / HEIGHT * share..b.sizes[0]).take(share) {
-                push(b.data, step(b.position(line, 0), 1, *next_b), b.sizes[1]);
+                push(b.data, step(b.position(line, 0), 1, next_b), b.sizes[1]);
             }
         }
         queue.spread(terms * columns.div_ceil(lanes));

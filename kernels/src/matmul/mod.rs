@@ -47,13 +47,15 @@ pub fn matmul<T: Number>(
 ) -> Result {
     if ROOMY {
         let touched = a.shape().count().saturating_add(b.shape().count()).saturating_add(out.len());
-        let mut foresight = None;
+        let mut queue = None;
         if touched > CACHED_BYTES / size_of::<T>() {
-            foresight = Some(Foresight { queue: Lookahead::default(), next_b: 0 });
+            queue = Some(Lookahead::default());
         }
         return for_each_product(&a, &b, out, |product, next_b| {
-            foresight.iter_mut().for_each(|foresight| foresight.next_b = next_b);
-            product.run_with(scratch, foresight.as_mut());
+            product.run_with(
+                scratch,
+                queue.as_mut().map(|queue| Foresight { queue, next_b: Some(next_b) }),
+            );
         });
     }
     with_product(a.shape(), b.shape(), out, |product, depth, out| {
@@ -187,14 +189,19 @@ impl<T: Number> Product<'_, T> {
         self.run_with(scratch, None);
     }
 
-    fn run_with(mut self, scratch: &mut [T], foresight: Option<&mut Foresight>) {
+    /// As [`run`](Self::run), and asks for what `queue` has meanwhile.
+    pub fn run_fetching(self, scratch: &mut [T], queue: &mut Lookahead) {
+        self.run_with(scratch, Some(Foresight { queue, next_b: None }));
+    }
+
+    fn run_with(mut self, scratch: &mut [T], mut foresight: Option<Foresight<'_>>) {
         if const { ROOMY && T::IS_FLOAT } {
             if self.b.sizes[1] == 1 && self.out_stride == 1 {
                 // A column of results is also a row, and rows are what vectorise.
                 (self.a, self.b) = (self.b.transposed(), self.a.transposed());
             }
             if !dots::multiply(&mut self) {
-                dispatch!(isa => blocked::multiply(isa, &mut self, scratch, foresight));
+                dispatch!(isa => blocked::multiply(isa, &mut self, scratch, foresight.as_mut()));
             }
         } else {
             self.run_plain();

@@ -304,7 +304,8 @@ impl Reader<'_> {
         let mut links = heapless::Vec::<_, MOST_LINKS>::new();
         for (&step, &[p, q]) in steps.iter().zip(reads.as_chunks().0) {
             // Filling it in place avoids a copy, whose wide loads would wait for these stores.
-            let _ = links.push(Link::<T> { step: Step::Load, p: Plane::EMPTY, q: Plane::EMPTY });
+            let _ = links
+                .push(const { Link::<T> { step: Step::Load, p: Plane::EMPTY, q: Plane::EMPTY } });
             if let Some(link) = links.last_mut() {
                 link.step = step;
                 for (plane, place) in [(&mut link.p, p), (&mut link.q, q)] {
