@@ -1,6 +1,16 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
 
+/// A closure as a `&mut dyn FnMut`. If it could be inlined, its vtable would have a second copy of it.
+macro_rules! erased {
+    ($closure:expr) => {
+        &mut {
+            #[inline(never)]
+            $closure
+        }
+    };
+}
+
 #[forbid(unsafe_code)]
 mod convolution;
 #[forbid(unsafe_code)]

@@ -274,7 +274,7 @@ pub(crate) fn merge(op: &Op, dtype: DType, partials: &[u8], output: &mut [u8]) -
 /// The number of threads that work is shared among.
 pub(crate) fn threads() -> usize {
     #[cfg(feature = "threads")]
-    return rayon::current_num_threads();
+    return rayon_core::current_num_threads();
     #[cfg(not(feature = "threads"))]
     1
 }
@@ -299,7 +299,7 @@ pub(crate) fn share<T: Send>(
             }
         };
         // The caller works too, and so loses nothing while the helpers wake.
-        rayon::in_place_scope(|scope| {
+        rayon_core::in_place_scope(|scope| {
             (0..helpers).for_each(|_| scope.spawn(|_| work()));
             work();
         });

@@ -8,11 +8,10 @@ use crate::op::{BinaryOp, CompareOp, UnaryOp};
 use crate::simd::cache::{Streaming, read_ahead};
 use crate::simd::dispatch;
 use crate::{Error, Number, ROOMY, Result, TILE, View};
-use core::ops::Range;
 use keepdim_shape::{Layout, Shape};
 use num_traits::AsPrimitive;
 pub(crate) use tiles::stage;
-use tiles::{Reader, Run, Tiles};
+use tiles::{Reader, Tiles};
 use zip::Feed;
 
 /// The most operands that [`map_tiles`] takes.
@@ -108,6 +107,7 @@ impl<T: Number> UnaryKernel<T> {
     pub fn run(&self, x: &Operand<'_, T>, out: &mut [T]) -> Result {
         match self.tile {
             Some(tile) if ROOMY => run_unary(x, out, tile),
+            _ if ROOMY => unreachable!("`of` gives every kernel a loop"),
             _ => direct::arithmetic(x, x, out, self.element, None),
         }
     }
@@ -195,6 +195,7 @@ impl<T: Number> BinaryKernel<T> {
     pub fn run(&self, a: &Operand<'_, T>, b: &Operand<'_, T>, out: &mut [T]) -> Result {
         match self.tile {
             Some(tile) if ROOMY => self.run_tiles([a, b], out, tile),
+            _ if ROOMY => unreachable!("`of` gives every kernel a loop"),
             _ => direct::arithmetic(a, b, out, self.element, self.accepts),
         }
     }
@@ -249,33 +250,6 @@ fn binary_rows<T: Number, O: BinaryOp<T>>(
 
 type BinaryLoop<T> = fn(&[Feed<'_, T>; 2], usize, &mut [T], Option<&Streaming>) -> Result;
 
-#[inline(always)]
-fn zip_runs<A: Copy, B: Copy, U>(
-    a: Run<'_, A>,
-    b: Run<'_, B>,
-    out: &mut [U],
-    mut f: impl FnMut(A, B) -> U,
-) {
-    match (a, b) {
-        (Run::Each(a), Run::All(&b)) => {
-            for (out, &a) in out.iter_mut().zip(a) {
-                *out = f(a, b);
-            }
-        }
-        (Run::All(&a), Run::Each(b)) => {
-            for (out, &b) in out.iter_mut().zip(b) {
-                *out = f(a, b);
-            }
-        }
-        (Run::All(&a), Run::All(&b)) => out.fill_with(|| f(a, b)),
-        (Run::Each(a), Run::Each(b)) => {
-            for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
-                *out = f(a, b);
-            }
-        }
-    }
-}
-
 /// `out = op(a, b)`, as `bool`, or as 0 and 1 in a number type.
 pub fn compare<T: Number, U: From<bool>, O: CompareOp>(
     _op: O,
@@ -286,9 +260,16 @@ pub fn compare<T: Number, U: From<bool>, O: CompareOp>(
     if !ROOMY {
         return direct::map2(&a, &b, out, |a, b| O::holds(a, b).into());
     }
-    run_pairs(&a, &b, out.len(), &mut |a, b, tile| {
-        dispatch!(narrow if T::IS_FLOAT, zip_runs(a, b, &mut out[tile], |a, b| O::holds(a, b).into()));
-    })
+    run_pairs(
+        &a,
+        &b,
+        out.len(),
+        erased!(|a, b, start| {
+            dispatch!(narrow if T::IS_FLOAT, for ((out, &a), &b) in out[start..].iter_mut().zip(a).zip(b) {
+                *out = O::holds(a, b).into();
+            });
+        }),
+    )
 }
 
 /// `out = if condition { a } else { b }`, where any `condition` but the default is true.
@@ -306,9 +287,13 @@ pub fn cast<T: Number + AsPrimitive<U>, U: Number>(x: View<'_, T>, out: &mut [U]
     if !ROOMY {
         return direct::map2(&x, &x, out, |x, _| x.as_());
     }
-    run_singles(&x, out.len(), &mut |x, start| {
-        dispatch!(narrow if U::IS_FLOAT, for (out, x) in out[start..].iter_mut().zip(x) { *out = x.as_() });
-    })
+    run_singles(
+        &x,
+        out.len(),
+        erased!(|x, start| {
+            dispatch!(narrow if U::IS_FLOAT, for (out, x) in out[start..].iter_mut().zip(x) { *out = x.as_() });
+        }),
+    )
 }
 
 /// `out = f(x)`. The closure is compiled for each [`Level`](crate::Level), so simple ones vectorise.
@@ -316,9 +301,13 @@ pub fn map<A: Copy, U>(x: View<'_, A>, out: &mut [U], mut f: impl FnMut(A) -> U)
     if !ROOMY {
         return direct::map2(&x, &x, out, |x, _| f(x));
     }
-    run_singles(&x, out.len(), &mut |x, start| {
-        dispatch!(_isa => for (out, &x) in out[start..].iter_mut().zip(x) { *out = f(x); });
-    })
+    run_singles(
+        &x,
+        out.len(),
+        erased!(|x, start| {
+            dispatch!(_isa => for (out, &x) in out[start..].iter_mut().zip(x) { *out = f(x); });
+        }),
+    )
 }
 
 /// Gives `run` each tile of `x`, and where that starts in an output of `len`.
@@ -352,13 +341,18 @@ pub fn map2<A: Copy, B: Copy, U>(
     if !ROOMY {
         return direct::map2(&a, &b, out, f);
     }
-    run_pairs(&a, &b, out.len(), &mut |a, b, tile| {
-        dispatch!(_isa => zip_runs(a, b, &mut out[tile], &mut f));
-    })
+    run_pairs(
+        &a,
+        &b,
+        out.len(),
+        erased!(|a, b, start| {
+            dispatch!(_isa => for ((out, &a), &b) in out[start..].iter_mut().zip(a).zip(b) { *out = f(a, b) });
+        }),
+    )
 }
 
-/// Gets a tile of each operand, and its place in the output.
-type PairLoop<'f, A, B> = dyn FnMut(Run<'_, A>, Run<'_, B>, Range<usize>) + 'f;
+/// Gets a tile of each operand, and where that starts in the output.
+type PairLoop<'f, A, B> = dyn FnMut(&[A], &[B], usize) + 'f;
 
 #[inline(never)]
 fn run_pairs<A: Copy, B: Copy>(
@@ -368,11 +362,11 @@ fn run_pairs<A: Copy, B: Copy>(
     run: &mut PairLoop<'_, A, B>,
 ) -> Result {
     let mut layouts = [a.layout, b.layout];
-    let mut tiles = Tiles::new(&mut layouts, len, false)?;
+    let mut tiles = Tiles::new(&mut layouts, len, true)?;
     let mut a = Reader::new(a.data, &layouts[0], &tiles);
     let mut b = Reader::new(b.data, &layouts[1], &tiles);
     while let Some(tile) = tiles.advance() {
-        run(a.run(&tiles), b.run(&tiles), tile);
+        run(a.slice(&tiles), b.slice(&tiles), tile.start);
     }
     Ok(())
 }

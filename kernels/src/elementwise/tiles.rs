@@ -11,14 +11,6 @@ use crate::view::step;
 use crate::{Error, ROOMY, Result, TILE};
 use keepdim_shape::{Layout, MAX_RANK, Shape, merge_axes};
 
-/// One operand's elements within a tile.
-#[derive(Clone, Copy)]
-pub enum Run<'a, T> {
-    Each(&'a [T]),
-    /// The same value for the whole tile.
-    All(&'a T),
-}
-
 /// A walk over an output in row-major order, and its current tile: `rows` positions of axis
 /// `split`, and all positions of the axes after it.
 pub(super) struct Tiles {
@@ -118,14 +110,6 @@ impl<'a, T: Copy> Reader<'a, T> {
     fn offset(&self, tiles: &Tiles) -> usize {
         let steps = tiles.index.iter().zip(self.layout.strides());
         steps.fold(self.layout.offset(), |offset, (&index, &stride)| step(offset, index, stride))
-    }
-
-    /// The tile, as one value if it has only one.
-    pub fn run(&mut self, tiles: &Tiles) -> Run<'_, T> {
-        if self.period == Some(1) {
-            return Run::All(&self.data[self.offset(tiles)]);
-        }
-        Run::Each(self.slice(tiles))
     }
 
     /// Whether a [`Feed`] can read it where it lies.

@@ -96,7 +96,7 @@ impl<'a, T: Number> Walk<'a, T> {
         if const { ROOMY && T::IS_FLOAT } && self.has_dense_rows() && self.reduced.1.len <= TILE {
             return self.for_each_batch(out, &locate_rows::<T, E>);
         }
-        self.for_each_block(out, &mut |block, out| block.locate::<E>(out));
+        self.for_each_block(out, erased!(|block, out| block.locate::<E>(out)));
     }
 
     /// Folds the elements behind each output.
@@ -126,10 +126,13 @@ impl<'a, T: Number> Walk<'a, T> {
             }
             return;
         }
-        self.for_each_block(out, &mut |block, out| match out {
-            [_, _, ..] if ROOMY => block.fold_across::<R>(out),
-            _ => out[0] = block.fold_along::<R, Plain>([T::NOUGHT; 2]),
-        });
+        self.for_each_block(
+            out,
+            erased!(|block, out| match out {
+                [_, _, ..] if ROOMY => block.fold_across::<R>(out),
+                _ => out[0] = block.fold_along::<R, Plain>([T::NOUGHT; 2]),
+            }),
+        );
     }
 }
 
@@ -255,11 +258,11 @@ impl<T: Number> Block<'_, T> {
     /// Folds the terms of the first output. `centre` has its origin and its mean, if `M` uses them.
     pub fn fold_along<R: ReduceOp, M: Term>(&self, [origin, mean]: [T; 2]) -> T {
         let mut total = Total::new::<R>();
-        self.along(&mut |tile| {
+        self.along(erased!(|tile| {
             dispatch!(if T::IS_FLOAT, isa => {
                 total = total.with_all::<R, M, _>(tile, [origin.spread(isa), mean.spread(isa)]);
             })
-        });
+        }));
         total.get::<R>()
     }
 
@@ -270,7 +273,7 @@ impl<T: Number> Block<'_, T> {
         let mut totals = if compensates { Some([[T::NOUGHT; TILE]; 2]) } else { None };
         let (combine, mut added) = (|a, b| R::combine(Single(a), Single(b)).0, 0);
         out.fill(R::identity());
-        self.for_each_group::<4>(&mut |rows| {
+        self.for_each_group::<4>(erased!(|rows| {
             dispatch!(narrow if T::IS_FLOAT, {
                 if let [a, b, c, d] = *rows {
                     let (len, out) = (out.len(), &mut *out);
@@ -289,7 +292,7 @@ impl<T: Number> Block<'_, T> {
                     }
                 }
             })
-        });
+        }));
         if let Some([values, lost]) = &totals {
             for ((part, &value), &lost) in out.iter_mut().zip(values).zip(lost) {
                 *part = Total { value, lost }.with::<R>(*part).get::<R>();
@@ -302,7 +305,7 @@ impl<T: Number> Block<'_, T> {
         if ROOMY && out.len() > 1 {
             let mut best = [T::NOUGHT; TILE];
             self.first(&mut best[..out.len()]);
-            return self.across(&mut |row, x| {
+            return self.across(erased!(|row, x| {
                 dispatch!(if T::IS_FLOAT, _isa => {
                     for ((position, best), &x) in out.iter_mut().zip(&mut best).zip(x) {
                         let beats = E::beats(x, *best);
@@ -310,16 +313,16 @@ impl<T: Number> Block<'_, T> {
                         *best = if beats { x } else { *best };
                     }
                 })
-            });
+            }));
         }
         let (mut best, mut seen) = (self.data[self.start], 0);
-        self.along(&mut |tile| {
+        self.along(erased!(|tile| {
             let position = locate_rows::<T, E>(&[tile])[0] as usize;
             if E::beats(tile[position], best) {
                 (best, out[0]) = (tile[position], (seen + position) as i64);
             }
             seen += tile.len();
-        });
+        }));
     }
 }
 

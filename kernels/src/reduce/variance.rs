@@ -33,14 +33,17 @@ pub fn variance<T: Float>(
     if ROOMY && walk.has_dense_rows() {
         walk.for_each_batch(out, &|rows| moments(rows)[1]);
     } else {
-        walk.for_each_block(out, &mut |block, out| match out {
-            [_, _, ..] if ROOMY => across(block, out),
-            _ => {
-                block.first(out);
-                let mean = block.fold_along::<Sum, Shifted>([out[0]; 2]) / T::from_count(count);
-                out[0] = block.fold_along::<Sum, Deviation>([out[0], mean]);
-            }
-        });
+        walk.for_each_block(
+            out,
+            erased!(|block, out| match out {
+                [_, _, ..] if ROOMY => across(block, out),
+                _ => {
+                    block.first(out);
+                    let mean = block.fold_along::<Sum, Shifted>([out[0]; 2]) / T::from_count(count);
+                    out[0] = block.fold_along::<Sum, Deviation>([out[0], mean]);
+                }
+            }),
+        );
     }
     let divisor = T::from_count(count.saturating_sub(correction));
     out.iter_mut().for_each(|squares| *squares = *squares / divisor);
@@ -109,10 +112,10 @@ fn across<T: Float>(block: &Block<'_, T>, out: &mut [T]) {
     let zeros = [T::NOUGHT; TILE];
     let mut running = Running { count: 0, origins: zeros, sums: [zeros; 2], squares: [zeros; 2] };
     block.first(&mut running.origins[..out.len()]);
-    block.for_each_group::<GROUP>(&mut |rows| match rows.try_into() {
+    block.for_each_group::<GROUP>(erased!(|rows| match rows.try_into() {
         Ok(group) => dispatch!(isa => running.merge::<_, GROUP>(T::NOUGHT.spread(isa), group)),
         Err(_) => dispatch!(isa => running.merge(T::NOUGHT.spread(isa), [rows[0]])),
-    });
+    }));
     let [values, lost] = &running.squares;
     for ((out, &value), &lost) in out.iter_mut().zip(values).zip(lost) {
         *out = Total { value, lost }.get::<Sum>();
