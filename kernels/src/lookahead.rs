@@ -61,17 +61,27 @@ impl Lookahead {
         self.rate = lines.saturating_mul(ONE).div_ceil(elements.max(1));
     }
 
+    /// Up to `bytes` from the first run, which then goes last. The processor runs ahead in each run that
+    /// it sees being read, and so keeps the memory busy between two requests.
+    #[inline(always)]
+    fn take(&mut self, bytes: usize) -> Option<Range<usize>> {
+        let Range { start, end } = self.runs[self.left.next()? % MOST_RUNS];
+        let cut = start + bytes.min(end - start);
+        if cut < end {
+            self.runs[self.left.end % MOST_RUNS] = cut..end;
+            self.left.end += 1;
+        }
+        Some(start..cut)
+    }
+
     /// Hands its next `bytes`, twice, to a loop that will ask for them more evenly than this can. With
     /// nothing left, that is `idle`, which is in the cache.
     #[inline(always)]
     pub(crate) fn hints(&mut self, bytes: usize, idle: usize) -> Hints {
         let mut hints = Hints([idle; 2]);
         for start in &mut hints.0 {
-            if self.left.start < self.left.end {
-                let run = &mut self.runs[self.left.start % MOST_RUNS];
-                (*start, run.start) = (run.start, run.start.saturating_add(bytes));
-                self.left.start += usize::from(run.start >= run.end);
-                self.early += bytes;
+            if let Some(taken) = self.take(bytes) {
+                (*start, self.early) = (taken.start, self.early + bytes);
             }
         }
         hints
@@ -81,15 +91,14 @@ impl Lookahead {
     #[inline(always)]
     pub fn advance(&mut self, elements: usize) {
         let due = self.due + elements * self.rate;
-        let mut bytes = due / ONE * LINE;
-        (self.due, self.early, bytes) =
-            (due % ONE, self.early.saturating_sub(bytes), bytes.saturating_sub(self.early));
-        while bytes > 0 && self.left.start < self.left.end {
-            let run = &mut self.runs[self.left.start % MOST_RUNS];
-            let (start, end) = (run.start, run.end.min(run.start + bytes));
-            (start..end).step_by(LINE).for_each(prefetch_line);
-            (run.start, bytes) = (end, bytes.saturating_sub((end - start).next_multiple_of(LINE)));
-            self.left.start += usize::from(end == run.end);
+        let (owed, early) = (due / ONE * LINE, self.early);
+        (self.due, self.early) = (due % ONE, early.saturating_sub(owed));
+        let mut bytes = owed.saturating_sub(early);
+        while bytes > 0
+            && let Some(taken) = self.take(bytes)
+        {
+            bytes = bytes.saturating_sub(taken.len().next_multiple_of(LINE));
+            taken.step_by(LINE).for_each(prefetch_line);
         }
     }
 }
