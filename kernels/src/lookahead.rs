@@ -61,6 +61,12 @@ impl Lookahead {
         self.rate = lines.saturating_mul(ONE).div_ceil(elements.max(1));
     }
 
+    /// How often so many `elements` can be doubled, up to three times, with their share still a few lines.
+    #[inline(always)]
+    pub(crate) fn leisure(&self, elements: usize) -> u32 {
+        (8 * ONE).ilog2().saturating_sub((elements * self.rate).max(1).ilog2() + 1).min(3)
+    }
+
     /// Up to `bytes` from the first run, which then goes last. The processor runs ahead in each run that
     /// it sees being read, and so keeps the memory busy between two requests.
     #[inline(always)]

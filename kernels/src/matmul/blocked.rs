@@ -217,7 +217,8 @@ impl<T: Number> Block<'_, T> {
         };
         for row in row + HEIGHT..row + 2 * HEIGHT {
             if a.strides[1] == 1 {
-                push(a.data, a.position(row, 0), terms);
+                // The processor's own prefetcher goes on from the start of a long row.
+                push(a.data, a.position(row, 0), terms.min(512 / size_of::<T>()));
             }
             push(out, row.wrapping_mul(out_stride), columns);
         }

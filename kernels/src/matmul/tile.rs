@@ -11,7 +11,7 @@ use core::array::from_fn;
 use core::hint::black_box;
 use core::slice::from_raw_parts;
 
-/// The terms between two requests for memory.
+/// The fewest terms between two requests for memory.
 const STRETCH: usize = 32;
 
 /// A matrix whose elements are all inside its slice. Its parts then need no check of their own.
@@ -116,7 +116,7 @@ impl<T: Number> Tile<'_, T> {
             if const { ROWS == 6 && V::LEN > 1 }
                 && let Some(ahead) = &mut self.ahead
             {
-                terms = left.min(STRETCH);
+                terms = left.min(STRETCH << ahead.leisure(STRETCH * VECTORS));
                 ahead.advance(terms * VECTORS);
             }
             left -= terms;
