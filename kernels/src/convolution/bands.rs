@@ -3,12 +3,13 @@
 
 use super::{INPUT, OUTPUT, Sum, WEIGHT};
 use crate::copy::{Axis, copy_axes, copy_line};
+use crate::lookahead::Lookahead;
 use crate::matmul::{Matrix, Product, scratch_for};
-use crate::simd::{Lanes, dispatch};
+use crate::simd::{Lanes, MAX_LANES, dispatch};
 use crate::view::{Line, step};
 use crate::{Float, ROOMY};
 use core::ops::Range;
-use keepdim_shape::{Convolution, Layout, Shape};
+use keepdim_shape::{Convolution, Layout, Shape, Slide};
 
 /// The places in a band, unless one output row has more.
 const PLACES: usize = 128;
@@ -21,19 +22,23 @@ const MOST: usize = 1 << 24;
 pub(super) fn scratch(plan: &Convolution) -> Option<(usize, [usize; 3])> {
     let (weight, output) = (plan.weight(), plan.output());
     let (filters, taps) = (weight[0] / plan.groups(), weight[1..].iter().product::<usize>());
-    let per_row = taps
-        .checked_mul(output[3])
-        .filter(|&n| ROOMY && filters >= 4 && (1..=MOST).contains(&n))?;
+    taps.checked_mul(output[3]).filter(|&n| ROOMY && filters >= 4 && (1..=MOST).contains(&n))?;
     let rows = (PLACES / output[3]).clamp(1, output[2].max(1));
     let longest = taps.max(filters).max(rows * output[3]);
     Some((
         rows,
         [
-            rows * per_row,
+            taps * pitch(rows * output[3]),
             Some(filters * taps).filter(|&n| n <= MOST)?,
             scratch_for(longest, longest),
         ],
     ))
+}
+
+/// From one row of the unfolded matrix to the next. Long rows each start on a cache line.
+#[inline]
+fn pitch(places: usize) -> usize {
+    if places < MAX_LANES { places } else { places.next_multiple_of(MAX_LANES) }
 }
 
 pub(super) struct Bands<'a, T> {
@@ -42,6 +47,8 @@ pub(super) struct Bands<'a, T> {
     /// The weight as filters by taps, and the output as images by filters by places.
     weight: Layout,
     output: Layout,
+    /// The input likewise, if the window is one element, so that it needs no unfolding.
+    pointwise: Option<Layout>,
     unfolded: &'a mut [T],
     /// The places of the band that was last unfolded.
     last_places: usize,
@@ -69,27 +76,65 @@ impl<'a, T: Float> Bands<'a, T> {
         let (weights, packed) = rest.split_at_mut_checked(weights)?;
         let (weight, output) =
             (flatten(&sum.layouts[WEIGHT], 1)?, flatten(&sum.layouts[OUTPUT], 2)?);
-        Some(Self { sum, rows, weight, output, unfolded, last_places: 0, weights, packed })
+        let is_point = |slide: &Slide| {
+            (slide.taps(), slide.stride(), slide.before(), slide.outputs())
+                == (1, 1, 0, slide.size())
+        };
+        let pointwise =
+            flatten(&sum.layouts[INPUT], 2).filter(|_| sum.plan.slides().iter().all(is_point));
+        let rows = if pointwise.is_some() { sum.plan.output()[2] } else { rows };
+        Some(Self {
+            sum,
+            rows,
+            weight,
+            output,
+            pointwise,
+            unfolded,
+            last_places: 0,
+            weights,
+            packed,
+        })
     }
 
     pub fn convolve(mut self, input: &[T], weight: &[T], out: &mut [T]) {
+        let mut queue = Lookahead::default();
         for band in (0..self.sum.plan.groups()).flat_map(self.bands()) {
-            self.unfold(&band, input);
             let (a, target) = (self.weight(band.group, weight), self.output(&band, &[]));
-            let (b, out_stride) = (
-                Matrix::dense(self.unfolded, [a.sizes[1], band.places]),
-                target.strides[0].unsigned_abs(),
+            let (out, out_stride) = (&mut out[target.offset..], target.strides[0].unsigned_abs());
+            let b = match self.lying(&band, input) {
+                Some(lying) => lying,
+                None => {
+                    self.unfold(&band, input);
+                    band.unfolded(self.unfolded, a.sizes[1])
+                }
+            };
+            Product { a, b, out, out_stride, accumulates: false }.run_cold(
+                self.packed,
+                &mut queue,
+                0,
             );
-            Product { a, b, out: &mut out[target.offset..], out_stride, accumulates: false }
-                .run(self.packed);
         }
     }
 
     pub fn input_adjoint(self, output: &[T], weight: &[T], out: &mut [T]) {
+        if self.pointwise.is_none() {
+            out.fill(T::NOUGHT);
+        }
         for band in (0..self.sum.plan.groups()).flat_map(self.bands()) {
             let (a, b) = (self.weight(band.group, weight).transposed(), self.output(&band, output));
-            Product { a, b, out: self.unfolded, out_stride: band.places, accumulates: false }
-                .run(self.packed);
+            if let Some(Matrix { offset, .. }) = self.lying(&band, &[]) {
+                let (out, out_stride) = (&mut out[offset..], band.places);
+                Product { a, b, out, out_stride, accumulates: false }.run(self.packed);
+                continue;
+            }
+            Product {
+                a,
+                b,
+                out: self.unfolded,
+                out_stride: pitch(band.places),
+                accumulates: false,
+            }
+            .run(self.packed);
             dispatch!(isa => band.for_each_line(self.sum, #[inline(always)] |to, line, from| {
                 let source = &self.unfolded[from..][..line.len];
                 if line.stride == 1 {
@@ -106,11 +151,14 @@ impl<'a, T: Float> Bands<'a, T> {
         for group in 0..self.sum.plan.groups() {
             let Matrix { offset, sizes: [filters, taps], .. } = self.weight(group, &[]);
             for (position, band) in self.bands()(group).enumerate() {
-                self.unfold(&band, input);
-                let (a, b) = (
-                    Matrix::dense(self.unfolded, [taps, band.places]),
-                    self.output(&band, output).transposed(),
-                );
+                let b = self.output(&band, output).transposed();
+                let a = match self.lying(&band, input) {
+                    Some(lying) => lying,
+                    None => {
+                        self.unfold(&band, input);
+                        band.unfolded(self.unfolded, taps)
+                    }
+                };
                 Product { a, b, out: self.weights, out_stride: filters, accumulates: position > 0 }
                     .run(self.packed);
             }
@@ -168,8 +216,16 @@ impl<'a, T: Float> Bands<'a, T> {
         }
     }
 
+    /// One band's taps by places, if the input has them in that form.
+    fn lying<'d>(&self, band: &Band, data: &'d [T]) -> Option<Matrix<'d, T>> {
+        let (strides, channels) =
+            (*self.pointwise?.strides().last_chunk()?, self.weight.shape()[1]);
+        let offset = self.sum.position(INPUT, &[band.image, band.group * channels]);
+        Some(Matrix { data, offset, sizes: [channels, band.places], strides })
+    }
+
     fn unfold(&mut self, band: &Band, input: &[T]) {
-        let unfolded = &mut self.unfolded[..self.weight.shape()[1] * band.places];
+        let unfolded = &mut self.unfolded[..self.weight.shape()[1] * pitch(band.places)];
         // The padding at the sides is in the same places as in the band before.
         let down = &self.sum.plan.slides()[0];
         let is_padded = |row: usize| down.taps_reading(row).len() < down.taps();
@@ -212,6 +268,11 @@ impl Iterator for BandsOfGroup {
 }
 
 impl Band {
+    /// Its taps by places, once they are in `data`.
+    fn unfolded<'d, T>(&self, data: &'d [T], taps: usize) -> Matrix<'d, T> {
+        Matrix::dense(data, [taps, pitch(self.places)]).part([0; 2], [taps, self.places])
+    }
+
     /// Visits each line of inputs behind it: where that starts, and where in the unfolded matrix.
     #[inline(always)]
     fn for_each_line(&self, sum: &Sum<'_>, mut f: impl FnMut(usize, Line, usize)) {
@@ -220,13 +281,13 @@ impl Band {
             sum.position(INPUT, &[self.image, self.group * channels]),
             sum.layouts[INPUT].strides()[1],
         );
-        let per_channel = down.taps() * across.taps() * self.places;
+        let per_channel = down.taps() * across.taps() * pitch(self.places);
         sum.for_each_tap_row(
             plane,
             &self.rows,
             #[inline(always)]
             |[tap_row, tap_column, row, column], (start, line)| {
-                let first = (tap_row * across.taps() + tap_column) * self.places
+                let first = (tap_row * across.taps() + tap_column) * pitch(self.places)
                     + (row - self.rows.start) * across.outputs()
                     + column;
                 for channel in 0..channels {
@@ -242,10 +303,7 @@ impl Band {
 #[inline(always)]
 fn update<V: Lanes>(lanes: V, x: &[V::Scalar], out: &mut [V::Scalar], f: impl Fn(V, V) -> V) {
     let Some(last) = x.len().checked_sub(V::LEN) else {
-        return out
-            .iter_mut()
-            .zip(x)
-            .for_each(|(out, &x)| *out = f(lanes.splat(x), lanes.splat(*out)).first());
+        return f(lanes.load_part(x), lanes.load_part(out)).store_part(out);
     };
     let end = f(lanes.load(&x[last..]), lanes.load(&out[last..]));
     let mut k = 0;

@@ -45,7 +45,10 @@ pub fn convolve<T: Float>(
     let fast = Winograd::new(&sum, scratch).map(|fast| fast.convolve(input.data, weight.data, out));
     sum.for_each_left(fast, OUTPUT, out, |sum, out| match Bands::new(sum, scratch) {
         Some(bands) => bands.convolve(input.data, weight.data, out),
-        None => sum.for_each_row(|x, w, y| add_scaled(weight.data[w], input.data, x, out, y)),
+        None => {
+            out.fill(T::NOUGHT);
+            sum.for_each_row(|x, w, y| add_scaled(weight.data[w], input.data, x, out, y));
+        }
     })
 }
 
@@ -62,7 +65,10 @@ pub fn convolve_input_adjoint<T: Float>(
         Winograd::new(&sum, scratch).map(|fast| fast.input_adjoint(output.data, weight.data, out));
     sum.for_each_left(fast, INPUT, out, |sum, out| match Bands::new(sum, scratch) {
         Some(bands) => bands.input_adjoint(output.data, weight.data, out),
-        None => sum.for_each_row(|x, w, y| add_scaled(weight.data[w], output.data, y, out, x)),
+        None => {
+            out.fill(T::NOUGHT);
+            sum.for_each_row(|x, w, y| add_scaled(weight.data[w], output.data, y, out, x));
+        }
     })
 }
 
@@ -148,7 +154,7 @@ impl<'a> Sum<'a> {
         Ok(Self { plan, layouts })
     }
 
-    /// Clears what is left to do of `out`, which is `array`, and gives it to `f`. That is all of it,
+    /// Gives `f` what is left to do of `out`, which is `array`. That is all of it,
     /// or each image that is not finite if the `fast` method ran. That says whether all are finite.
     #[inline(always)]
     fn for_each_left<T: Float>(
@@ -174,7 +180,6 @@ impl<'a> Sum<'a> {
                     part.layouts[other] = self.layouts[other].span((first..first + 1).into(), 0)?;
                 }
             }
-            out.fill(T::NOUGHT);
             f(&part, out);
         }
         Ok(())

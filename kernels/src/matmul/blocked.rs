@@ -87,7 +87,7 @@ fn by_blocks<T: Number>(
     let scratch = if spare > SMALL {
         let skipped = scratch.as_ptr().align_offset(LINE).min(LINE);
         &mut scratch[skipped..][..spare]
-    } else if is_direct && columns & (lanes - 1) == 0 {
+    } else if is_direct && pad(b, lanes).is_in_bounds() {
         &mut []
     } else {
         &mut stack.insert(Aligned([T::NOUGHT; SMALL])).0[..]
@@ -103,10 +103,10 @@ fn by_blocks<T: Number>(
         for first in starts(0..depth, block_depth) {
             let b = b.part([first, column], [block_depth, block_columns]);
             let [terms, columns] = b.sizes;
-            let direct = match columns & (lanes - 1) {
-                _ if !is_direct => 0,
-                0 => columns,
-                _ => columns & !(width - 1),
+            let direct = match is_direct {
+                false => 0,
+                true if pad(b, lanes).is_in_bounds() => columns,
+                true => (columns - 1) & !(width - 1),
             };
             for start in starts(direct..columns, width) {
                 pack(b.part([0, start], [terms, width]), &mut scratch[start * terms..]);
@@ -125,6 +125,12 @@ fn by_blocks<T: Number>(
             block.run(tiles, &mut gathered, foresight.as_deref_mut());
         }
     }
+}
+
+/// `b` with whole vectors of `lanes` in each row. What they reach past its end is never stored.
+#[inline(always)]
+fn pad<T>(b: Matrix<'_, T>, lanes: usize) -> Matrix<'_, T> {
+    Matrix { sizes: [b.sizes[0], (b.sizes[1] + lanes - 1) & !(lanes - 1)], ..b }
 }
 
 /// `step_by` without its division, which a small product would notice.
@@ -162,7 +168,10 @@ impl<T: Number> Block<'_, T> {
     ) {
         let Product { a, b, out_stride, accumulates, .. } = self.product;
         let [rows, terms] = a.sizes;
-        let (whole, lying) = (Bounded::new(a), Bounded::new(b));
+        let (whole, lying) = (
+            Bounded::new(a),
+            Bounded::new(if self.direct == b.sizes[1] { pad(b, lanes) } else { b }),
+        );
         let gathers = a.strides[0] == 1 && terms <= DEPTH && b.sizes[1] > 2 * width;
         let mut row = 0;
         while row < rows {
@@ -215,12 +224,12 @@ impl<T: Number> Block<'_, T> {
         let mut push = |data: &[T], start: usize, len: usize| {
             queue.push_addresses(data.as_ptr().wrapping_add(start).addr(), len * size_of::<T>());
         };
+        // The processor's own prefetcher goes on from the start of a long row.
         for row in row + HEIGHT..row + 2 * HEIGHT {
             if a.strides[1] == 1 {
-                // The processor's own prefetcher goes on from the start of a long row.
                 push(a.data, a.position(row, 0), terms.min(512 / size_of::<T>()));
             }
-            push(out, row.wrapping_mul(out_stride), columns);
+            push(out, row.wrapping_mul(out_stride), columns.min(2048 / size_of::<T>()));
         }
         let b = if b.strides[1] == 1 { b } else { b.transposed() };
         if next_b != 0 && b.strides[1] == 1 && terms * columns * size_of::<T>() <= BLOCK_BYTES / 8 {

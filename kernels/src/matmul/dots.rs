@@ -131,12 +131,9 @@ fn dots<V: Lanes, const N: usize>(
     if start < len {
         add!(load_part, start..);
     }
-    // Each round halves the number of vectors, and the lanes that each sum has in them.
-    for half in [8, 4, 2, 1] {
-        for k in 0..if half < V::LEN { half } else { 0 } {
-            let [low, high] = sums[k].interleave(sums[k + half]);
-            sums[k] = low + high;
-        }
-    }
-    sums[0]
+    V::fold_each(
+        sums,
+        #[inline(always)]
+        |a, b| a + b,
+    )
 }

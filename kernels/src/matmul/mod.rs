@@ -51,11 +51,9 @@ pub fn matmul<T: Number>(
         if touched > CACHED_BYTES / size_of::<T>() {
             queue = Some(Lookahead::default());
         }
-        return for_each_product(&a, &b, out, |product, next_b| {
-            product.run_with(
-                scratch,
-                queue.as_mut().map(|queue| Foresight { queue, next_b: Some(next_b) }),
-            );
+        return for_each_product(&a, &b, out, |product, next_b| match &mut queue {
+            Some(queue) => product.run_cold(scratch, queue, next_b),
+            None => product.run(scratch),
         });
     }
     with_product(a.shape(), b.shape(), out, |product, depth, out| {
@@ -192,6 +190,14 @@ impl<T: Number> Product<'_, T> {
     /// As [`run`](Self::run), and asks for what `queue` has meanwhile.
     pub fn run_fetching(self, scratch: &mut [T], queue: &mut Lookahead) {
         self.run_with(scratch, Some(Foresight { queue, next_b: None }));
+    }
+
+    /// As [`run`](Self::run), for operands that are not in the cache. `next_b` is the distance from
+    /// this `b` to that of the next product, or 0.
+    pub fn run_cold(self, scratch: &mut [T], queue: &mut Lookahead, next_b: isize) {
+        // The processor keeps up with a batch of small ones by itself.
+        let is_small = self.a.sizes[0].max(self.a.sizes[1]).max(self.b.sizes[1]) <= 32;
+        self.run_with(scratch, (!is_small).then_some(Foresight { queue, next_b: Some(next_b) }));
     }
 
     fn run_with(mut self, scratch: &mut [T], mut foresight: Option<Foresight<'_>>) {

@@ -5,6 +5,7 @@
 
 use super::fold::{Plain, Term, Total, fold_tiles};
 use super::rows::{BATCH, batch};
+use super::short;
 use crate::copy::{Axis, copy_line};
 use crate::elementwise::stage;
 use crate::number::Number;
@@ -102,6 +103,22 @@ impl<'a, T: Number> Walk<'a, T> {
     /// Folds the elements behind each output.
     pub fn fold<R: ReduceOp>(&self, out: &mut [T]) {
         let ((kept_starts, kept), (starts, line)) = (&self.kept, &self.reduced);
+        if const { ROOMY && T::IS_FLOAT } && starts.shape().rank() == 0 {
+            let rows = kept_starts.offsets().zip(out.chunks_mut(kept.len));
+            if line.stride == 1 && (2..=short::LONGEST).contains(&line.len) && kept.len >= 8 {
+                return rows.for_each(|(start, out)| {
+                    short::fold::<T, R>(self.data, start, kept.stride, line.len, out)
+                });
+            }
+            if (kept.stride, line.stride) == (1, kept.len as isize)
+                && (2..64).contains(&kept.len)
+                && line.len >= 64
+            {
+                return rows.for_each(|(start, out)| {
+                    fold_narrow::<T, R>(&self.data[start..][..line.len * kept.len], out)
+                });
+            }
+        }
         if const { ROOMY && T::IS_FLOAT && R::ADDS } && self.has_dense_rows() && kept.len >= 4 {
             // Memory serves four distant rows at once faster than it serves one after another.
             let quarter = kept.len.div_ceil(4);
@@ -115,17 +132,6 @@ impl<'a, T: Number> Walk<'a, T> {
             }
             return;
         }
-        if const { ROOMY && T::IS_FLOAT && R::ADDS }
-            && (line.stride, kept.stride) == (1, line.len as isize)
-            && starts.shape().rank() == 0
-            && let 2..=4 = line.len
-        {
-            let fold = [sum_short::<T, 2>, sum_short::<T, 3>, sum_short::<T, 4>];
-            for (start, out) in kept_starts.offsets().zip(out.chunks_mut(kept.len)) {
-                fold[line.len - 2](&self.data[start..], out);
-            }
-            return;
-        }
         self.for_each_block(
             out,
             erased!(|block, out| match out {
@@ -134,6 +140,30 @@ impl<'a, T: Number> Walk<'a, T> {
             }),
         );
     }
+}
+
+/// Folds dense rows that are as short as `out`. Several side by side make one that fills the vectors.
+#[inline(never)]
+fn fold_narrow<T: Number, R: ReduceOp>(x: &[T], out: &mut [T]) {
+    let (mut parts, len) = ([T::NOUGHT; TILE], out.len());
+    let width = (TILE / 4 / len).max(1).next_multiple_of(16) * len;
+    let (outputs, line) =
+        (Line { len: width, stride: 1 }, Line { len: x.len() / width, stride: width as isize });
+    Block { data: x, start: 0, outputs, starts: &Layout::SCALAR, line }
+        .fold_across::<R>(&mut parts[..width]);
+    for (part, &x) in parts.iter_mut().zip(&x[line.len * width..]) {
+        *part = R::combine(Single(*part), Single(x)).0;
+    }
+    // By halves, so that each term goes through few additions.
+    let mut rows = width / len;
+    while rows > 1 {
+        let (kept, rest) = parts[..rows * len].split_at_mut(rows.div_ceil(2) * len);
+        for (part, &mut x) in kept.iter_mut().zip(rest) {
+            *part = R::combine(Single(*part), Single(x)).0;
+        }
+        rows = rows.div_ceil(2);
+    }
+    out.copy_from_slice(&parts[..len]);
 }
 
 /// The position of the best element in each of `rows`.
@@ -149,13 +179,6 @@ fn locate_rows<T: Number, E: Extreme>(rows: &[&[T]]) -> [i64; BATCH] {
         }
     });
     positions
-}
-
-/// Sums each `N` adjacent elements. With that known, the loop vectorises by shuffles.
-fn sum_short<T: Number, const N: usize>(x: &[T], out: &mut [T]) {
-    dispatch!(if T::IS_FLOAT, _isa => for (out, line) in out.iter_mut().zip(x.as_chunks::<N>().0) {
-        *out = line.iter().fold(T::NOUGHT, |sum, &x| sum.plus(x));
-    });
 }
 
 /// The kept axes and the reduced axes, each merged and split into starts and a line.

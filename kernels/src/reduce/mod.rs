@@ -6,6 +6,7 @@ mod direct;
 pub(crate) mod fold;
 mod rows;
 mod scan;
+mod short;
 mod variance;
 
 use crate::op::{Extreme, ReduceOp};

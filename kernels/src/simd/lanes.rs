@@ -70,6 +70,19 @@ pub trait Lanes:
         self.first()
     }
 
+    /// Likewise for each of the first `LEN` of `vectors`, into one lane for each.
+    #[inline(always)]
+    fn fold_each(mut vectors: [Self; MAX_LANES], combine: impl Fn(Self, Self) -> Self) -> Self {
+        // Each round halves the number of vectors, and the lanes that each result has in them.
+        for half in [8, 4, 2, 1] {
+            for k in 0..if half < Self::LEN { half } else { 0 } {
+                let [low, high] = vectors[k].interleave(vectors[k + half]);
+                vectors[k] = combine(low, high);
+            }
+        }
+        vectors[0]
+    }
+
     #[inline(always)]
     fn first(self) -> Self::Scalar {
         let mut lanes = [Self::Scalar::default(); MAX_LANES];
