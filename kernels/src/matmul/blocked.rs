@@ -111,6 +111,13 @@ fn by_blocks<T: Number>(
             for start in starts(direct..columns, width) {
                 pack(b.part([0, start], [terms, width]), &mut scratch[start * terms..]);
             }
+            let next_b = foresight.as_ref().and_then(|foresight| foresight.next_b).unwrap_or(0);
+            let deeper = |stride: isize| stride.wrapping_mul(terms as isize);
+            let next = match a.strides[1] {
+                _ if first + terms == depth => [0, next_b],
+                1 => [0, deeper(b.strides[0])],
+                stride => [deeper(stride), deeper(b.strides[0])],
+            };
             let mut block = Block {
                 product: Product {
                     a: a.part([0, first], [rows, terms]),
@@ -121,6 +128,7 @@ fn by_blocks<T: Number>(
                 },
                 direct,
                 panels: scratch,
+                next,
             };
             block.run(tiles, &mut gathered, foresight.as_deref_mut());
         }
@@ -156,6 +164,8 @@ struct Block<'a, T> {
     /// The columns of `b` that are read where they lie. The rest are in `panels`.
     direct: usize,
     panels: &'a [T],
+    /// From `a` and from `b` to those of the next block, or 0 where that is not to be asked for.
+    next: [isize; 2],
 }
 
 impl<T: Number> Block<'_, T> {
@@ -179,8 +189,8 @@ impl<T: Number> Block<'_, T> {
                 HEIGHT.. => HEIGHT,
                 left => 1 << left.ilog2(),
             };
-            if let Some(Foresight { queue, next_b: Some(next_b) }) = &mut foresight {
-                self.foresee(row, lanes, queue, *next_b);
+            if let Some(Foresight { queue, next_b: Some(_) }) = &mut foresight {
+                self.foresee(row, lanes, queue);
             }
             let strip = if gathers && height == HEIGHT {
                 Bounded::new(gather(a.part([row, 0], [height, terms]), gathered))
@@ -214,10 +224,10 @@ impl<T: Number> Block<'_, T> {
         }
     }
 
-    /// Queues the strip after the one at `row`, and a share of the next `b`. Past the last row lies the
+    /// Queues the strip after the one at `row`, and a share of the next block. Past the last row lies the
     /// next product of a dense batch.
     #[inline(never)]
-    fn foresee(&self, row: usize, lanes: usize, queue: &mut Lookahead, next_b: isize) {
+    fn foresee(&self, row: usize, lanes: usize, queue: &mut Lookahead) {
         let Product { a, b, ref out, out_stride, .. } = self.product;
         let ([rows, terms], columns) = (a.sizes, b.sizes[1]);
         queue.clear();
@@ -231,11 +241,18 @@ impl<T: Number> Block<'_, T> {
             }
             push(out, row.wrapping_mul(out_stride), columns.min(2048 / size_of::<T>()));
         }
-        let b = if b.strides[1] == 1 { b } else { b.transposed() };
-        if next_b != 0 && b.strides[1] == 1 && terms * columns * size_of::<T>() <= BLOCK_BYTES / 8 {
-            let share = b.sizes[0].div_ceil((rows / HEIGHT).max(1));
-            for line in (row / HEIGHT * share..b.sizes[0]).take(share) {
-                push(b.data, step(b.position(line, 0), 1, next_b), b.sizes[1]);
+        // What goes by columns is wanted all at once, so it comes a whole block ahead.
+        for (next, distance) in [a, b].into_iter().zip(self.next) {
+            let next = if next.strides[1] == 1 { next } else { next.transposed() };
+            let [lines, len] = next.sizes;
+            if distance != 0
+                && next.strides[1] == 1
+                && lines * len <= BLOCK_BYTES / 2 / size_of::<T>()
+            {
+                let share = lines.div_ceil((rows / HEIGHT).max(1));
+                for line in (row / HEIGHT * share..lines).take(share) {
+                    push(next.data, step(next.position(line, 0), 1, distance), len);
+                }
             }
         }
         queue.spread(terms * columns.div_ceil(lanes));
