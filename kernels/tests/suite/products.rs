@@ -15,6 +15,14 @@ fn matmul_property<T: Number + From<i8> + Add<Output = T> + Mul<Output = T>>(mut
     };
     let batches =
         [(); 2].map(|()| if rows * depth * columns < 5000 { random.pick(&[1, 3]) } else { 1 });
+    assert_multiplies::<T>(&mut random, batches, [rows, depth, columns]);
+}
+
+fn assert_multiplies<T: Number + From<i8> + Add<Output = T> + Mul<Output = T>>(
+    random: &mut Random,
+    batches: [usize; 2],
+    [rows, depth, columns]: [usize; 3],
+) {
     let a = random.array::<T>(&[batches[0], rows, depth]);
     let b = random.array::<T>(&[batches[1], depth, columns]);
     let expected = tabulate(&[batches[0].max(batches[1]), rows, columns], |out| {
@@ -34,6 +42,36 @@ fn matmul_in_each_type() {
     check(250, matmul_property::<f32>);
     check(100, matmul_property::<f64>);
     check(20, matmul_property::<i32>);
+}
+
+#[test]
+fn products_of_several_blocks_and_beyond_the_cache() {
+    check(6, |mut random| {
+        let (batch, sizes) =
+            random.pick(&[(1, [14, 1100, 135]), (1, [19, 2309, 70]), (30, [25, 40, 70])]);
+        assert_multiplies::<f64>(&mut random, [batch; 2], sizes);
+    });
+}
+
+#[test]
+fn what_lies_past_the_end_of_a_row_does_not_reach_the_product() {
+    let b = tabulate(&[9, 20], |at| if at[1] < 13 { 2.0 } else { f32::NAN });
+    let b = View::new(&b, [9, 20]).unwrap().arrange(|b| b.slice(..13, 1)).unwrap();
+    let a = View::new(&[1.0; 7 * 9], [7, 9]).unwrap();
+    at_every_level(|| assert_writes(&[18.0; 7 * 13], |out| matmul(a, b, out, &mut [])));
+}
+
+#[test]
+fn pointwise_convolutions() {
+    check(20, |mut random| {
+        let (groups, channels, filters) =
+            (1 + random.below(2), 1 + random.below(9), 4 + random.below(5));
+        let [height, width] = [(); 2].map(|()| 1 + random.below(20));
+        let x = random.array::<f32>(&[2, groups * channels, height, width]);
+        let w = random.array::<f32>(&[groups * filters, channels, 1, 1]);
+        let padding = [(0, 0), (0, random.below(4) / 3)];
+        assert_convolves(&mut random, [x, w], [[1; 2]; 2], padding, groups);
+    });
 }
 
 #[test]

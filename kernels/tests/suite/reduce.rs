@@ -64,6 +64,29 @@ fn reductions_along_any_axes() {
 }
 
 #[test]
+fn every_short_length_along_and_across() {
+    check(1, |mut random| {
+        for len in 1..=130 {
+            let count = 64 + random.below(200);
+            let x: Vec<_> = (0..count * len).map(|_| random.below(200) as f32 - 100.0).collect();
+            let x = Strided {
+                data: x,
+                layout: shape::Layout::contiguous(shape::Shape::new([count, len]).unwrap()),
+            };
+            for axis in [0, 1] {
+                let groups = groups(&x, &[axis]);
+                let sums =
+                    Vec::from_iter(groups.iter().map(|group| group.iter().sum::<f64>() as f32));
+                assert_writes(&sums, |out| reduce(op::Sum, x.view(), axis, out));
+                let least =
+                    Vec::from_iter(groups.iter().map(|group| group[best(group, -1.0)] as f32));
+                assert_writes(&least, |out| reduce(op::Min, x.view(), axis, out));
+            }
+        }
+    });
+}
+
+#[test]
 fn integer_products_wrap() {
     check(100, |mut random| {
         let shape = random.shape(2);

@@ -53,6 +53,29 @@ fn random_programs_agree_with_eager_code() {
     });
 }
 
+#[test]
+fn a_broadcast_mask_selects_as_in_eager_code() {
+    check(40, |random| {
+        let rng = &mut Rng::new(random.into());
+        let shape = [(); 3].map(|()| [2, 9, 33, 130][rng.below(4)]);
+        let sizes = shape.map(|size| if rng.below(2) == 0 { 1 } else { size });
+        let mask = Tensor::normal(sizes, F64, rng).gt(0);
+        let mask = [mask.flip(-1), mask.transpose(0, 2).contiguous().transpose(0, 2), mask]
+            [rng.below(3)]
+        .clone();
+        let x = [Tensor::normal(shape, F64, rng)];
+        let f = |[x]: &[Tensor; 1]| {
+            let both = x.lt(1).logical_and(&mask);
+            (mask.select(x.sin(), x.square()) * both.select(2, x)).sum(-1).square().sum(..)
+        };
+        assert_agree(
+            &orders(&f, &x.lazy()).eval().unwrap(),
+            &orders(&f, &x),
+            &format!("mask {random}"),
+        );
+    });
+}
+
 /// A random function of all pairs of two batches of points, reduced in random ways.
 fn pairwise(seed: u64, [x, y, w]: &[Tensor; 3]) -> Tensor {
     let rng = &mut Rng::new(seed);
