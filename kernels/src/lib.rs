@@ -27,6 +27,7 @@ mod index;
 pub mod int8;
 #[forbid(unsafe_code)]
 mod lookahead;
+#[forbid(unsafe_code)]
 mod math;
 mod matmul;
 #[forbid(unsafe_code)]

@@ -10,7 +10,7 @@ mod winograd;
 
 use crate::simd::dispatch;
 use crate::view::{Line, step};
-use crate::{Error, Float, ROOMY, Result, View, op};
+use crate::{Error, Float, ROOMY, Result, View};
 use bands::Bands;
 use core::ops::Range;
 use keepdim_shape::{AxisSet, Convolution, Layout, Need, Shape};
@@ -106,10 +106,9 @@ fn as_planned(layout: &Layout, shape: &Shape) -> Result<Layout> {
     Ok(layout.reshape(shape).unwrap_or(*layout))
 }
 
-/// Whether `values` and their sum are finite.
+/// Whether every value is finite. It does not stop at the first that is not, so that it vectorises.
 fn is_finite<T: Float>(values: &[T]) -> bool {
-    let mut sum = [T::NOUGHT];
-    crate::reduce(op::Sum, values.into(), .., &mut sum).is_ok() && sum[0].is_finite()
+    values.iter().fold(true, |all, value| all & value.is_finite())
 }
 
 /// A start and the line from it.

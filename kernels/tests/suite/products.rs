@@ -125,6 +125,26 @@ fn an_infinite_input_gives_infinite_outputs_in_its_own_windows() {
 }
 
 #[test]
+fn an_image_is_rounded_alike_whatever_else_is_in_its_batch() {
+    // Every output of the first image is finite, but their sum is not.
+    let draw = |len: usize, scale: f32| -> Vec<f32> {
+        (0..len).map(|k| (0.9 + (k * k % 101) as f32 * 0.002) * scale).collect()
+    };
+    let (w, len) = (draw(16 * 16 * 9, 1.0), 16 * 32 * 32);
+    let w = View::new(&w, [16, 16, 3, 3]).unwrap();
+    let first_beside = |other: f32| {
+        let x = [draw(len, 3e32), vec![other; len]].concat();
+        let x = View::new(&x, [2, 16, 32, 32]).unwrap();
+        let plan =
+            Convolution::new(x.shape(), w.shape(), &Window::new().with_padding([1, 1]), 1).unwrap();
+        let mut out = vec![0.0; 2 * len];
+        convolve(&plan, x, w, &mut out, &mut vec![0.0; convolution_scratch(&plan)]).unwrap();
+        out[..len].to_vec()
+    };
+    assert!(first_beside(f32::NAN) == first_beside(0.0));
+}
+
+#[test]
 fn operands_have_exactly_the_shapes_of_the_plan() {
     let (x, w) = (View::new(&[1.0, 2.0, 4.0, 8.0], [1, 1, 4]).unwrap(), [1.0, 0.0, 2.0, 3.0]);
     let (w, short) = (View::new(&w, [2, 1, 2]).unwrap(), View::new(&w[..2], [1, 1, 2]).unwrap());
