@@ -153,7 +153,8 @@ pub fn log_softmax<T: Float>(x: View<'_, T>, out: &mut [T]) -> Result {
 pub fn standardize<T: Float>(x: View<'_, T>, epsilon: T, out: &mut [T]) -> Result {
     for_each_batch(&x, out, &|rows| {
         let inputs: [_; BATCH] = core::array::from_fn(|k| rows.get(k).map_or(&[][..], Row::input));
-        let [means, squares] = moments(&inputs[..rows.len()]);
+        // Reading stops while these rows are written, and no processor runs ahead by itself then.
+        let [means, squares] = moments(&inputs[..rows.len()], true);
         dispatch!(isa => for ((row, mean), squares) in rows.iter_mut().zip(means).zip(squares) {
             let origin = Two::of(Two::of(row.input()[0].spread_float(isa)));
             let variance = squares / T::from_count(row.out.len());

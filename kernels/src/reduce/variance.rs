@@ -9,7 +9,7 @@ use super::fold::{Deviation, Shifted, Total, fold_row, two_sum};
 use super::rows::BATCH;
 use crate::number::Arithmetic;
 use crate::op::Sum;
-use crate::simd::cache::{prefetch, read_ahead};
+use crate::simd::cache::{READ_AHEAD, leads_runs, prefetch};
 use crate::simd::{Lanes, Two, dispatch};
 use crate::{Float, ROOMY, Result, TILE, View};
 use keepdim_shape::Axes;
@@ -31,7 +31,7 @@ pub fn variance<T: Float>(
     }
     let (walk, count) = (Walk::new(&x, axes)?, x.shape().select(axes).count());
     if ROOMY && walk.has_dense_rows() {
-        walk.for_each_batch(out, &|rows| moments(rows)[1]);
+        walk.for_each_batch(out, &|rows| moments(rows, leads_runs())[1]);
     } else {
         walk.for_each_block(
             out,
@@ -51,13 +51,13 @@ pub fn variance<T: Float>(
 }
 
 /// For each of `rows`, which are not empty: the mean less the first element, and the sum of the squared
-/// deviations.
+/// deviations. If it `leads`, it asks for the memory after them.
 #[inline(never)]
-pub(super) fn moments<T: Float>(rows: &[&[T]]) -> [[T; BATCH]; 2] {
+pub(super) fn moments<T: Float>(rows: &[&[T]], leads: bool) -> [[T; BATCH]; 2] {
     let [mut means, mut squares] = [[T::NOUGHT; BATCH]; 2];
     dispatch!(isa => for ((row, mean), squares) in rows.iter().zip(&mut means).zip(&mut squares) {
         let origin = row[0].spread(isa);
-        let [sum, about_first] = sums(row, origin);
+        let [sum, about_first] = sums(row, origin, leads);
         *mean = sum / T::from_count(row.len());
         *squares = about_first - sum * *mean;
         // That difference may lose two bits. If the first element lies further out, read the row again.
@@ -70,14 +70,16 @@ pub(super) fn moments<T: Float>(rows: &[&[T]]) -> [[T; BATCH]; 2] {
 
 /// The sums of `x - origin` and of its square.
 #[inline(always)]
-fn sums<V: Lanes>(row: &[V::Scalar], origin: V) -> [V::Scalar; 2] {
+fn sums<V: Lanes>(row: &[V::Scalar], origin: V, leads: bool) -> [V::Scalar; 2] {
     let (origin, mut totals) = (Two::of(Two::of(origin)), [Total::new::<Sum>(); 2]);
     for tile in row.chunks(32 * origin.len()) {
         let mut parts = [origin.splat(V::Scalar::NOUGHT); 2];
         let whole = tile.chunks_exact(origin.len());
         let rest = whole.remainder();
         for x in whole {
-            read_ahead(x);
+            if leads {
+                prefetch(x, READ_AHEAD);
+            }
             let x = origin.load(x) - origin;
             parts = [parts[0] + x, x.mul_add(x, parts[1])];
         }

@@ -4,13 +4,24 @@
 
 use super::Isa;
 use crate::Number;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-const CAN_STREAM: bool = cfg!(all(target_arch = "x86_64", target_feature = "sse2"));
+const IS_X86: bool = cfg!(all(target_arch = "x86_64", target_feature = "sse2"));
 
 /// About the size of a last-level cache.
 const CACHE_BYTES: usize = 24 << 20;
 
+pub(crate) const READ_AHEAD: usize = 8192;
 const WRITE_AHEAD: usize = 2048;
+
+/// Whether the processor gains when a loop asks for what lies further along its own run. It is found
+/// with the level, so that an inner loop has no call to detect it.
+pub(super) static LEADS_RUNS: AtomicBool = AtomicBool::new(false);
+
+#[inline(always)]
+pub(crate) fn leads_runs() -> bool {
+    IS_X86 && LEADS_RUNS.load(Relaxed)
+}
 
 /// Where two runs of memory start, which a loop asks for at the pace of its own elements.
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +31,8 @@ impl Hints {
     /// What lies a little past the elements that a map is at.
     #[inline(always)]
     pub(crate) fn ahead_of<T>(x: &[T], out: &[T]) -> Self {
-        Self([x, out].map(|values| values.as_ptr().addr().wrapping_add(WRITE_AHEAD)))
+        let lead = if leads_runs() { WRITE_AHEAD } else { 0 };
+        Self([x, out].map(|values| values.as_ptr().addr().wrapping_add(lead)))
     }
 
     /// Asks for the next `bytes` of each.
@@ -57,17 +69,21 @@ pub fn prefer_huge_pages(bytes: &mut [u8]) {
     }
 }
 
-/// Asks for the memory that a reader of `values` will want soon. The processor's own prefetcher
-/// stops at each page, and this does not.
+/// Asks for the memory that a reader of `values` will want soon. Intel's own prefetcher stops at each
+/// page, and this does not.
 #[inline(always)]
 pub(crate) fn read_ahead<T>(values: &[T]) {
-    prefetch(values, 8192);
+    if leads_runs() {
+        prefetch(values, READ_AHEAD);
+    }
 }
 
 /// Likewise for a writer, whose stores would each wait for their line.
 #[inline(always)]
 pub(crate) fn write_ahead<T>(values: &[T]) {
-    prefetch(values, WRITE_AHEAD);
+    if leads_runs() {
+        prefetch(values, WRITE_AHEAD);
+    }
 }
 
 /// Asks for as much memory as `values` has, from `ahead` bytes past their start.
@@ -107,14 +123,14 @@ impl Streaming {
         if bytes >= CACHE_BYTES && super::streams_slowly() {
             return false;
         }
-        CAN_STREAM && bytes >= CACHE_BYTES
+        IS_X86 && bytes >= CACHE_BYTES
     }
 
     /// Copies `values` to `out`, if both are whole cache lines.
     #[inline(always)]
     pub(crate) fn copy<T: Number>(&self, isa: impl Isa, values: &[T], out: &mut [T]) -> bool {
         let bytes = size_of_val(values);
-        let is_whole = CAN_STREAM
+        let is_whole = IS_X86
             && bytes == size_of_val(out)
             && bytes.is_multiple_of(LINE)
             && out.as_ptr().addr().is_multiple_of(LINE);

@@ -65,8 +65,14 @@ impl Level {
     #[cold]
     fn detect() -> Self {
         let best = Self::available().last().unwrap_or(Self::Portable);
-        CURRENT.store(best as u8, Relaxed);
+        best.adopt();
         best
+    }
+
+    fn adopt(self) {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        cache::LEADS_RUNS.store(!native::follows_runs(), Relaxed);
+        CURRENT.store(self as u8, Relaxed);
     }
 
     /// Makes every kernel in the process use this level, to test or to measure it.
@@ -74,7 +80,7 @@ impl Level {
         if !Self::available().any(|level| level == self) {
             return Err(Error::Unavailable(self));
         }
-        CURRENT.store(self as u8, Relaxed);
+        self.adopt();
         Ok(())
     }
 }

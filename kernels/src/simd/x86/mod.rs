@@ -25,6 +25,13 @@ pub(super) fn streams_slowly() -> bool {
     Avx512::is_present() && !vbmi::get()
 }
 
+/// Whether this is one of AMD's, the only ones with SSE4a. They fetch a plain run of memory up to twice
+/// as fast when the program asks for none of it.
+pub(super) fn follows_runs() -> bool {
+    cpufeatures::new!(sse4a, "sse4a");
+    sse4a::get()
+}
+
 pub(crate) enum Token {
     Avx2(Avx2),
     Avx512(Avx512),
