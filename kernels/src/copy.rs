@@ -1,7 +1,7 @@
 //! Strided copies.
 
 use crate::odometer::{Odometer, Wheel};
-use crate::simd::{cache::prefetch, dispatch};
+use crate::simd::{cache::prefetch_row, dispatch};
 use crate::view::{check_fit, step};
 use crate::{Error, ROOMY, Result, View};
 use core::ops::Range;
@@ -152,7 +152,7 @@ fn transpose<T: Copy>(
         for (k, line) in block.chunks_exact_mut(BLOCK).enumerate() {
             let source = &x[step(from, k, from_pitch)..][..BLOCK];
             line.copy_from_slice(source);
-            prefetch(source, step(0, BLOCK * size_of::<T>(), from_pitch));
+            prefetch_row(source, step(0, BLOCK * size_of::<T>(), from_pitch));
         }
         for (row, line) in riffle(&riffle(&block)).chunks_exact(BLOCK).enumerate() {
             out[step(to, row, to_pitch)..][..BLOCK].copy_from_slice(line);

@@ -9,7 +9,7 @@ use super::fold::{Deviation, Shifted, Total, fold_row, two_sum};
 use super::rows::BATCH;
 use crate::number::Arithmetic;
 use crate::op::Sum;
-use crate::simd::cache::{READ_AHEAD, leads_runs, prefetch};
+use crate::simd::cache::{READ_AHEAD, leads_runs, prefetch, prefetch_row};
 use crate::simd::{Lanes, Two, dispatch};
 use crate::{Float, ROOMY, Result, TILE, View};
 use keepdim_shape::Axes;
@@ -136,7 +136,7 @@ impl<T: Float> Running<T> {
             if len - k >= V::LEN {
                 rows.iter().for_each(
                     #[inline(always)]
-                    |row| prefetch(&row[k..][..V::LEN], 1024),
+                    |row| prefetch_row(&row[k..][..V::LEN], 1024),
                 );
                 (0..ROWS).for_each(
                     #[inline(always)]

@@ -89,19 +89,42 @@ pub(crate) fn write_ahead<T>(values: &[T]) {
 /// Asks for as much memory as `values` has, from `ahead` bytes past their start.
 #[inline(always)]
 pub(crate) fn prefetch<T>(values: &[T], ahead: usize) {
-    for line in (0..size_of_val(values)).step_by(LINE) {
-        prefetch_line(values.as_ptr().addr().wrapping_add(line).wrapping_add(ahead));
+    for line in lines(values, ahead) {
+        prefetch_line(line);
     }
+}
+
+/// Likewise, but only as far as the second-level cache. This is for one of many rows that are read side
+/// by side: those that lie a power of two apart would evict each other from the first.
+#[inline(always)]
+pub(crate) fn prefetch_row<T>(values: &[T], ahead: usize) {
+    lines(values, ahead).for_each(request::<false>);
+}
+
+#[inline(always)]
+fn lines<T>(values: &[T], ahead: usize) -> impl Iterator<Item = usize> {
+    let start = values.as_ptr().addr().wrapping_add(ahead);
+    (0..size_of_val(values)).step_by(LINE).map(move |line| start.wrapping_add(line))
 }
 
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch_line(address: usize) {
+    request::<true>(address);
+}
+
+#[inline(always)]
+fn request<const TO_FIRST_LEVEL: bool>(address: usize) {
     #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
     // SAFETY: SSE is enabled, and a prefetch of any address does nothing that a program can see.
     unsafe {
-        use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(core::ptr::without_provenance(address));
+        use core::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        let line = core::ptr::without_provenance(address);
+        if TO_FIRST_LEVEL {
+            _mm_prefetch::<_MM_HINT_T0>(line)
+        } else {
+            _mm_prefetch::<_MM_HINT_T1>(line)
+        }
     }
     let _ = address;
 }
