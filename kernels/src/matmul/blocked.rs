@@ -5,17 +5,15 @@
 //! so that `a` is read in long runs and the result is seldom read again.
 
 use super::pack::pack;
-use super::tile::{Bounded, Tile};
+use super::tile::{Bounded, DEPTH, Tile};
 use super::{Matrix, Product};
 use crate::lookahead::Lookahead;
 use crate::number::Number;
-use crate::simd::cache::LINE;
+use crate::simd::cache::{LINE, leads_runs};
 use crate::simd::{Isa, Lanes};
 use crate::view::step;
 use core::ops::Range;
 
-/// The number of terms that are added in a row before their sum joins the result.
-pub(super) const DEPTH: usize = 256;
 /// The most terms in one block.
 const BLOCK_DEPTH: usize = 4 * DEPTH;
 /// The most bytes in one block.
@@ -98,6 +96,11 @@ fn by_blocks<T: Number>(
     let block_depth = even(depth, deepest.min(room / WIDEST), DEPTH);
     let block_columns =
         even(columns, (room as u32 / block_depth as u32) as usize & !(width - 1), width);
+    // With one block, a dense `a` and the result are each a plain run of memory.
+    if !leads_runs() && [block_depth, block_columns] == b.sizes && a.strides == [depth as isize, 1]
+    {
+        foresight = foresight.filter(|foresight| foresight.next_b.is_none());
+    }
 
     for column in starts(0..columns, block_columns) {
         for first in starts(0..depth, block_depth) {
@@ -207,18 +210,15 @@ impl<T: Number> Block<'_, T> {
                         [terms, (columns + lanes - 1) & !(lanes - 1)],
                     )
                 };
-                for first in starts(0..terms, DEPTH) {
-                    let mut tile = Tile {
-                        a: strip.part([0, first], [height, DEPTH]),
-                        b: panel.part([first, 0], [DEPTH, width]),
-                        out: &mut self.product.out[row * out_stride + start..],
-                        out_stride,
-                        accumulates: accumulates || first > 0,
-                        columns,
-                        ahead: foresight.as_deref_mut().map(|foresight| &mut *foresight.queue),
-                    };
-                    run(&mut tile);
-                }
+                run(&mut Tile {
+                    a: strip,
+                    b: panel,
+                    out: &mut self.product.out[row * out_stride + start..],
+                    out_stride,
+                    accumulates,
+                    columns,
+                    ahead: foresight.as_deref_mut().map(|foresight| &mut *foresight.queue),
+                });
             }
             row += height;
         }

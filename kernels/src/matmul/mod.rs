@@ -241,7 +241,7 @@ fn dot<T: Number>(mut total: T, a: &Factors<'_, T>, b: &Factors<'_, T>, len: usi
     for done in 1..len + 1 {
         part = part.plus(a.data[i].times(b.data[j]));
         (i, j) = (step(i, 1, a.stride), step(j, 1, b.stride));
-        if T::IS_FLOAT && done % blocked::DEPTH == 0 {
+        if T::IS_FLOAT && done % tile::DEPTH == 0 {
             (total, part) = (total.plus(part), T::NOUGHT);
         }
     }

@@ -11,6 +11,8 @@ use core::array::from_fn;
 use core::hint::black_box;
 use core::slice::from_raw_parts;
 
+/// The number of terms that are added in a row before their sum joins the result.
+pub(super) const DEPTH: usize = 256;
 /// The fewest terms between two requests for memory.
 const STRETCH: usize = 32;
 
@@ -85,59 +87,76 @@ impl<T: Number> Tile<'_, T> {
         &mut self,
         zero: V,
     ) {
-        let Self { a: Bounded(a), b: Bounded(b), out_stride, accumulates, columns, .. } = *self;
+        let Self { a: Bounded(a), b: Bounded(b), .. } = *self;
         let (depth, width) = (a.sizes[1], VECTORS * V::LEN);
         assert!(a.sizes[0] == ROWS && b.sizes == [depth, width] && b.strides[1] == 1);
 
-        let mut sums = [[zero; VECTORS]; ROWS];
         // If the compiler sees how these are related, it derives each from the last in every round.
         let starts: [_; ROWS] =
             black_box(from_fn(|row| a.data.as_ptr().wrapping_add(a.position(row, 0))));
-        macro_rules! add_term {
-            ($from_a:expr, $from_b:expr) => {
-                // SAFETY: this is one whole row of `b`, whose elements are all in bounds.
-                let row = unsafe { from_raw_parts(b.data.as_ptr().add($from_b), width) };
-                let mut vectors = [zero; VECTORS];
-                for k in 0..VECTORS {
-                    vectors[k] = zero.load(&row[k * V::LEN..]);
-                }
-                for row in 0..ROWS {
-                    // SAFETY: this is an element of `a`, whose elements are all in bounds.
-                    let factor = zero.splat(unsafe { *starts[row].wrapping_add($from_a) });
+        let (mut from_a, mut from_b, mut first) = (0, b.offset, 0);
+        while first < depth {
+            let mut sums = [[zero; VECTORS]; ROWS];
+            macro_rules! add_term {
+                ($from_a:expr, $from_b:expr) => {
+                    // SAFETY: this is one whole row of `b`, whose elements are all in bounds.
+                    let row = unsafe { from_raw_parts(b.data.as_ptr().add($from_b), width) };
+                    let mut vectors = [zero; VECTORS];
                     for k in 0..VECTORS {
-                        sums[row][k] = factor.mul_add(vectors[k], sums[row][k]);
+                        vectors[k] = zero.load(&row[k * V::LEN..]);
+                    }
+                    for row in 0..ROWS {
+                        // SAFETY: this is an element of `a`, whose elements are all in bounds.
+                        let factor = zero.splat(unsafe { *starts[row].wrapping_add($from_a) });
+                        for k in 0..VECTORS {
+                            sums[row][k] = factor.mul_add(vectors[k], sums[row][k]);
+                        }
+                    }
+                };
+            }
+            let mut left = DEPTH.min(depth - first);
+            while left > 0 {
+                let mut terms = left;
+                if const { ROWS == 6 && V::LEN > 1 }
+                    && let Some(ahead) = &mut self.ahead
+                {
+                    terms = left.min(STRETCH << ahead.leisure(STRETCH * VECTORS));
+                    ahead.advance(terms * VECTORS);
+                }
+                left -= terms;
+                // Most of the time goes to the largest tile. Counting would take ports from its arithmetic.
+                if const { ROWS == 6 && VECTORS == I::REGISTERS / 8 && V::LEN > 1 }
+                    && (a.strides[1], b.strides[0]) == (1, width as isize)
+                {
+                    while terms >= 4 {
+                        add_term!(from_a, from_b);
+                        add_term!(from_a + 1, from_b + width);
+                        add_term!(from_a + 2, from_b + 2 * width);
+                        add_term!(from_a + 3, from_b + 3 * width);
+                        (from_a, from_b, terms) =
+                            (opaque(from_a + 4), from_b + 4 * width, terms - 4);
                     }
                 }
-            };
-        }
-        let (mut from_a, mut from_b, mut left) = (0, b.offset, depth);
-        while left > 0 {
-            let mut terms = left;
-            if const { ROWS == 6 && V::LEN > 1 }
-                && let Some(ahead) = &mut self.ahead
-            {
-                terms = left.min(STRETCH << ahead.leisure(STRETCH * VECTORS));
-                ahead.advance(terms * VECTORS);
-            }
-            left -= terms;
-            // Most of the time goes to the largest tile. Counting would take ports from its arithmetic.
-            if const { ROWS == 6 && VECTORS == I::REGISTERS / 8 && V::LEN > 1 }
-                && (a.strides[1], b.strides[0]) == (1, width as isize)
-            {
-                while terms >= 4 {
+                for _ in 0..terms {
                     add_term!(from_a, from_b);
-                    add_term!(from_a + 1, from_b + width);
-                    add_term!(from_a + 2, from_b + 2 * width);
-                    add_term!(from_a + 3, from_b + 3 * width);
-                    (from_a, from_b, terms) = (opaque(from_a + 4), from_b + 4 * width, terms - 4);
+                    (from_a, from_b) =
+                        (step(from_a, 1, a.strides[1]), step(from_b, 1, b.strides[0]));
                 }
             }
-            for _ in 0..terms {
-                add_term!(from_a, from_b);
-                (from_a, from_b) = (step(from_a, 1, a.strides[1]), step(from_b, 1, b.strides[0]));
-            }
-        }
 
+            // Hidden, or the addresses of the rows would be computed before the loop, and spilled.
+            black_box(&mut *self).store(zero, sums);
+            (first, self.accumulates) = (first + DEPTH, true);
+        }
+    }
+
+    #[inline(always)]
+    fn store<V: Lanes<Scalar = T>, const ROWS: usize, const VECTORS: usize>(
+        &mut self,
+        zero: V,
+        sums: [[V; VECTORS]; ROWS],
+    ) {
+        let Self { out_stride, accumulates, columns, .. } = *self;
         // Only the last vector of a row can be cut short.
         let last = (VECTORS - 1) * V::LEN;
         for (row, sums) in sums.iter().enumerate() {
