@@ -46,10 +46,9 @@ fn exp_limit<V: FloatLanes>() -> f64 {
     f64::from(V::Scalar::BIAS + V::Scalar::FRACTION + 2) * LN_2
 }
 
-/// `(n, r, p)` such that `exp(x) = 2^n (1 + r + r² p)`, with `n` whole. Below the limit they mean nothing.
+/// `(n, r, p)` such that `exp(x) = 2^n (1 + r + r² p)`, with `n` whole. Past the limit they mean nothing.
 #[inline(always)]
 fn split_exp<V: FloatLanes>(x: V) -> (V, V, V) {
-    let x = at_most(x, exp_limit::<V>());
     let rounder = x.constant((3_u64 << (V::Scalar::FRACTION - 1)) as f64);
     let n = x.mul_add(x.constant(LOG2_E), rounder) - rounder;
     let [high, low] = V::Scalar::LN_2;
@@ -66,16 +65,24 @@ fn reduce_exp<V: FloatLanes>(x: V) -> (V, V) {
 
 #[inline(always)]
 pub(crate) fn exp<V: FloatLanes>(x: V) -> V {
+    exp_within::<V, true>(at_most(x, exp_limit::<V>()))
+}
+
+/// `exp` of an `x` that is at most the limit if it `MAY_GROW`, and at most 0 if not.
+#[inline(always)]
+fn exp_within<V: FloatLanes, const MAY_GROW: bool>(x: V) -> V {
     let ((n, r, p), one) = (split_exp(x), x.constant(1.0));
+    let y = p.mul_add(r, one).mul_add(r, one);
     // An underflow stalls Intel's processors, but not in a lane that is masked off.
     let is_nought = x.less(x.constant(-exp_limit::<V>()));
-    V::select(is_nought, x.constant(0.0), p.mul_add(r, one).mul_add(r, one).scale(n))
+    V::select(is_nought, x.constant(0.0), if MAY_GROW { y.scale(n) } else { y.scale_down(n) })
 }
 
 #[inline(always)]
 pub(crate) fn expm1<V: FloatLanes>(x: V) -> V {
     let one = x.constant(1.0);
-    let (n, q) = reduce_exp(at_least(x, -f64::from(V::Scalar::FRACTION)));
+    let (n, q) =
+        reduce_exp(at_most(at_least(x, -f64::from(V::Scalar::FRACTION)), exp_limit::<V>()));
     let y = (q + (one - one.scale(-n))).scale(n);
     V::select(x.equal(x.constant(0.0)), x, y)
 }
@@ -122,13 +129,13 @@ pub(crate) fn tanh<V: FloatLanes>(x: V) -> V {
     let (one, size) = (x.constant(1.0), at_most(abs(x), 20.0));
     let (n, q) = reduce_exp(size + size);
     // With e = exp(2|x|) = 2^n (1 + q), this is (e - 1) / (e + 1) after dividing both by 2^n.
-    let small = one.scale(-n);
+    let small = one.scale_down(-n);
     with_sign_of((q + (one - small)) / (q + (one + small)), x)
 }
 
 #[inline(always)]
 pub(crate) fn sigmoid<V: FloatLanes>(x: V) -> V {
-    let (one, small) = (x.constant(1.0), exp(-abs(x)));
+    let (one, small) = (x.constant(1.0), exp_within::<V, false>(-abs(x)));
     V::select(x.less(x.constant(0.0)), small, one) / (one + small)
 }
 
@@ -136,6 +143,6 @@ pub(crate) fn sigmoid<V: FloatLanes>(x: V) -> V {
 pub(crate) fn erf<V: FloatLanes>(x: V) -> V {
     let (one, size) = (x.constant(1.0), at_most(abs(x), V::Scalar::ERF_END));
     let near = size.mul_add(polynomial(size * size, V::Scalar::ERF_NEAR), size);
-    let far = one - exp(polynomial(size - one, V::Scalar::ERF_FAR));
+    let far = one - exp_within::<V, false>(polynomial(size - one, V::Scalar::ERF_FAR));
     with_sign_of(V::select(one.less(size), far, near), x)
 }

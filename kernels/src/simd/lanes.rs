@@ -137,6 +137,14 @@ pub trait FloatLanes: Lanes<Scalar: Format> + Neg<Output = Self> {
         let bits = Self::Scalar::FRACTION;
         self * first.shift_bits_left(bits) * second.shift_bits_left(bits)
     }
+
+    /// Likewise for a `power` of at most 0, and at least one and a half times the least exponent.
+    #[inline(always)]
+    fn scale_down(self, power: Self) -> Self {
+        let (bits, bias) = (Self::Scalar::FRACTION, u64::from(Self::Scalar::BIAS));
+        let first = power + self.constant(((3 << (bits - 1)) + bias + bias / 2) as f64);
+        self * first.shift_bits_left(bits) * self.bit_pattern((bias - bias / 2) << bits)
+    }
 }
 
 /// `out[k] = f(x[k])`, a vector at a time. `lanes` fills the last one.

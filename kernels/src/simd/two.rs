@@ -102,6 +102,7 @@ impl<V: FloatLanes> FloatLanes for Two<V> {
         at_most(limit) -> Self;
         at_least(limit) -> Self;
         scale(power) -> Self;
+        scale_down(power) -> Self;
     }
 
     inlined! {
