@@ -186,17 +186,18 @@ fn zip_row<T: Number>(
             results
         }};
     }
-    // The chunks between start on a cache line. The two at the ends overlap them, so they are
-    // computed first and stored last.
+    // The chunks between start on a cache line. The two at the ends overlap them, and are stored last.
+    // Operands are read in order, which the processor's prefetcher needs.
     let aligned = if last >= 8 * CHUNK { out.as_ptr().align_offset(64) % CHUNK } else { 0 };
     let is_ragged = !(out.len() - aligned).is_multiple_of(CHUNK);
     let head = if aligned > 0 { Some(chunk!(a.from(0, out), b.from(0, out))) } else { None };
-    let tail = if is_ragged { Some(chunk!(a.from(last, out), b.from(last, out))) } else { None };
-    let ((a, a_mask), (b, b_mask)) = (a.chunks(aligned), b.chunks(aligned));
+    let is_in_place = a.values.is_none() || b.values.is_none();
+    let old_tail = if is_ragged && is_in_place { out.last_chunk::<CHUNK>().copied() } else { None };
+    let ((a_chunks, a_mask), (b_chunks, b_mask)) = (a.chunks(aligned), b.chunks(aligned));
     for (number, out) in out[aligned..].as_chunks_mut::<CHUNK>().0.iter_mut().enumerate() {
         let results = chunk!(
-            a.map_or(&*out, |a| &a[number & a_mask]),
-            b.map_or(&*out, |b| &b[number & b_mask])
+            a_chunks.map_or(&*out, |a| &a[number & a_mask]),
+            b_chunks.map_or(&*out, |b| &b[number & b_mask])
         );
         match streaming {
             Some(streaming) if streaming.copy(isa, &results, out) => {}
@@ -206,6 +207,9 @@ fn zip_row<T: Number>(
             }
         }
     }
+    let old_tail = old_tail.as_ref().map_or(&[][..], |values| values);
+    let [a, b] = [a, b].map(|row| row.values.map_or(old_tail, |values| &values[last & row.mask..]));
+    let tail = if is_ragged { Some(chunk!(a, b)) } else { None };
     // A plain store to a line that has just been streamed would wait for the memory.
     let end = out.len() - (out.len() - aligned) % CHUNK;
     match head {
