@@ -1,6 +1,6 @@
 //! Runs a list of steps with the running value in vector registers.
 //!
-//! Half the registers hold a piece of a row, and each step is decoded once for all of them. So a
+//! Half the registers or more hold a piece of a row, and each step is decoded once for all of them. So a
 //! chain costs about what its arithmetic does, and stores nothing until its end.
 
 use super::{Lookahead, Plane, Streaming, Tile};
@@ -131,6 +131,9 @@ fn rows<T: Float, I: Isa>(
             at.pieces::<16>(end, room);
             at.pieces::<4>(end, room);
         } else {
+            if const { T::Vector::<I>::LEN > 1 } {
+                at.pieces::<12>(end, room);
+            }
             at.pieces::<8>(end, room);
         }
         at.pieces::<1>(end, room);
@@ -161,7 +164,11 @@ impl<I: Isa, V: FloatLanes<Scalar: Float>> Cursor<'_, I, V> {
         end: &mut End<'_, V::Scalar>,
         room: &mut Room<'_, V::Scalar>,
     ) {
-        while self.column + if N == 1 { 1 } else { N * V::LEN } <= self.len {
+        while match self.len - self.column {
+            left if N == 1 => left > 0,
+            // Two pieces of 8 are faster than one of 12 and four single vectors.
+            left => left >= N * V::LEN && !(N == 12 && left / (4 * V::LEN) == 4),
+        } {
             let width = if N == 1 { V::LEN.min(self.len - self.column) } else { N * V::LEN };
             let zero = self.total.constant(0.0);
             let mut x = piece::<V, N>(zero, self.links, room, self.row, self.column, width);
