@@ -34,7 +34,7 @@ pub struct Options {
     /// Leave out these peers, such as `burn,candle`, which take 20 CPU minutes to build.
     #[arg(long, value_name = "PEERS", value_delimiter = ',')]
     without: Vec<String>,
-    /// Add columns for keepdim with AVX-512 switched off, and on two threads.
+    /// Add columns for keepdim on two threads, and with AVX-512 switched off if there is any.
     #[arg(long)]
     variants: bool,
     /// Compare keepdim with itself on ten times the work, and run no peer.
@@ -126,13 +126,14 @@ fn table(
     let threads = options.threads.get();
     let mut columns = vec![Column { title: system, system, threads, launcher: Some(own(None)) }];
     if options.variants {
-        let has_avx2 = keepdim::Level::available().any(|level| level == keepdim::Level::Avx2);
-        columns.push(Column {
-            title: "AVX2",
-            system,
-            threads,
-            launcher: has_avx2.then(|| own(Some("avx2"))),
-        });
+        if keepdim::Level::current() == keepdim::Level::Avx512 {
+            columns.push(Column {
+                title: "AVX2",
+                system,
+                threads,
+                launcher: Some(own(Some("avx2"))),
+            });
+        }
         columns.push(Column { title: "2 threads", system, threads: 2, launcher: Some(own(None)) });
     }
     let first_peer = columns.len();
