@@ -118,7 +118,7 @@ pub enum ErrorKind {
     NotConverged { iterations: usize, residual: f64, tolerance: f64 },
     /// The elements of an array that stands for the argument of a traced function were needed.
     Traced,
-    /// This stands in for the gradient of an array that is frozen or not a float.
+    /// This stands in for an array that is [absent](crate::Array::is_absent).
     NoGradient,
     /// The array called `name` in a structure has this `problem`.
     #[non_exhaustive]
@@ -153,6 +153,8 @@ pub enum Problem {
     Untracked,
     /// The structure that it is paired with lacks it, or has another dtype or shape there.
     Mismatched,
+    /// No array has this name.
+    Missing,
 }
 
 impl ErrorKind {
@@ -273,12 +275,12 @@ impl fmt::Display for ErrorKind {
                 "an array has no elements while its function is traced: return it and read the result, or branch with `select`",
             ),
             Self::NoGradient => {
-                f.write_str("an array that is frozen, or not a float, has no gradient")
+                f.write_str("the array is absent: it is a tied copy, or the gradient of one that is frozen, unreached or not a float")
             }
             Self::Parameter { name, problem } => match problem {
                 Problem::Unreached => write!(
                     f,
-                    "no gradient reaches {name}: use it in the loss, freeze it, or call `vjp`, which gives zeros"
+                    "no gradient reaches {name}: use it in the loss, freeze it, or call `partial_value_and_grad`"
                 ),
                 Problem::Untracked => {
                     write!(
@@ -286,6 +288,7 @@ impl fmt::Display for ErrorKind {
                         "{name} is not tracked: call `tracked` before the loss, and again after each update"
                     )
                 }
+                Problem::Missing => write!(f, "no array is named {name}"),
                 Problem::Mismatched => {
                     write!(f, "{name} has no counterpart of the same dtype and shape")
                 }

@@ -4,6 +4,8 @@
 
 #[cfg(feature = "alloc")]
 extern crate alloc;
+#[cfg(feature = "std")]
+extern crate std;
 
 pub mod arena;
 mod array;
@@ -24,6 +26,7 @@ pub use array::{Array, Device, Nested, Operand};
 pub use backend::{Backend, Differentiable};
 pub use derivative::{ConjugateGradient, CustomRule, Gradcheck, GradcheckError, Pullback};
 pub use derivative::{grad, gradcheck, hessian, hvp, jacobian, jvp, value_and_grad, vjp};
+pub use derivative::{partial_value_and_grad, try_value_and_grad};
 pub use dtype::{DType, Element, Scalar, Type};
 pub use error::{Caller, Error, ErrorKind, Problem, Resource, Result};
 #[cfg(feature = "macros")]
@@ -31,7 +34,7 @@ pub use keepdim_macros::Parameters;
 pub use keepdim_shape as shape;
 pub use num_traits;
 pub use ops::{Blocks, Channels, Metric, Order, Pieces};
-pub use parameters::{Key, Name, Node, Parameters, ShortName};
+pub use parameters::{Key, Name, Node, Parameters, ShortName, Tied};
 pub use random::Rng;
 pub use scalar::{Constant, Dual, Real, ScalarFn};
 pub use tape::Saved;
@@ -39,8 +42,11 @@ pub use tape::Saved;
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::parameters::{Opaque, Parameters, Setting};
+    #[cfg(feature = "alloc")]
+    pub use crate::parameters::evidence;
+    pub use crate::parameters::{Opaque, Parameters, Setting, for_each_child};
     pub use crate::scalar::{AsPlain, AsReal, Capture, Lift};
+    pub use crate::with_alloc;
     #[cfg(feature = "macros")]
     pub use keepdim_macros::{KeepdimParameters, expand_scalar_fn};
 }

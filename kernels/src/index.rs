@@ -1,8 +1,9 @@
-//! Reading and adding at positions that an array gives.
+//! Reading and adding at positions that an array or a layout gives.
 
 use crate::odometer::{Odometer, Wheel};
-use crate::view::{Line, step};
-use crate::{Error, Number, ROOMY, Result, View};
+use crate::reduce::sums::{PLAIN_TERMS, Window};
+use crate::view::{Line, check_fit, step};
+use crate::{Error, Number, ROOMY, Result, TILE, View};
 use keepdim_shape::{self as shape, AxisSet, Integer, Layout, Shape};
 
 /// NumPy's `take_along_axis`: `out` has the shape of `indices`, which differs from that of `x`
@@ -27,6 +28,8 @@ pub fn gather<T: Copy, I: Copy + Into<i64>>(
 
 /// The adjoint of [`gather`]: adds each of `values` to the element of `out`, which has `shape`,
 /// that its index picks. `indices` has the shape of `values`.
+///
+/// On a host, its error does not grow with the number of times that an index repeats.
 pub fn scatter_add<T: Number, I: Copy + Into<i64>>(
     values: View<'_, T>,
     indices: View<'_, I>,
@@ -34,21 +37,99 @@ pub fn scatter_add<T: Number, I: Copy + Into<i64>>(
     shape: &Shape,
     out: &mut [T],
 ) -> Result {
+    scatter_add_with(values, indices, axis.saturate(), shape, out, &mut [])
+}
+
+/// The number of scratch elements with which [`scatter_add_with`] takes linear time.
+#[doc(hidden)]
+pub fn scatter_add_scratch(indices: &Shape, axis: usize, shape: &Shape) -> usize {
+    let may_repeat = indices.get(axis).is_some_and(|&picks| picks > PLAIN_TERMS);
+    if ROOMY && may_repeat { shape.count().min(indices.count()) } else { 0 }
+}
+
+/// As [`scatter_add`], with any amount of `scratch`. It changes no result.
+#[doc(hidden)]
+#[cfg_attr(target_os = "none", inline(always))]
+pub fn scatter_add_with<T: Number, I: Copy + Into<i64>>(
+    values: View<'_, T>,
+    indices: View<'_, I>,
+    axis: isize,
+    shape: &Shape,
+    out: &mut [T],
+    scratch: &mut [T],
+) -> Result {
     Error::check_length(shape.count(), out.len())?;
     values.shape().require_broadcast_to(indices.shape())?;
     let target = Layout::contiguous(*shape);
-    for_each_run(
-        &target,
-        &indices,
-        &values.layout,
-        axis.saturate(),
-        &mut |(to, line), (from, stride)| {
-            for k in 0..line.len {
-                let sum = &mut out[line.at(to, k)];
-                *sum = sum.plus(values.data[step(from, k, stride)]);
+    if const { ROOMY && T::IS_FLOAT } && may_repeat_often(&target, &indices, axis)? {
+        let stack = &mut [T::NOUGHT; 4 * TILE];
+        let scratch = if scratch.len() > stack.len() { scratch } else { stack };
+        return Window::for_each(out, scratch, |window| {
+            for_each_run(
+                &target,
+                &indices,
+                &values.layout,
+                axis,
+                &mut |(to, line), (from, stride)| {
+                    if window.meets(to, line.at(to, line.len - 1)) {
+                        for k in 0..line.len {
+                            window.add(line.at(to, k), values.data[step(from, k, stride)]);
+                        }
+                    }
+                },
+            )
+        });
+    }
+    for_each_run(&target, &indices, &values.layout, axis, &mut |(to, line), (from, stride)| {
+        for k in 0..line.len {
+            let sum = &mut out[line.at(to, k)];
+            *sum = sum.plus(values.data[step(from, k, stride)]);
+        }
+    })
+}
+
+/// Adds `x`, which has the shape of `layout`, to the elements of `out` that `layout` picks.
+#[doc(hidden)]
+pub fn add_into<T: Number>(x: View<'_, T>, out: &mut [T], layout: &Layout) -> Result {
+    check_fit(layout, out.len())?;
+    x.shape().require_broadcast_to(layout.shape())?;
+    if layout.shape().count() == 0 {
+        return Ok(());
+    }
+    let mut walk = Odometer::new(layout.shape(), AxisSet::ALL, &[&x.layout, layout, layout]);
+    let Wheel { size: len, strides: [from, to, _] } = walk.row();
+    loop {
+        if [from, to] == [1, 1] {
+            let pairs = out[walk.at[1]..][..len].iter_mut().zip(&x.data[walk.at[0]..][..len]);
+            pairs.for_each(|(sum, &x)| *sum = sum.plus(x));
+        } else {
+            for k in 0..len {
+                let sum = &mut out[step(walk.at[1], k, to)];
+                *sum = sum.plus(x.data[step(walk.at[0], k, from)]);
             }
-        },
-    )
+        }
+        if !walk.next_row() {
+            return Ok(());
+        }
+    }
+}
+
+/// Whether some element of `target` may be picked more than [`PLAIN_TERMS`] times. The picks are counted
+/// by a hash of their positions, so the answer errs toward yes.
+fn may_repeat_often<I: Copy + Into<i64>>(
+    target: &Layout,
+    indices: &View<'_, I>,
+    axis: isize,
+) -> Result<bool> {
+    if indices.shape().size(axis).is_ok_and(|picks| picks <= PLAIN_TERMS) {
+        return Ok(false);
+    }
+    let mut counts = [0_u16; 1 << 12];
+    for_each_run(target, indices, &indices.layout, axis, &mut |(to, _), _| {
+        let count = &mut counts[((to as u32).wrapping_mul(0x9e37_79b9) >> 20) as usize];
+        *count = count.saturating_add(1);
+    })?;
+    Ok(counts.iter().any(|&count| usize::from(count) > PLAIN_TERMS))
 }
 
 /// Pairs the elements of `indexed` that `indices` picks with those of `plain`, which broadcasts to

@@ -55,6 +55,8 @@ pub use copy::{copy, copy_into};
 pub use elementwise::{BinaryKernel, UnaryKernel, map, map_tiles, map2, map3};
 pub use elementwise::{MAX_OPERANDS, Operand, binary, cast, compare, select, unary};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use index::{add_into, scatter_add_scratch, scatter_add_with};
 pub use index::{gather, scatter_add};
 pub use keepdim_shape as shape;
 #[cfg(feature = "alloc")]

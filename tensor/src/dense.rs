@@ -93,7 +93,7 @@ impl Dense {
     }
 
     /// All its memory, if nothing else can see that, and it is exactly this array in row-major order.
-    fn exclusive(self: &mut Arc<Self>) -> Option<&mut [u8]> {
+    pub fn exclusive(self: &mut Arc<Self>) -> Option<&mut [u8]> {
         if Arc::strong_count(self) > 1
             || !self.layout.is_contiguous()
             || self.bytes().len() != self.ty().bytes()

@@ -5,7 +5,7 @@
 
 use crate::dense::Dense;
 use crate::graph::{Node, rewrite::rewrite};
-use crate::{Backend, Caller, DType, Error, ErrorKind, Type, fusion};
+use crate::{Backend, Caller, DType, Error, ErrorKind, Type, accumulate, fusion};
 use keepdim_autodiff::backend::{HeapTape, MAX_INPUTS, Op, Primitive, Values};
 use std::{fmt, sync::Arc};
 
@@ -74,6 +74,7 @@ impl Backend for Dyn {
     const DTYPES: &'static [DType] = DType::ALL;
     const MAY_ALLOCATE: bool = true;
     const DEFERS: bool = true;
+    const ACCUMULATES: bool = true;
 
     #[inline]
     fn device(_: &Value) -> Cpu {
@@ -135,6 +136,20 @@ impl Backend for Dyn {
     }
 
     #[inline]
+    fn accumulate<P: Primitive>(
+        primitive: &P,
+        inputs: &[&Value],
+        total: &mut Value,
+    ) -> Option<Result<(), ErrorKind>> {
+        let State::Dense(total) = &mut total.0 else { return None };
+        let inputs = inputs.iter().map(|input| match &input.0 {
+            State::Dense(dense) => Some(&**dense),
+            _ => None,
+        });
+        accumulate::in_place(&primitive.descriptor(), &inputs.collect::<Option<Vec<_>>>()?, total)
+    }
+
+    #[inline]
     fn takes_fast_path(_: &Op, input: &Value) -> bool {
         // A fast path needs its input in memory, where its composite fuses.
         !Self::is_expanded(input) && !matches!(&input.0, State::Lazy(node) if node.is_exported())
@@ -156,17 +171,37 @@ impl Backend for Dyn {
 
     /// What depends on the argument of a traced function stays lazy, and so joins that function.
     fn force(values: &mut Values<'_, Self>) {
-        let mut nodes = Vec::new();
-        values(&mut |value| nodes.extend(value.computable().cloned()));
+        // The formulas are taken out, so that each array that only they hold is freed, or overwritten,
+        // as soon as the plan is done with it.
+        let (mut nodes, mut is_taken, mut hole) = (Vec::new(), Vec::new(), None);
+        values(&mut |value| {
+            is_taken.push(value.computable().is_some());
+            if let Some(node) = value.computable() {
+                nodes.push(node.clone());
+                *value =
+                    hole.get_or_insert_with(|| Self::fail(&Cpu, ErrorKind::Traced.into())).clone();
+            }
+        });
         if nodes.is_empty() {
             return;
         }
-        let mut results = fusion::evaluate(&nodes).map(Vec::into_iter);
+        let (mut results, mut is_taken) =
+            (fusion::evaluate(nodes).map(Vec::into_iter), is_taken.into_iter());
         values(&mut |value| match &mut results {
-            _ if value.computable().is_none() => {}
+            _ if is_taken.next() != Some(true) => {}
             Ok(results) => results.take(1).for_each(|dense| value.0 = State::Dense(dense)),
             Err(error) => *value = Self::fail(&Cpu, *error),
         });
+    }
+
+    fn note_draw(noise_for: Option<&Value>) -> Result<(), ErrorKind> {
+        if matches!(noise_for, Some(Value(State::Lazy(node))) if node.is_exported()) {
+            return Err(ErrorKind::Argument(
+                "an exported module would repeat one mask: use `forward_with_noise`, with the noise as an input",
+            ));
+        }
+        crate::graph::note_draw();
+        Ok(())
     }
 
     #[inline]

@@ -2,7 +2,8 @@
 
 use crate::graph::{Purpose, Trace};
 use crate::host::State;
-use crate::{Backend, Dyn, Error, ErrorKind, Node, Parameters, Plan, Result, Tensor, Type, Value};
+use crate::signature::Signature;
+use crate::{Backend, Dyn, Error, ErrorKind, Parameters, Plan, Result, Tensor, Value};
 use std::collections::VecDeque;
 use std::fmt;
 use std::marker::PhantomData;
@@ -28,11 +29,14 @@ pub fn jit<X, Y, F: Fn(&X) -> Y>(f: F) -> Jit<X, Y, F> {
 ///
 /// - Reading an element while tracing is an error. Shapes can be read. The function may return a
 ///   `Result`, to use `?`.
-/// - A tensor that it captures or draws at random is a constant of the plan, which keeps it alive.
-///   Pass what changes as an argument.
+/// - A tensor that it captures is a constant of the plan, which keeps it alive. Pass what changes as an
+///   argument.
+/// - A function that draws random tensors, or uses dropout, is traced again at each call, so that it
+///   draws what eager code would. To plan it once, pass the noise as an argument.
 /// - A field of an argument that is not an array, such as a layer's epsilon or an optimiser's rate,
-///   is a constant too, and a new value traces again. A skipped field that is not `Debug` cannot be
-///   compared, and does not. A tensor in a skipped field is read whole at each call, to compare it.
+///   is a constant too, and a new value traces again. A skipped field is compared by its elements if it
+///   is [`Parameters`], and by `==` if it is `PartialEq + Clone + Send + Sync` and borrows nothing. If
+///   it cannot be compared, every call traces again.
 /// - Under a derivative, whether of an argument or of a captured tensor, the function is called again
 ///   each time, on lazy tensors, so that the tape sees it. Both passes are still fused, but they are
 ///   planned at each call: `jit(|x| grad(f, x))` is the faster order.
@@ -53,24 +57,6 @@ struct Compiled<Y> {
     plan: Result<Plan>,
     /// Whether the function captured a tracked tensor.
     is_tracked: bool,
-}
-
-/// All that a trace can know of its argument.
-#[derive(Default, PartialEq)]
-struct Signature {
-    types: Vec<Option<Type>>,
-    /// The form of the structure, and its settings.
-    outline: String,
-}
-
-impl Signature {
-    fn add(&mut self, node: &Node<'_, Dyn>) {
-        self.types.extend(node.as_array().map(|tensor| tensor.ty().ok()));
-        self.outline.push('(');
-        node.settings(&mut |setting| self.outline += &format!("{setting:-?},"));
-        (0..).map_while(|position| node.child(position)).for_each(|(_, child)| self.add(child));
-        self.outline.push(')');
-    }
 }
 
 impl<X, Y, F> Jit<X, Y, F>
@@ -139,10 +125,9 @@ where
     }
 
     fn compile(&self, x: &X) -> Arc<Compiled<Y>> {
-        let mut signature = Signature::default();
-        signature.add(x);
+        let signature = Signature::of(x);
         let take = |cache: &mut VecDeque<Arc<Compiled<Y>>>, signature: &Signature| {
-            cache.remove(cache.iter().position(|compiled| compiled.signature == *signature)?)
+            cache.remove(cache.iter().position(|compiled| compiled.signature.matches(signature))?)
         };
         let mut cache = self.cache();
         let compiled = match take(&mut cache, &signature) {
@@ -150,8 +135,12 @@ where
             None => {
                 // The function may take long, or call this one.
                 drop(cache);
-                let compiled =
-                    Arc::new(Compiled::new(signature, Trace::new(&self.f, x, Purpose::Fusion)));
+                let trace = Trace::new(&self.f, x, Purpose::Fusion);
+                let is_reusable = !trace.is_random && signature.matches(&signature);
+                let compiled = Arc::new(Compiled::new(signature, trace));
+                if !is_reusable {
+                    return compiled;
+                }
                 cache = self.cache();
                 take(&mut cache, &compiled.signature).unwrap_or(compiled)
             }
@@ -163,13 +152,13 @@ where
 }
 
 impl<Y: Parameters<Backend = Dyn>> Compiled<Y> {
-    fn new(signature: Signature, Trace { graph, mut result }: Trace<Y>) -> Self {
+    fn new(signature: Signature, Trace { graph, mut result, .. }: Trace<Y>) -> Self {
         let (mut is_tracked, hole) = (false, Tensor::new(false).lazy());
         result.visit_mut(|_, tensor| {
             is_tracked |= tensor.is_tracked();
             *tensor = if tensor.is_lazy() { hole.clone() } else { tensor.detach() };
         });
-        Self { signature, result, plan: graph.map(|graph| Plan::new(&graph)), is_tracked }
+        Self { signature, result, plan: graph.map(Plan::new), is_tracked }
     }
 
     /// Whether the function captured a tensor from a trace that encloses it.

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod accumulate;
 mod buffer;
 mod dense;
 #[cfg(feature = "export")]
@@ -17,6 +18,7 @@ pub mod nn;
 mod parallel;
 #[cfg(any(feature = "files", feature = "tflite"))]
 mod printable;
+mod signature;
 #[cfg(feature = "tflite")]
 pub mod tflite;
 mod typed;
@@ -42,14 +44,15 @@ pub mod prelude {
         BatchNorm, Conv1d, Conv2d, Dropout, Embedding, GruCell, Init, LayerNorm, Linear, LstmCell,
         MultiheadAttention, RmsNorm,
     };
-    pub use crate::optim::{Adam, Optimizer, Schedule, Sgd, clip_norm, clip_value};
+    pub use crate::optim::{Adam, Optimizer, RmsProp, Schedule, Sgd, clip_norm, clip_value};
     pub use crate::shape::{Axes, Index, Padding, Shape, Window, keep, step};
     pub use crate::{
         Blocks, Channels, ConjugateGradient, CustomRule, DType, Metric, Order, Parameters, Real,
         Rng, ScalarFn, Tensor,
     };
     pub use crate::{
-        grad, gradcheck, hessian, hvp, jacobian, jit, jvp, scalar_fn, value_and_grad, vjp,
+        grad, gradcheck, hessian, hvp, jacobian, jit, jvp, partial_value_and_grad, scalar_fn,
+        try_value_and_grad, value_and_grad, vjp,
     };
     pub use keepdim_autodiff::num_traits::Float;
 }

@@ -62,11 +62,15 @@ pub(super) struct Entries<'a, B: Backend> {
     /// The last id or level given out. It starts again whenever the tape is empty, so never wraps.
     clock: Cell<u32>,
     sweeps: Cell<u8>,
+    /// How many variables are open, and the lowest level that was open since that was last 0.
+    open: Cell<u32>,
+    lowest_open: Cell<u32>,
 }
 
 impl<'a, B: Backend> Entries<'a, B> {
     pub fn new(room: &'a mut VecView<Entry<B>>) -> Self {
-        Self { table: Table::new(room), clock: Cell::new(0), sweeps: Cell::new(0) }
+        let (clock, sweeps, open) = Default::default();
+        Self { table: Table::new(room), clock, sweeps, open, lowest_open: Cell::new(u32::MAX) }
     }
 
     #[inline(never)]
@@ -159,6 +163,20 @@ impl<'a, D: DTypes> Storage<Trainer<'a, D>> for ArenaTape {
         arena.entries.tick(true).into()
     }
 
+    fn set_open(variable: &Self::Link, is_open: bool) {
+        let Entries { open, lowest_open, .. } = &variable.arena().entries;
+        open.update(|open| open.wrapping_add_signed(if is_open { 1 } else { -1 }));
+        let [_, level] = variable.0.levels.get();
+        lowest_open.update(|lowest| if open.get() == 0 { u32::MAX } else { lowest.min(level) });
+    }
+
+    /// An arena has one thread, so its derivatives nest. An inner level counts as open until the
+    /// outermost one closes.
+    fn is_open(link: &Self::Link) -> bool {
+        let [lowest, highest] = link.0.levels.get();
+        lowest == 0 || highest >= link.arena().entries.lowest_open.get()
+    }
+
     fn push(
         step: &Step<Trainer<'a, D>>,
         levels: Levels,
@@ -185,7 +203,7 @@ impl<'a, D: DTypes> Storage<Trainer<'a, D>> for ArenaTape {
         for (position, saved) in entry.saved.iter().enumerate() {
             let (input, mut value) = (inputs.get(position), Some(output));
             if let Some(parent) = entry.parents.get(position) {
-                let link = input.and_then(|input| input.link.as_ref());
+                let link = input.and_then(|input| input.open_link());
                 parent.set(link.map_or(NONE, |link| link.0.tag.retain()));
                 value = input.map(|input| &input.value);
             }

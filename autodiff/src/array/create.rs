@@ -237,10 +237,11 @@ impl<B: Backend> Device<B> {
             }
             scalars => {
                 let [start, end, step] = scalars.map(Scalar::to_f64);
-                let count = Some(libm::ceil((end - start) / step))
+                let scale = headroom(start, end);
+                let count = Some(libm::ceil((end / scale - start / scale) / step * scale))
                     .filter(|n| n.is_finite() && step.is_finite());
                 self.generate_scalars(&line(count.ok_or(ENDLESS)? as usize)?, &|k| {
-                    (start + k as f64 * step).into()
+                    ((start / scale + k as f64 * (step / scale)) * scale).into()
                 })
             }
         })
@@ -249,8 +250,13 @@ impl<B: Backend> Device<B> {
     /// See [`Array::linspace`].
     #[track_caller]
     pub fn linspace(&self, first: f64, last: f64, count: usize, dtype: DType) -> Array<B> {
-        let step = (last - first) / (count.max(2) - 1) as f64;
-        let point = |k| if k > 0 && k + 1 == count { last } else { first + k as f64 * step };
+        let scale = headroom(first, last);
+        let step = (last / scale - first / scale) / (count.max(2) - 1) as f64;
+        let point = |k| match k {
+            0 => first,
+            _ if k + 1 == count => last,
+            _ => (first / scale + k as f64 * step) * scale,
+        };
         self.make("linspace", || {
             self.generate_scalars(&Type::new(dtype, Shape::new([count])?), &|k| point(k).into())
         })
@@ -279,7 +285,7 @@ impl<B: Backend> Device<B> {
         self.make("uniform", || {
             let shape = Shape::new(shape);
             let shape = shape.as_ref()?;
-            Takes::Floats.check(dtype)?;
+            Takes::Floats.check(dtype).and(B::note_draw(None))?;
             crate::backend::floats!(B, dtype, T => {
                 let (low, high) = (range.start as T, range.end as T);
                 if !(low < high && (high - low).is_finite()) {
@@ -300,10 +306,15 @@ impl<B: Backend> Device<B> {
     pub fn normal(&self, shape: impl IntoIntegers, dtype: DType, rng: &mut Rng) -> Array<B> {
         self.make("normal", || {
             let shape = Shape::new(shape)?;
-            Takes::Floats.check(dtype)?;
+            Takes::Floats.check(dtype).and(B::note_draw(None))?;
             crate::backend::floats!(B, dtype, T => self.generate(&shape, |_| rng.gaussian::<T>()))
         })
     }
+}
+
+/// What to divide the ends of a range by, so that its width does not overflow.
+fn headroom(start: f64, end: f64) -> f64 {
+    if (end - start).is_finite() { 1.0 } else { 2.0 }
 }
 
 impl<B: Backend> Array<B> {

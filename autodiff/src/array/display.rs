@@ -7,6 +7,9 @@ use core::fmt::{self, Write};
 const THRESHOLD: usize = 1000;
 const EDGE: usize = 3;
 const LINE_WIDTH: usize = 80;
+/// Every decimal of an `f64` after these is 0. `core` panics on a precision or width near 2^16, so those
+/// zeros and the padding are written here.
+const MOST_DECIMALS: usize = 1074;
 
 /// Prints the elements, or the error. Floats get as many decimals as they need, up to 4, unless
 /// the format gives a precision. A width applies to each element.
@@ -98,11 +101,7 @@ impl<'a, B: Backend> Printer<'a, B> {
             greatest >= 1e8 || least < 1e-4 || greatest < 1e-2 && least <= greatest;
         printer.decimals = precision.unwrap_or(if printer.is_scientific { 4 } else { decimals });
         let mut width = 0;
-        printer.for_each_shown(0, 0, &mut |element| {
-            let mut length = Length(0);
-            let _ = printer.write_element(&mut length, element);
-            width = width.max(length.0);
-        });
+        printer.for_each_shown(0, 0, &mut |element| width = width.max(printer.length(element)));
         Self { width, ..printer }
     }
 
@@ -125,17 +124,27 @@ impl<'a, B: Backend> Printer<'a, B> {
     }
 
     fn write_element(&self, out: &mut dyn Write, element: Scalar) -> fmt::Result {
-        let Self { width, decimals, .. } = *self;
+        let decimals = self.decimals.min(MOST_DECIMALS);
+        let mut out = Zeros { out, count: self.decimals - decimals };
         match element {
-            Scalar::Float(x) if self.is_scientific => write!(out, "{x:>width$.decimals$e}"),
-            Scalar::Float(x) => write!(out, "{x:>width$.decimals$}"),
-            other => write!(out, "{other:>width$}"),
+            Scalar::Float(x) if !x.is_finite() => write!(out.out, "{x}"),
+            Scalar::Float(x) if self.is_scientific => write!(out, "{x:.decimals$e}"),
+            Scalar::Float(x) => write!(out, "{x:.decimals$}").and_then(|()| out.flush()),
+            other => write!(out.out, "{other}"),
         }
+    }
+
+    fn length(&self, element: Scalar) -> usize {
+        let mut length = Length(0);
+        let _ = self.write_element(&mut length, element);
+        length.0
     }
 
     fn write(&self, out: &mut dyn Write, axis: usize, flat: usize) -> fmt::Result {
         let Some(size) = self.sizes.get(axis) else {
-            return self.write_element(out, self.array.nth(flat).or(Err(fmt::Error))?);
+            let element = self.array.nth(flat).or(Err(fmt::Error))?;
+            (self.length(element)..self.width).try_for_each(|_| out.write_char(' '))?;
+            return self.write_element(out, element);
         };
         let (indent, inner_axes) = (axis + 1, self.sizes.len() - axis - 1);
         let per_line = ((LINE_WIDTH - indent) / (self.width + 2)).max(1);
@@ -162,5 +171,26 @@ impl Write for Length {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0 += text.len();
         Ok(())
+    }
+}
+
+/// Passes a number on, with `count` more zeros before its exponent.
+struct Zeros<'a> {
+    out: &'a mut dyn Write,
+    count: usize,
+}
+
+impl Zeros<'_> {
+    fn flush(&mut self) -> fmt::Result {
+        (0..core::mem::take(&mut self.count)).try_for_each(|_| self.out.write_char('0'))
+    }
+}
+
+impl Write for Zeros<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let Some(exponent) = text.find('e') else { return self.out.write_str(text) };
+        self.out.write_str(&text[..exponent])?;
+        self.flush()?;
+        self.out.write_str(&text[exponent..])
     }
 }

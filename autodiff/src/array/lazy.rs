@@ -1,8 +1,6 @@
 //! The two boundaries of lazy code. On a back end with no lazy values, they change nothing.
 
-use crate::backend::{Saves, primitives::Contiguous};
 use crate::parameters::{Node, walk_mut};
-use crate::tape::{Step, Storage};
 use crate::{Array, Backend, Result};
 
 impl<B: Backend> Array<B> {
@@ -41,10 +39,9 @@ impl<B: Backend> Array<B> {
         if other.is_lazy() { self.lazy() } else { self }
     }
 
-    /// Whether fusing the work on it saves more time than planning takes.
     #[inline(always)]
     pub(crate) fn is_large(&self) -> bool {
-        B::DEFERS && self.known().shape.count() >= 1 << 17
+        is_large::<B>(&self.value)
     }
 
     /// `f` of this array, in fused loops if it is large. The result is lazy only if this array or one
@@ -70,24 +67,20 @@ impl<B: Backend> Array<B> {
     }
 }
 
+/// Whether fusing the work on `value` saves more time than planning takes.
+#[inline(always)]
+pub(crate) fn is_large<B: Backend>(value: &B::Value) -> bool {
+    B::DEFERS && B::type_of(value).is_some_and(|ty| ty.shape.count() >= 1 << 17)
+}
+
 /// Computes the lazy arrays under `node` together.
 pub(crate) fn force<B: Backend>(node: &mut Node<'_, B>) {
-    if const { !B::DEFERS } {
-        return;
-    }
-    let mut each = |f: &mut dyn FnMut(&mut Array<B>)| {
-        let _ = walk_mut(node, |_, array| {
-            f(array);
-            Ok(())
-        });
-    };
-    if const { <B::Tape as Storage<B>>::RECORDS } {
-        let step = Step::Primitive(Contiguous.into(), |_, g: Array<B>, _| g.lazy());
-        each(&mut |array| {
-            if array.is_lazy() {
-                *array = array.detach().record(&step, &[array], Saves::NOTHING);
-            }
+    if const { B::DEFERS } {
+        B::force(&mut |f| {
+            let _ = walk_mut(node, |_, array| {
+                f(&mut array.value);
+                Ok(())
+            });
         });
     }
-    B::force(&mut |f| each(&mut |array| f(&mut array.value)));
 }

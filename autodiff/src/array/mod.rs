@@ -11,9 +11,10 @@ use crate::tape::{Link, Step, Storage};
 use crate::{Backend, Caller, DType, Error, ErrorKind, Result, Type};
 pub use create::{Device, Nested};
 use keepdim_shape::Shape;
-pub(crate) use lazy::force;
+pub(crate) use lazy::{force, is_large};
 pub use operand::Operand;
 pub(crate) use operand::{Given, align};
+pub(crate) use read::CHUNK;
 
 /// An n-dimensional array on back end `B`. A clone is cheap, and shares the elements.
 ///
@@ -48,9 +49,10 @@ impl<B: Backend> Array<B> {
         Self::from_value(self.value.clone())
     }
 
-    /// Whether it depends on a variable of some derivative, so that operations on it are recorded.
+    /// Whether operations on it are recorded: it depends on a [`tracked`](crate::Parameters::tracked)
+    /// array, or on the argument of a derivative that has not yet returned.
     pub fn is_tracked(&self) -> bool {
-        self.link.is_some()
+        self.open_link().is_some()
     }
 
     pub(crate) fn is_failed(&self) -> bool {
@@ -158,15 +160,15 @@ impl<B: Backend> Array<B> {
 
     /// What the rules of the tracked `inputs` need.
     fn saves(inputs: &[&Self], primitive: &dyn Recorded<B>) -> Saves {
-        let tracked = (0..inputs.len()).filter(|&wrt| inputs[wrt].link.is_some());
+        let tracked = (0..inputs.len()).filter(|&wrt| inputs[wrt].is_tracked());
         tracked.map(|wrt| primitive.saves(wrt)).fold(Saves::NOTHING, Saves::and)
     }
 
-    fn recorded(self, primitive: &dyn Recorded<B>, inputs: &[&Self]) -> Self {
-        let Some(wrt) = inputs.iter().position(|input| input.link.is_some()) else { return self };
+    pub(crate) fn recorded(self, primitive: &dyn Recorded<B>, inputs: &[&Self]) -> Self {
+        let Some(wrt) = inputs.iter().position(|input| input.is_tracked()) else { return self };
         // Adding a constant needs no entry. A variable's entry is not shared, as it is its identity.
         if let [input, rest @ ..] = &inputs[wrt..]
-            && rest.iter().all(|other| other.link.is_none())
+            && rest.iter().all(|other| !other.is_tracked())
             && primitive.is_identity(wrt)
             && !input.is_variable()
             && !self.is_failed()

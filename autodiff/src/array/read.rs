@@ -7,7 +7,7 @@ use crate::{
 use keepdim_shape::Shape;
 
 /// The bytes that are read from a back end at a time.
-const CHUNK: usize = if cfg!(target_os = "none") { 64 } else { 4096 };
+pub(crate) const CHUNK: usize = if cfg!(target_os = "none") { 64 } else { 4096 };
 
 impl<B: Backend> Array<B> {
     /// The dtype and the shape.
@@ -31,8 +31,9 @@ impl<B: Backend> Array<B> {
         self.status().map(|()| self)
     }
 
-    /// Whether it only stands in for the gradient, or an optimiser's state, of an array that is
-    /// frozen or not a float. Reading it is an error, and a walk over a structure should skip it.
+    /// Whether it only holds a place in a structure. The gradient and the optimiser's state of an array
+    /// that is frozen or not a float are absent, and so is a [tied](crate::Tied) copy. Reading it is an
+    /// error, and a walk over a structure should skip it.
     pub fn is_absent(&self) -> bool {
         self.ty().is_err_and(|error| matches!(error.kind(), ErrorKind::NoGradient))
     }

@@ -44,6 +44,10 @@ pub trait Backend: Clone + core::fmt::Debug {
     /// [`is_deferred`](Self::is_deferred) and [`force`](Self::force).
     const DEFERS: bool = false;
 
+    /// Whether it implements [`accumulate`](Self::accumulate).
+    #[doc(hidden)]
+    const ACCUMULATES: bool = false;
+
     /// The device that holds `value`.
     fn device(value: &Self::Value) -> Self::Device;
 
@@ -89,6 +93,17 @@ pub trait Backend: Clone + core::fmt::Debug {
         None
     }
 
+    /// Adds an `Unslice` or a `ScatterAdd` of `inputs` to `total`, in place, if nothing else holds its
+    /// memory. `None` leaves it as it was.
+    #[doc(hidden)]
+    fn accumulate<P: Primitive>(
+        _primitive: &P,
+        _inputs: &[&Self::Value],
+        _total: &mut Self::Value,
+    ) -> Option<Result<(), ErrorKind>> {
+        None
+    }
+
     /// Whether to send `op`, a fast path, with `input`, in place of the composite that defines it.
     /// Later releases may add fast paths, so answer `false` for any that you do not know.
     fn takes_fast_path(_op: &Op, _input: &Self::Value) -> bool {
@@ -119,6 +134,13 @@ pub trait Backend: Clone + core::fmt::Debug {
     /// Replaces each lazy one of `values` by its result, or by its error.
     fn force(_values: &mut Values<'_, Self>) {}
 
+    /// Is told before random numbers are drawn, and may refuse. `noise_for` is the array that they
+    /// will perturb, if they must be new at each call of a traced function.
+    #[doc(hidden)]
+    fn note_draw(_noise_for: Option<&Self::Value>) -> Result<(), ErrorKind> {
+        Ok(())
+    }
+
     /// Names `caller` as the cause of a value that failed inside its call.
     fn blame(value: &mut Self::Value, caller: Caller) {
         if let Err(error) = Self::inspect(value) {
@@ -127,7 +149,7 @@ pub trait Backend: Clone + core::fmt::Debug {
     }
 }
 
-/// Calls its argument on some values, which are the same each time.
+/// A visitor over the values to force. Every call visits the same ones.
 pub type Values<'a, B> = dyn FnMut(&mut dyn FnMut(&mut <B as Backend>::Value)) + 'a;
 
 /// A back end that records operations, so that its arrays can be differentiated.

@@ -51,7 +51,7 @@ impl<B: Backend> CustomRule<B> {
         }
         let output = f(inputs.map(Array::detach));
         output.operation(Caller::of("CustomRule::apply"), &[], |ty| {
-            if output.link.is_some() {
+            if output.is_tracked() {
                 return Err(crate::ErrorKind::Derivative(
                     "the function uses a tracked array that is not an input",
                 )

@@ -4,24 +4,30 @@ mod check;
 mod custom;
 mod matrices;
 mod solve;
+mod training;
 
 use crate::dtype::Takes;
 use crate::parameters::{Node, walk, walk_mut};
 use crate::tape::{Pass, Storage, Sweep, Time};
 use crate::{
-    Array, Backend, Caller, Differentiable, Error, ErrorKind, Parameters, Problem, Result,
+    Array, Backend, Caller, Differentiable, Error, ErrorKind, Name, Parameters, Problem, Result,
 };
 pub use check::{Gradcheck, GradcheckError, gradcheck};
 use core::fmt;
 pub use custom::CustomRule;
 pub use matrices::{hessian, jacobian};
 pub use solve::ConjugateGradient;
+pub use training::{partial_value_and_grad, try_value_and_grad};
 
 /// The gradient at `x` of a function whose result has one element. `x` is an array, or any
 /// structure of them, and the gradient has the same form.
 ///
 /// The gradient of a plain array that the result does not depend on is zeros. That of a model's
 /// parameter, a field of a struct, is an error that names it, since that is nearly always a bug.
+/// [`partial_value_and_grad`] allows it.
+///
+/// An array that `f` passes out by a side effect is a constant once this returns, but keeps the record of
+/// `f` in memory until it is dropped. [`try_value_and_grad`] returns more arrays without that.
 ///
 /// ```
 /// # use keepdim::prelude::*;
@@ -106,10 +112,11 @@ where
 {
     fn record(caller: Caller, f: impl FnOnce(&X) -> Y, x: &X) -> (Y, Self) {
         let mut variables = x.clone();
-        let pass = open(caller, &mut variables);
+        let pass = open(caller, &mut variables, |_| true);
         let outputs = f(&variables);
         let mut y = outputs.clone();
         y.visit_mut(|_, array| *array = pass.release(array.clone()));
+        set_open(&variables, pass, false);
         (y, Self { variables, outputs, pass })
     }
 
@@ -126,6 +133,7 @@ where
     }
 
     fn consume(mut self, caller: Caller, gradient: &Y) -> X {
+        set_open(&self.variables, self.pass, true);
         pull(caller, self.pass, Unreached::Zero, &mut self.outputs, gradient, &mut self.variables);
         self.variables
     }
@@ -189,7 +197,8 @@ impl<B: Backend> Array<B> {
     }
 
     fn is_variable_at(&self, level: Time) -> bool {
-        self.is_variable() && self.levels().is_some_and(|levels| levels.highest == level)
+        let is_at_level = |link| B::Tape::header(link).levels.highest == level;
+        self.is_variable() && self.link.as_ref().is_some_and(is_at_level)
     }
 }
 
@@ -197,6 +206,7 @@ impl<B: Backend> Array<B> {
 #[derive(Clone, Copy, PartialEq)]
 enum Unreached {
     Zero,
+    Absent,
     ReportFields,
     Report,
 }
@@ -208,7 +218,7 @@ fn differentiate<X: Parameters + Clone>(
     x: &X,
 ) -> (Array<X::Backend>, X) {
     let mut variables = x.clone();
-    let pass = open(caller, &mut variables);
+    let pass = open(caller, &mut variables, |_| true);
     let mut loss = f(&variables);
     let (value, seed) = (pass.release(loss.clone()), loss.seed(caller));
     if seed.is_failed() {
@@ -218,23 +228,38 @@ fn differentiate<X: Parameters + Clone>(
     (value, variables)
 }
 
-/// Makes each trainable array a fresh variable, all at one new level. Without that, nested
-/// derivatives would confuse their variables.
-fn open<B: Backend>(caller: Caller, variables: &mut Node<'_, B>) -> Pass {
+/// Makes each trainable array that `is_chosen` a fresh variable, all at one new level, which it opens.
+/// Without that, nested derivatives would confuse their variables.
+fn open<B: Backend>(
+    caller: Caller,
+    variables: &mut Node<'_, B>,
+    mut is_chosen: impl FnMut(&Name<'_>) -> bool,
+) -> Pass {
     let mut level = None;
     let _ = walk_mut(variables, |name, array| {
-        if name.trains(array) {
+        if name.trains(array) && is_chosen(name) {
             let level = *level.get_or_insert_with(|| B::Tape::new_level(&array.device().0));
             *array =
                 array.first_failed(&[]).unwrap_or_else(|| array.variable(level).blamed_on(caller));
+            array.set_open(true);
         }
         Ok(())
     });
     Pass::at(level.unwrap_or(Time::MAX))
 }
 
-/// Replaces each of `variables` by its gradient, given the `seeds` of `outputs`. It takes the links
-/// of `outputs`, so that the tape can be freed as it goes.
+/// Opens or closes the level of `variables`.
+fn set_open<B: Backend>(variables: &Node<'_, B>, pass: Pass, is_open: bool) {
+    let _ = walk(variables, |_, array| {
+        if array.is_variable_at(pass.level) {
+            array.set_open(is_open);
+        }
+        Ok(())
+    });
+}
+
+/// Replaces each of `variables` by its gradient, given the `seeds` of `outputs`, and closes their
+/// level. It takes the links of `outputs`, so that the tape can be freed as it goes.
 fn pull<B: Backend>(
     caller: Caller,
     pass: Pass,
@@ -252,9 +277,7 @@ fn pull<B: Backend>(
                 Some(device.finish(caller, Err(error)))
             });
             if let (None, Some(seed), Some(link)) = (&failed, seed, output.link.take()) {
-                sweep
-                    .get_or_insert_with(|| Sweep::new(device, pass))
-                    .add(link, seed.clone().lazy_like(output));
+                sweep.get_or_insert_with(|| Sweep::new(device, pass)).add(link, seed.clone());
             }
         }
         Ok(())
@@ -264,17 +287,19 @@ fn pull<B: Backend>(
     }
     let mut is_lazy = false;
     let _ = walk_mut(variables, |name, variable| {
-        let device = variable.device();
+        let (device, is_own) = (variable.device(), variable.is_variable_at(pass.level));
         is_lazy |= variable.is_lazy();
+        if is_own && pass.level > 0 {
+            variable.set_open(false);
+        }
         *variable = if !name.trains(variable) {
             device.fail(Error::from(ErrorKind::NoGradient).blamed_on(caller))
         } else {
             variable.operation(caller, failed.as_ref().as_slice(), |ty| {
                 match sweep.as_mut().and_then(|sweep| sweep.gradient(variable)) {
                     Some(gradient) => Ok(gradient),
-                    None if !variable.is_variable_at(pass.level) => {
-                        Err(name.error(Problem::Untracked))
-                    }
+                    None if unreached == Unreached::Absent => Err(ErrorKind::NoGradient.into()),
+                    None if !is_own => Err(name.error(Problem::Untracked)),
                     None if unreached == Unreached::Zero => Ok(device.constant(ty, 0.into())),
                     None if unreached == Unreached::ReportFields && !name.is_field() => {
                         Ok(device.constant(ty, 0.into()))

@@ -80,7 +80,10 @@ impl ConjugateGradient {
             let records = const { <B::Tape as Storage<B>>::RECORDS };
             let probe =
                 if records { x.variable(B::Tape::new_level(&x.device().0)) } else { x.clone() };
-            let image = checked(&probe).check()?;
+            probe.set_open(true);
+            let image = checked(&probe);
+            probe.set_open(false);
+            let image = image.check()?;
             self.check_linear(&x, &image.detach(), &b.detach())?;
             Ok(self.record(x, b, &Operator { probe, image }))
         });
@@ -159,11 +162,15 @@ impl ConjugateGradient {
     }
 
     fn record<B: Backend>(&self, x: Array<B>, b: &Array<B>, a: &Operator<B>) -> Array<B> {
-        if b.link.is_none() && !a.is_tracked() {
+        if !b.is_tracked() && !a.is_tracked() {
             return x;
         }
         let step = Step::Solve(*self, Self::rule);
-        x.record(&step, &[b, &a.probe, &a.image], Saves::INPUTS.and(Saves::OUTPUT))
+        // An entry links only to what is open.
+        a.probe.set_open(true);
+        let x = x.record(&step, &[b, &a.probe, &a.image], Saves::INPUTS.and(Saves::OUTPUT));
+        a.probe.set_open(false);
+        x
     }
 
     /// With `A λ = g`, the gradient of `b` is `λ`, and that of what `A` captured is the gradient of
@@ -175,7 +182,7 @@ impl ConjugateGradient {
             Ok(lambda) => self.record(lambda, &g, &a),
             Err(error) => g.fail(error),
         };
-        if g.link.is_none() {
+        if !g.is_tracked() {
             lambda = at.pass().release(lambda);
         }
         if a.is_tracked() {
@@ -184,12 +191,12 @@ impl ConjugateGradient {
             let floor = B::Tape::new_level(&g.device().0);
             let image = a.apply(&at.output());
             if let Some(link) = image.link.clone() {
-                sweep.add(link, (-&lambda).lazy_like(&image));
+                sweep.add(link, -&lambda);
                 sweep.run_above(floor);
             }
         }
         if let Some(link) = b.link.clone() {
-            sweep.add(link, lambda.lazy_like(&b));
+            sweep.add(link, lambda);
         }
     }
 }
@@ -203,7 +210,7 @@ struct Operator<B: Backend> {
 
 impl<B: Backend> Operator<B> {
     fn level(&self) -> Time {
-        self.probe.levels().map_or(0, |levels| levels.highest)
+        self.probe.link.as_ref().map_or(0, |link| B::Tape::header(link).levels.highest)
     }
 
     /// Whether the function captured a tracked array.

@@ -2,7 +2,7 @@
 
 use super::layer;
 use crate::dtype::Takes;
-use crate::{Array, Backend, ErrorKind, Rng};
+use crate::{Array, Backend, Caller, ErrorKind, Rng, Type};
 use core::marker::PhantomData;
 
 layer! {
@@ -18,20 +18,51 @@ impl<B: Backend> Dropout<B> {
     }
 
     /// With a generator, for training, drops elements of `x`. With `None`, for inference, gives `x`.
+    ///
+    /// A plan cannot draw from a generator, so `jit` traces such a function again at each call, and
+    /// export refuses it. Both take [`forward_with_noise`](Self::forward_with_noise).
     #[track_caller]
     pub fn forward(&self, x: &Array<B>, rng: Option<&mut Rng>) -> Array<B> {
         x.op("Dropout::forward", |ty| {
-            Takes::Floats.check(ty.dtype)?;
-            if !(0.0..=1.0).contains(&self.probability) {
-                return Err(ErrorKind::argument("the probability must be between 0 and 1").into());
-            }
+            self.check(ty)?;
             let Some(rng) = rng else { return Ok(x.clone()) };
-            let is_kept =
-                x.device().generate(&ty.shape, |_| rng.unit::<f32>() >= self.probability as f32)?;
-            Ok(is_kept.select(
-                x * if self.probability < 1.0 { 1.0 / (1.0 - self.probability) } else { 0.0 },
-                0,
-            ))
+            B::note_draw(Some(&x.value))?;
+            let is_kept = |_| rng.unit::<f32>() >= self.probability as f32;
+            Ok(self.keep(x, &x.device().generate(&ty.shape, is_kept)?))
         })
+    }
+
+    /// Drops the elements of `x` where `noise` is below the probability. `noise` is uniform in `[0, 1)`,
+    /// and broadcasts to the shape of `x`. Make it an argument of a traced function, and draw it outside.
+    ///
+    /// ```
+    /// # use keepdim::prelude::*;
+    /// let step = jit(|(x, noise): &(Tensor, Tensor)| Dropout::new(0.5).forward_with_noise(x, noise));
+    /// let (x, rng) = (Tensor::ones([64], F32), &mut Rng::new(0));
+    /// let mut call = || step.call(&(x.clone(), Tensor::uniform([64], 0.0..1.0, F32, rng))).to_vec::<f32>();
+    /// assert_ne!(call()?, call()?);
+    /// # Ok::<(), keepdim::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn forward_with_noise(&self, x: &Array<B>, noise: &Array<B>) -> Array<B> {
+        x.operation(Caller::of("Dropout::forward_with_noise"), &[noise], |ty| {
+            self.check(ty).and(Takes::Floats.check(noise.dtype()?))?;
+            Ok(self.keep(x, &noise.ge(self.probability).stretch(&ty.shape)))
+        })
+    }
+
+    fn check(&self, input: &Type) -> Result<(), ErrorKind> {
+        Takes::Floats.check(input.dtype)?;
+        match self.probability {
+            0.0..=1.0 => Ok(()),
+            _ => Err(ErrorKind::argument("the probability must be between 0 and 1")),
+        }
+    }
+
+    fn keep(&self, x: &Array<B>, is_kept: &Array<B>) -> Array<B> {
+        is_kept.select(
+            x * if self.probability < 1.0 { 1.0 / (1.0 - self.probability) } else { 0.0 },
+            0,
+        )
     }
 }

@@ -1,7 +1,7 @@
 //! Normalisation layers.
 
 use super::{Init, layer};
-use crate::{Array, Backend, Caller, Result, Type};
+use crate::{Array, Backend, Caller, DType, Parameters, Result, Type};
 use keepdim_shape::{AxisSet, Need, Shape};
 
 layer! {
@@ -54,26 +54,34 @@ layer! {
         /// `[size]`, at first 1.
         0 Field weight: Array<B>,
     }
-    epsilon: f64
+    epsilon: Option<f64>
 }
 
 impl<B: Backend> RmsNorm<B> {
-    /// A layer with an epsilon of 1e-5.
+    /// A layer with an epsilon of 1e-5. PyTorch's default is smaller: see
+    /// [`with_machine_epsilon`](Self::with_machine_epsilon).
     #[track_caller]
     pub fn new(size: usize, init: &mut Init<B>) -> Self {
-        Self { weight: init.constant([size], 1.0), epsilon: 1e-5 }
+        Self { weight: init.constant([size], 1.0), epsilon: Some(1e-5) }
     }
 
     /// Sets what is added to the mean square.
     pub fn with_epsilon(self, epsilon: f64) -> Self {
-        Self { epsilon, ..self }
+        Self { epsilon: Some(epsilon), ..self }
+    }
+
+    /// Adds the machine epsilon of the input's dtype, as `torch.nn.RMSNorm` does by default. That is
+    /// 1.2e-7 for `f32`, and 2.2e-16 for `f64`.
+    pub fn with_machine_epsilon(self) -> Self {
+        Self { epsilon: None, ..self }
     }
 
     /// Normalises `[..., size]`.
     #[track_caller]
     pub fn forward(&self, x: &Array<B>) -> Array<B> {
-        x.operation(Caller::of("RmsNorm::forward"), &[&self.weight], |_| {
-            Ok(x.rms_norm(&self.weight, self.epsilon))
+        x.operation(Caller::of("RmsNorm::forward"), &[&self.weight], |ty| {
+            let machine = if ty.dtype == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+            Ok(x.rms_norm(&self.weight, self.epsilon.unwrap_or(machine)))
         })
     }
 }
@@ -81,8 +89,8 @@ impl<B: Backend> RmsNorm<B> {
 layer! {
     /// Standardises each channel of `[n, channels, ...]`, then scales and shifts it.
     ///
-    /// Training changes the layer, so differentiate it with [`tracked`](crate::Parameters::tracked)
-    /// and [`backward`](Array::backward), which leave the model in your hands.
+    /// Training changes the layer. So return the changed model beside the loss, as
+    /// [`try_value_and_grad`](crate::try_value_and_grad) shows.
     BatchNorm {
         /// `[channels]`, at first 1.
         0 Field weight: Array<B>,
@@ -153,15 +161,15 @@ impl<B: Backend> BatchNorm<B> {
             let y = (x.standardize(axes, self.epsilon) * self.weight.reshape(column)
                 + self.bias.reshape(column))
             .check()?;
-            let moved = |running: &Array<B>, batch: Array<B>| {
-                ((batch - running) * self.momentum + running).check()
-            };
+            let moved =
+                |running: &Array<B>, batch: Array<B>| (batch - running) * self.momentum + running;
             let (mean, variance) = (x.detach().mean(axes), x.detach().var(axes, 1));
-            (self.running_mean, self.running_var, self.num_batches_tracked) = (
-                moved(&self.running_mean, mean)?,
-                moved(&self.running_var, variance)?,
-                self.num_batches_tracked.incremented()?,
-            );
+            // Left lazy, the statistics would be a formula that holds every batch.
+            let [mean, variance] =
+                [moved(&self.running_mean, mean), moved(&self.running_var, variance)].eval()?;
+            let count = self.num_batches_tracked.incremented()?.eval()?;
+            (self.running_mean, self.running_var, self.num_batches_tracked) =
+                (mean, variance, count);
             Ok(y)
         })
     }

@@ -10,6 +10,14 @@ impl<B: Backend> Array<B> {
         self.float_op(name, || self.fused(&[], f))
     }
 
+    /// `x * gate(x)`, for a `gate` that rises from 0 to 1. Far out, the gate has rounded to those, and
+    /// holding `x` there keeps an infinity from being multiplied by 0, here or in the gradient.
+    fn gated(&self, gate: impl FnOnce(&Self) -> Self) -> Self {
+        const FAR: i32 = 1000;
+        let x = self.lt(-FAR).select(-FAR, self);
+        gate(&self.gt(FAR).select(FAR, &x)) * x
+    }
+
     /// `x` above 0, and `slope * x` elsewhere.
     #[track_caller]
     pub fn leaky_relu(&self, slope: f64) -> Self {
@@ -28,7 +36,7 @@ impl<B: Backend> Array<B> {
     /// `x * sigmoid(x)`.
     #[track_caller]
     pub fn silu(&self) -> Self {
-        self.activation("silu", |x| x.sigmoid() * x)
+        self.activation("silu", |x| x.gated(Self::sigmoid))
     }
 
     /// `log(1 + e^x)`, without overflow.
@@ -41,7 +49,7 @@ impl<B: Backend> Array<B> {
     /// `x` times the normal distribution function, in its exact form.
     #[track_caller]
     pub fn gelu(&self) -> Self {
-        self.activation("gelu", |x| ((x * FRAC_1_SQRT_2).erf() + 1) * 0.5 * x)
+        self.activation("gelu", |x| x.gated(|x| ((x * FRAC_1_SQRT_2).erf() + 1) * 0.5))
     }
 
     /// The approximation of [`gelu`](Self::gelu) that uses tanh.
@@ -50,7 +58,7 @@ impl<B: Backend> Array<B> {
         // (1 + tanh(u)) / 2 is sigmoid(2u).
         const SCALE: f64 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
         self.activation("gelu_tanh", |x| {
-            ((x.square() * (0.044715 * SCALE) + SCALE) * x).sigmoid() * x
+            x.gated(|x| ((x.square() * (0.044715 * SCALE) + SCALE) * x).sigmoid())
         })
     }
 }

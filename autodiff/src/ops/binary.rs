@@ -45,8 +45,8 @@ binary! {
         BOTH.and(OUTPUT) => g * at.output() * power_log(&at.input(0), &at.input(1)),
     ];
     Atan2, floats, |g, at| [
-        BOTH => g * at.input(1) / (at.input(0).square() + at.input(1).square()),
-        BOTH => g * -at.input(0) / (at.input(0).square() + at.input(1).square()),
+        BOTH => g * angle_slope(&at.input(1), &at.input(0)),
+        BOTH => g * -angle_slope(&at.input(0), &at.input(1)),
     ];
     Maximum, ordered, |g, at| [
         BOTH => unless_less(g, &at.input(0), &at.input(1)),
@@ -71,6 +71,16 @@ fn power_log<B: Backend>(x: &Array<B>, y: &Array<B>) -> Array<B> {
     x.eq(0).logical_and(y.ge(0)).select(1, x).log()
 }
 
+/// `a / (a² + b²)`, or 0 at the origin and at infinity. Both are first scaled to at most 1, so that their
+/// squares neither overflow nor vanish.
+fn angle_slope<B: Backend>(a: &Array<B>, b: &Array<B>) -> Array<B> {
+    let unit = a.detach().abs().maximum(b.detach().abs());
+    let is_flat = unit.eq(f64::INFINITY).select(0, &unit).eq(0);
+    let [a, b, unit] = [a, b, &unit].map(|x| is_flat.select(1, x));
+    let (a, b) = (a / &unit, b / &unit);
+    is_flat.select(0, &a / (a.square() + b.square()) / unit)
+}
+
 /// None of `g` where `a < b`, half of it at a tie, and all of it elsewhere.
 fn unless_less<B: Backend>(g: Array<B>, a: &Array<B>, b: &Array<B>) -> Array<B> {
     a.lt(b).select(0, a.eq(b).select(&g * 0.5, &g))
@@ -89,7 +99,7 @@ impl<B: Backend> Array<B> {
         self.clone().binary(Caller::of("pow"), &p::Pow, exponent.into(), Takes::Floats)
     }
 
-    /// The angle of the point whose height is `self`.
+    /// The angle of the point whose height is `self`. At the origin, the gradient is 0.
     #[track_caller]
     pub fn atan2(&self, x: impl Operand<B>) -> Self {
         self.clone().binary(Caller::of("atan2"), &p::Atan2, x.into(), Takes::Floats)

@@ -15,7 +15,7 @@ pub enum Metric {
     Manhattan,
     /// 1 minus [`CosineSimilarity`](Self::CosineSimilarity).
     Cosine,
-    /// The dot product over the product of the lengths, or 0 if a length is 0.
+    /// The dot product over the product of the lengths, or 0 if a length is 0. It is between −1 and 1.
     CosineSimilarity,
     /// `sum(a b)`.
     Dot,
@@ -37,21 +37,27 @@ impl<B: Backend> Array<B> {
                 _ => Takes::Floats,
             };
             let joint = align(ty, [other], takes)?;
-            let ratio = |top: Self, bottom: Self| bottom.except_at_zero(|bottom| top / bottom);
             let is_stretched =
                 joint.shape.count() > ty.shape.count().max(other.known().shape.count());
-            Ok(self.fused_if(is_stretched || self.is_large(), &[other], |a| {
-                let b = other.clone().lazy_like(a);
-                let (a, b) = (&a.stretch(&joint.shape), &b.stretch(&joint.shape));
+            let is_plain = metric == Metric::Euclidean && self.is_moderate() && other.is_moderate();
+            let reduced = axes.resolve(&joint.shape)?;
+            Ok(self.fused_if(is_stretched || self.is_large(), &[other], |own_a| {
+                let own_b = &other.clone().lazy_like(own_a);
+                let cosine = || {
+                    let [a, b] = [own_a, own_b].map(|x| x.direction(&joint.shape, reduced));
+                    // Rounding can pass 1. The correction is a constant, so the derivatives stay whole.
+                    let dot = (a * b).sum(axes);
+                    (dot.detach().clamp(-1, 1) - dot.detach()) + dot
+                };
+                let (a, b) = (&own_a.stretch(&joint.shape), &own_b.stretch(&joint.shape));
                 match metric {
+                    Metric::Euclidean if is_plain => (a - b).square().sum(axes).guarded_sqrt(),
                     Metric::Euclidean => (a - b).norm(axes, 2.0),
                     Metric::SquaredEuclidean => (a - b).square().sum(axes),
                     Metric::Manhattan if joint.dtype.is_float() => (a - b).abs().sum(axes),
                     Metric::Manhattan => (a.maximum(b) - a.minimum(b)).sum(axes),
-                    Metric::Cosine => 1 - a.distance(b, axes, Metric::CosineSimilarity),
-                    Metric::CosineSimilarity => {
-                        ratio((a * b).sum(axes), a.norm(axes, 2.0) * b.norm(axes, 2.0))
-                    }
+                    Metric::Cosine => 1 - cosine(),
+                    Metric::CosineSimilarity => cosine(),
                     Metric::Dot => (a * b).sum(axes),
                     Metric::Hamming => a
                         .ne(b)
@@ -59,11 +65,21 @@ impl<B: Backend> Array<B> {
                         .sum(axes),
                     Metric::Jaccard => {
                         let union = a.maximum(b).sum(axes);
-                        ratio(&union - a.minimum(b).sum(axes), union)
+                        let difference = &union - a.minimum(b).sum(axes);
+                        union.except_at_zero(|union| difference / union)
                     }
                 }
             }))
         })
+    }
+
+    /// The vectors along `axes` of this array, once it is stretched to `joint`, at length 1 or 0.
+    fn direction(&self, joint: &Shape, axes: AxisSet) -> Self {
+        let own = self.known().shape.with_rank_at_least(joint.rank());
+        let whole = joint.reduced(!axes).broadcast(&own).unwrap_or(*joint);
+        let x = self.stretch(&whole);
+        let x = &x / x.unit(axes);
+        x.square().summed(axes).except_at_zero(|squares| &x / squares.sqrt())
     }
 
     /// The `p`-norm distance from each row of `[..., n, d]` to each row of `[..., m, d]`, as
@@ -74,8 +90,13 @@ impl<B: Backend> Array<B> {
             let others = other.shape()?;
             ty.shape.require_rank(Need::AtLeast(2)).and(others.require_rank(Need::AtLeast(2)))?;
             ty.shape.require_match(-1, &others, -1)?;
+            let is_plain = p == 2.0 && self.is_moderate() && other.is_moderate();
             Ok(self.fused_if(true, &[other], |rows| {
-                (rows.unsqueeze(-2) - other.unsqueeze(-3)).norm(-1, p)
+                let differences = rows.unsqueeze(-2) - other.unsqueeze(-3);
+                match is_plain && ty.dtype.is_float() {
+                    true => differences.square().sum(-1).guarded_sqrt(),
+                    false => differences.norm(-1, p),
+                }
             }))
         })
     }

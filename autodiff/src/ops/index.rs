@@ -1,7 +1,7 @@
 //! Reading and adding at positions that an array gives. An index out of range is an error.
 
 use super::prelude::*;
-use crate::backend::{movable, numbers};
+use crate::backend::{Source, movable, numbers};
 
 impl Primitive for p::Gather {
     fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
@@ -22,12 +22,18 @@ impl Rule for p::Gather {
 }
 
 impl Primitive for p::ScatterAdd {
+    fn scratch(&self, inputs: &[Source<'_>], output: &Shape) -> usize {
+        inputs
+            .get(1)
+            .map_or(0, |indices| kernels::scatter_add_scratch(indices.shape(), self.axis, output))
+    }
+
     fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
         numbers!(B, call.ty.dtype, T => call.run(|call| {
             let (values, indices, ty) = (call.view::<T>(0), call.view::<i64>(1), call.ty);
-            let out = call.output();
+            let (out, scratch) = call.output_and_scratch();
             out.fill(T::default());
-            kernels::scatter_add(values, indices, self.axis, &ty.shape, out)
+            kernels::scatter_add_with(values, indices, self.axis as isize, &ty.shape, out, scratch)
         }))
     }
 }

@@ -11,6 +11,7 @@ mod einsum;
 mod index;
 mod join;
 mod loss;
+mod norm;
 mod normalize;
 mod operators;
 mod rearrange;

@@ -1,4 +1,4 @@
-//! Means, spreads and norms.
+//! Means and spreads.
 
 use super::prelude::*;
 use crate::backend::floats;
@@ -66,44 +66,31 @@ impl<B: Backend> Array<B> {
     /// The square root of [`var`](Self::var). Where the elements are all equal, its gradient is 0.
     #[track_caller]
     pub fn std(&self, axes: impl Into<Axes>, correction: usize) -> Self {
-        self.op("std", |_| {
-            Ok(self.var(axes, correction).except_at_zero(|variance| variance.sqrt()))
+        self.reduction("std", axes.into(), Takes::Floats, |plan, _| {
+            let axes = plan.axes();
+            if !self.is_lazy()
+                && let variance = self.var(keep(axes), correction)
+                && variance.is_safe_sum()
+            {
+                return Ok(variance.guarded_sqrt());
+            }
+            // Dividing rounds, which would cost a large mean its accuracy, so it is for extremes only.
+            let unit = self.unit(axes);
+            let unit = unit.lt(1e-8).select(&unit, unit.gt(1e14).select(&unit, 1));
+            Ok((self / &unit).var(keep(axes), correction).guarded_sqrt() * unit)
         })
     }
 
-    /// The vector `p`-norm over all of `axes` together. `p` may be infinite, and 0 counts the
-    /// elements that are not 0. At the zero vector, the gradient is 0.
-    #[track_caller]
-    pub fn norm(&self, axes: impl Into<Axes>, p: f64) -> Self {
-        self.reduction("norm", axes.into(), Takes::Floats, |plan, kept| {
-            let axes = keep(plan.axes());
-            Ok(match p {
-                _ if p.is_nan() => {
-                    return Err(ErrorKind::argument("the order of a norm must not be NaN").into());
-                }
-                0.0 => self.ne(0).cast(kept.dtype).sum(axes),
-                1.0 => self.abs().sum(axes),
-                2.0 => self.square().sum(axes).except_at_zero(|sum| sum.sqrt()),
-                f64::INFINITY if plan.count() == 0 => self.sum(axes),
-                f64::INFINITY => self.abs().max(axes),
-                f64::NEG_INFINITY => self.abs().min(axes),
-                ..0.0 => self.abs().pow(p).sum(axes).pow(1.0 / p),
-                _ => self
-                    .abs()
-                    .except_at_zero(|x| x.pow(p))
-                    .sum(axes)
-                    .except_at_zero(|sum| sum.pow(1.0 / p)),
-            })
-        })
-    }
-
-    /// `log(sum(exp(x)))` over `axes`, without overflow. That of nothing is −∞.
+    /// `log(sum(exp(x)))` over `axes`, without overflow. That of nothing, or of −∞ alone, is −∞, and
+    /// passes no gradient.
     #[track_caller]
     pub fn logsumexp(&self, axes: impl Into<Axes>) -> Self {
         self.reduction("logsumexp", axes.into(), Takes::Floats, |plan, _| {
             let peak = self.peak(plan.axes());
             let shift = peak.isfinite().select(&peak, 0);
-            Ok((self - &shift).exp().summed(plan.axes()).log() + shift)
+            let total = (self - &shift).exp().summed(plan.axes());
+            let is_empty = total.eq(0);
+            Ok(is_empty.select(f64::NEG_INFINITY, is_empty.select(1, total).log()) + shift)
         })
     }
 

@@ -153,7 +153,7 @@ impl<B: Backend> Array<B> {
         )
     }
 
-    fn unslice(&self, &p::Slice { axis, span, size }: &p::Slice) -> Self {
+    pub(crate) fn unslice(&self, &p::Slice { axis, span, size }: &p::Slice) -> Self {
         self.apply_shaped(
             p::Unslice { axis, span },
             &[self],

@@ -1,10 +1,10 @@
 //! Adam and AdamW.
 
 use super::{
-    Optimizer, accessors, check_settings, first_trainable, no_steps, required, update, zeros_like,
+    Optimizer, check_settings, first_trainable, methods, no_steps, required, update, zeros_like,
 };
 use crate::parameters::fields;
-use crate::{Array, Caller, Parameters, Result};
+use crate::{Array, Parameters, Result};
 
 /// Adam, and AdamW, which is Adam with [`with_decoupled_weight_decay`](Self::with_decoupled_weight_decay).
 #[derive(Clone, Debug)]
@@ -21,9 +21,12 @@ pub struct Adam<M: Parameters> {
     corrections: Option<[Array<M::Backend>; 2]>,
     exp_avg: M,
     exp_avg_sq: M,
+    /// Each array's own `corrections`, if it counts its own steps.
+    own_corrections: Option<[M; 2]>,
 }
 
-fields!([M: Parameters] Adam<M>, M::Backend; 0 Frozen step, 1 Frozen corrections, 2 Frozen exp_avg, 3 Frozen exp_avg_sq;
+fields!([M: Parameters] Adam<M>, M::Backend; 0 Frozen step, 1 Frozen corrections, 2 Frozen exp_avg, 3 Frozen exp_avg_sq,
+    4 Frozen own_corrections;
     rate, betas, epsilon, weight_decay, decoupled_weight_decay);
 
 impl<M: Parameters + Clone> Adam<M> {
@@ -42,6 +45,7 @@ impl<M: Parameters + Clone> Adam<M> {
             corrections: zero.map(|zero| [zero.clone(), zero]),
             exp_avg: zeros_like(model),
             exp_avg_sq: zeros_like(model),
+            own_corrections: None,
         }
     }
 
@@ -65,6 +69,20 @@ impl<M: Parameters + Clone> Adam<M> {
         Self { decoupled_weight_decay: Some(weight_decay), ..self }
     }
 
+    /// Corrects each array's averages by the steps that it has taken itself, as PyTorch does, and not by
+    /// those of the optimiser. The two differ only once a step has left an array out. Use this if arrays
+    /// thaw or go unreached: without it, their first steps are up to about six times as long.
+    #[track_caller]
+    pub fn with_steps_per_array(self) -> Self {
+        let mut zeros = self.exp_avg.clone();
+        zeros.visit_mut(|_, array| {
+            if let Ok(dtype) = array.dtype() {
+                *array = array.device().zeros((), dtype);
+            }
+        });
+        Self { own_corrections: Some([zeros.clone(), zeros]), ..self }
+    }
+
     fn advance(&mut self, model: &mut M, gradients: &M) -> Result<()> {
         let Self { rate, betas, epsilon, weight_decay, decoupled_weight_decay, .. } = *self;
         let unbounded =
@@ -72,34 +90,37 @@ impl<M: Parameters + Clone> Adam<M> {
         check_settings(&unbounded, f64::INFINITY)?;
         check_settings(&betas, 1.0)?;
         let (step, old) = (required(&self.step)?.incremented()?, required(&self.corrections)?);
-        let corrections = [0, 1].map(|k| &old[k] * betas[k] + (1.0 - betas[k]));
+        let advanced = |old: &Array<M::Backend>, k: usize| old * betas[k] + (1.0 - betas[k]);
+        let corrections = [0, 1].map(|k| advanced(&old[k], k));
         let (stride, root) = ((rate / &corrections[0]).check()?, corrections[1].sqrt().check()?);
 
-        update(
-            model,
-            gradients,
-            [Some(&mut self.exp_avg), Some(&mut self.exp_avg_sq)],
-            &|p, g, state| {
-                let ([Some(mean), Some(square)], Ok(dtype)) = (state, p.dtype()) else { return p };
-                let g = weight_decay.map_or(g.clone(), |decay| &p * decay + g);
-                *square = g.square() * (1.0 - betas[1]) + &*square * betas[1];
-                *mean = (g - &*mean) * (1.0 - betas[0]) + &*mean;
-                let change =
-                    &*mean / (square.sqrt() / root.cast(dtype) + epsilon) * stride.cast(dtype);
-                decoupled_weight_decay.map_or(p.clone(), |decay| p * (1.0 - rate * decay)) - change
-            },
-        )?;
+        let [first, second] = match &mut self.own_corrections {
+            Some(own) => own.each_mut().map(|own| Some(own as _)),
+            None => [None, None],
+        };
+        let state = [Some(&mut self.exp_avg as _), Some(&mut self.exp_avg_sq as _), first, second];
+        update::<_, 4, 2>(model, gradients, state, &|p, g, state| {
+            let ([Some(mean), Some(square), own @ ..], Ok(dtype)) = (state, p.dtype()) else {
+                return p;
+            };
+            let (stride, root) = match own {
+                [Some(first), Some(second)] => {
+                    (*first, *second) = (advanced(first, 0), advanced(second, 1));
+                    (rate / &*first, second.sqrt())
+                }
+                _ => (stride.clone(), root.clone()),
+            };
+            let g = weight_decay.map_or(g.clone(), |decay| &p * decay + g);
+            *square = g.square() * (1.0 - betas[1]) + &*square * betas[1];
+            *mean = (g - &*mean) * (1.0 - betas[0]) + &*mean;
+            let change = &*mean / (square.sqrt() / root.cast(dtype) + epsilon) * stride.cast(dtype);
+            decoupled_weight_decay.map_or(p.clone(), |decay| p * (1.0 - rate * decay)) - change
+        })?;
         (self.step, self.corrections) = (Some(step), Some(corrections));
         Ok(())
     }
 }
 
 impl<M: Parameters + Clone> Optimizer<M> for Adam<M> {
-    #[track_caller]
-    fn step(&mut self, model: &mut M, gradients: &M) -> Result<()> {
-        let caller = Caller::of("Adam::step");
-        self.advance(model, gradients).map_err(|error| super::blame(error, gradients, caller))
-    }
-
-    accessors!();
+    methods!("Adam::step");
 }

@@ -15,22 +15,41 @@ pub struct Clipped<B: Backend> {
 }
 
 /// Scales all `gradients` alike, so that their joint 2-norm is at most `limit`.
+///
+/// If a gradient is infinite or NaN, so is the norm, and the clipped gradients hold NaN. Check the norm to
+/// skip such a step.
 #[track_caller]
 pub fn clip_norm<M: Parameters>(gradients: &mut M, limit: f64) -> Result<Clipped<M::Backend>> {
     let caller = Caller::of("clip_norm");
-    let mut squares: Option<Array<_>> = None;
-    gradients.visit(|name, gradient| {
-        if name.trains(gradient) {
-            let sum = gradient.operation(caller, &[], |_| Ok(gradient.square().sum(..)));
-            squares = Some(
-                squares.take().map_or(sum.clone(), |total| sum.cast(total.known().dtype) + total),
-            );
-        }
-    });
-    let squares = check_limit(limit).and(super::required(&squares));
-    let norm =
-        squares.map_err(|kind| crate::Error::from(kind).blamed_on(caller))?.sqrt().check()?;
-    let scale = (limit / (&norm + 1e-6)).minimum(1);
+    let blame = |kind| crate::Error::from(kind).blamed_on(caller);
+    check_limit(limit).map_err(blame)?;
+    let sum_of_squares = |scale: Option<&Array<M::Backend>>| {
+        let mut total: Option<Array<_>> = None;
+        gradients.visit(|name, gradient| {
+            if name.trains(gradient) {
+                let sum = gradient.operation(caller, &[], |ty| {
+                    let scaled =
+                        scale.map_or(gradient.clone(), |scale| gradient * scale.cast(ty.dtype));
+                    Ok(scaled.square().sum(..))
+                });
+                total = Some(
+                    total.take().map_or(sum.clone(), |total| sum.cast(total.known().dtype) + total),
+                );
+            }
+        });
+        super::required(&total).map_err(blame)?.clone().check()
+    };
+    let squares = sum_of_squares(None)?;
+    let (norm, scale) = if squares.is_safe_sum() {
+        let norm = squares.sqrt().check()?;
+        (norm.clone(), (limit / (norm + 1e-6)).minimum(1))
+    } else {
+        // The norm itself may overflow, so the factor comes from the rescaled one.
+        let rescaling = squares.rescaling();
+        let rescaled = sum_of_squares(Some(&rescaling))?.sqrt();
+        let scale = (limit * &rescaling / (&rescaled + &rescaling * 1e-6)).minimum(1);
+        ((rescaled / rescaling).check()?, scale)
+    };
     gradients.visit_mut(|name, gradient| {
         if name.trains(gradient) {
             *gradient = gradient.operation(caller, &[], |ty| Ok(&*gradient * scale.cast(ty.dtype)));

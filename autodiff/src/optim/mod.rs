@@ -14,13 +14,15 @@
 
 mod adam;
 mod clip;
+mod rmsprop;
 mod schedule;
 mod sgd;
 
 use crate::parameters::{Largest, Node, walk, walk_mut};
-use crate::{Array, Backend, Caller, Error, ErrorKind, Parameters, Problem, Result};
+use crate::{Array, Backend, Caller, Error, ErrorKind, Name, Parameters, Problem, Result};
 pub use adam::Adam;
 pub use clip::{Clipped, clip_norm, clip_value};
+pub use rmsprop::RmsProp;
 pub use schedule::Schedule;
 pub use sgd::Sgd;
 
@@ -30,6 +32,10 @@ pub use sgd::Sgd;
 /// settings, such as the rate, are not.
 pub trait Optimizer<M: Parameters>: Parameters<Backend = M::Backend> {
     /// Changes every trainable array of `model`, or, on an error, none, and nothing in itself.
+    ///
+    /// An array whose gradient [is absent](Array::is_absent), as from
+    /// [`partial_value_and_grad`](crate::partial_value_and_grad), is left as it is, with its state. It
+    /// does not decay either.
     ///
     /// Arrays are replaced one at a time, so a step needs spare room only for the largest one's
     /// update. That one goes first: if it fits, the others do.
@@ -62,7 +68,8 @@ fn check_settings(settings: &[f64], limit: f64) -> Result<()> {
     if settings.iter().all(|value| value.to_bits() < limit.to_bits()) {
         return Ok(());
     }
-    let reason = "an optimiser's settings must be finite and not negative, and its betas below 1";
+    let reason =
+        "an optimiser's settings must be finite and not negative, and its betas or alpha below 1";
     Err(ErrorKind::argument(reason).into())
 }
 
@@ -70,8 +77,9 @@ fn check_settings(settings: &[f64], limit: f64) -> Result<()> {
 type Update<'a, B, const N: usize> =
     dyn Fn(Array<B>, Array<B>, &mut [Option<Array<B>>; N]) -> Array<B> + 'a;
 
-/// Applies `rule` to every trainable array of `model`, or to none.
-fn update<B: Backend, const N: usize>(
+/// Applies `rule` to every trainable array of `model` that has a gradient, or to none. The first
+/// `SHAPED` parts of the state have the shapes of the model, and the others are scalars.
+fn update<B: Backend, const N: usize, const SHAPED: usize>(
     model: &mut Node<'_, B>,
     gradients: &Node<'_, B>,
     mut state: [Option<&mut Node<'_, B>>; N],
@@ -81,15 +89,20 @@ fn update<B: Backend, const N: usize>(
         Some(_) => Ok(()),
         None => Err(name.error(Problem::Mismatched)),
     })?;
+    let is_stepped = |name: &Name<'_>, parameter: &Array<B>| {
+        name.trains(parameter) && !name.find(gradients).is_some_and(Array::is_absent)
+    };
     let mut largest = Largest::default();
     walk_mut(model, |name, parameter| {
-        if !name.trains(parameter) {
+        if !is_stepped(name, parameter) {
             return Ok(());
         }
         name.require_counterpart(parameter, gradients)?;
-        for state in &mut state {
+        for (position, state) in state.iter_mut().enumerate() {
             let Some(state) = state else { continue };
-            name.require_counterpart(parameter, *state)?;
+            let scalar = name.find(*state).filter(|_| position >= SHAPED).cloned();
+            name.require_counterpart(scalar.as_ref().unwrap_or(parameter), *state)?;
+            drop(scalar);
             name.find_mut(*state).map_or(Ok(()), make_unique)?;
         }
         largest.offer(&parameter.known());
@@ -98,7 +111,7 @@ fn update<B: Backend, const N: usize>(
     // Every counterpart is now known to be there.
     largest.first(|turn| {
         walk_mut(model, |name, parameter| {
-            if !name.trains(parameter) || !turn.is_due() {
+            if !is_stepped(name, parameter) || !turn.is_due() {
                 return Ok(());
             }
             let mut new = parameter.detach();
@@ -126,6 +139,30 @@ fn update<B: Backend, const N: usize>(
             Ok(())
         })
     })
+}
+
+/// Takes a step by `advance`. If anything is lazy, it then computes the new model and state, which would
+/// otherwise be a formula that grows with every step.
+#[inline(always)]
+fn step<M: Parameters + Clone, O: Parameters<Backend = M::Backend> + Clone>(
+    optimizer: &mut O,
+    model: &mut M,
+    gradients: &M,
+    advance: fn(&mut O, &mut M, &M) -> Result<()>,
+) -> Result<()> {
+    let mut is_lazy = false;
+    if const { M::Backend::DEFERS } {
+        optimizer.visit(|_, array| is_lazy |= array.is_lazy());
+        model.visit(|_, array| is_lazy |= array.is_lazy());
+        gradients.visit(|_, array| is_lazy |= array.is_lazy());
+    }
+    if !is_lazy {
+        return advance(optimizer, model, gradients);
+    }
+    let mut next = (optimizer.clone(), model.clone());
+    advance(&mut next.0, &mut next.1, gradients)?;
+    (*optimizer, *model) = next.eval()?;
+    Ok(())
 }
 
 fn make_unique<B: Backend>(array: &mut Array<B>) -> Result<()> {
@@ -169,9 +206,16 @@ fn required<T>(state: &Option<T>) -> Result<&T, ErrorKind> {
     state.as_ref().ok_or_else(|| ErrorKind::argument("the model has no trainable array"))
 }
 
-/// The methods of [`Optimizer`] that are the same for all.
-macro_rules! accessors {
-    () => {
+/// The methods of [`Optimizer`], for one that has `advance`, `step` and `rate`.
+macro_rules! methods {
+    ($name:literal) => {
+        #[track_caller]
+        fn step(&mut self, model: &mut M, gradients: &M) -> Result<()> {
+            let caller = crate::Caller::of($name);
+            super::step(self, model, gradients, Self::advance)
+                .map_err(|error| super::blame(error, gradients, caller))
+        }
+
         #[track_caller]
         fn steps(&self) -> Result<u64> {
             Ok(super::required(&self.step)?.item::<i64>()?.unsigned_abs())
@@ -186,4 +230,4 @@ macro_rules! accessors {
         }
     };
 }
-use accessors;
+use methods;

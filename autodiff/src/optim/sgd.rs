@@ -1,8 +1,8 @@
 //! Stochastic gradient descent.
 
-use super::{Optimizer, accessors, check_settings, no_steps, required, update, zeros_like};
+use super::{Optimizer, check_settings, methods, no_steps, required, update, zeros_like};
 use crate::parameters::fields;
-use crate::{Array, Caller, Parameters, Result};
+use crate::{Array, Parameters, Result};
 
 /// Stochastic gradient descent, with optional momentum and weight decay.
 #[derive(Clone, Debug)]
@@ -48,7 +48,7 @@ impl<M: Parameters + Clone> Sgd<M> {
         check_settings(&[rate, momentum, weight_decay.unwrap_or(0.0)], f64::INFINITY)?;
         let step = required(&self.step)?.incremented()?;
         let velocity = self.momentum_buffer.as_mut().map(|velocity| velocity as _);
-        update(model, gradients, [velocity], &move |p, g, [velocity]| {
+        update::<_, 1, 1>(model, gradients, [velocity], &move |p, g, [velocity]| {
             let mut direction = match weight_decay {
                 Some(decay) => &p * decay + g,
                 None => g,
@@ -65,11 +65,5 @@ impl<M: Parameters + Clone> Sgd<M> {
 }
 
 impl<M: Parameters + Clone> Optimizer<M> for Sgd<M> {
-    #[track_caller]
-    fn step(&mut self, model: &mut M, gradients: &M) -> Result<()> {
-        let caller = Caller::of("Sgd::step");
-        self.advance(model, gradients).map_err(|error| super::blame(error, gradients, caller))
-    }
-
-    accessors!();
+    methods!("Sgd::step");
 }

@@ -1,13 +1,19 @@
 //! Structures of arrays: models, their gradients, and the arguments of derivatives.
 
 mod containers;
+#[cfg(feature = "alloc")]
+pub mod evidence;
 mod largest;
+#[cfg(feature = "alloc")]
+mod maps;
 mod name;
+mod tied;
 
 use crate::{Array, Backend, Differentiable, Result};
 use core::fmt;
 pub(crate) use largest::Largest;
 pub use name::{Name, ShortName};
+pub use tied::Tied;
 
 /// A [`Parameters`] of any type.
 pub type Node<'a, B> = dyn Parameters<Backend = B> + 'a;
@@ -24,14 +30,17 @@ pub enum Key {
     Position,
     /// Not at all: it is the content of a wrapper such as `Option`.
     Inner,
+    /// By its key in a map.
+    Entry,
 }
 
-/// An array, or a structure of arrays: a tuple, a Rust array, a `Vec`, a `Box`, an `Option`, or a struct
-/// with `#[derive(Parameters)]`.
+/// An array, or a structure of arrays: a tuple, a Rust array, a `Vec`, a `Box`, an `Option`, a map
+/// with text keys, or a struct or an enum with `#[derive(Parameters)]`.
 ///
 /// The derive skips fields that are plain numbers or `bool`. Mark a field `#[parameters(skip)]` to
 /// leave it out, `#[parameters(frozen)]` to save it but not train it, or
-/// `#[parameters(rename = "name")]`.
+/// `#[parameters(rename = "name")]`. An enum has the fields of its current variant, whose name is no part
+/// of theirs, and a variant with one unnamed field is just that field.
 ///
 /// ```
 /// # use keepdim::prelude::*;
@@ -67,8 +76,37 @@ pub trait Parameters {
     }
 
     /// Calls `f` on each of its own fields that is not a child, and could change what it computes.
-    /// `jit` traces again when one of them prints differently.
+    /// `jit` traces again when one of them prints differently, so each must print all that matters.
+    /// The derive does not rely on that: it also compares skipped fields themselves.
     fn settings(&self, _f: &mut dyn FnMut(&dyn fmt::Debug)) {}
+
+    // Firmware with no allocator links none of these.
+
+    /// Calls `f` with a way to compare each setting whose text may leave something out.
+    #[cfg(feature = "alloc")]
+    #[doc(hidden)]
+    fn evidence(&self, _f: &mut dyn FnMut(evidence::Evidence<'_, Self::Backend>)) {}
+
+    /// The names, within it, of each tied copy and of its source.
+    #[cfg(feature = "alloc")]
+    #[doc(hidden)]
+    fn ties(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
+    /// Itself, if it finds its children by key.
+    #[cfg(feature = "alloc")]
+    #[doc(hidden)]
+    fn as_map(&self) -> Option<&dyn maps::Map<Self::Backend>> {
+        None
+    }
+
+    /// As `as_map`.
+    #[cfg(feature = "alloc")]
+    #[doc(hidden)]
+    fn as_map_mut(&mut self) -> Option<&mut dyn maps::Map<Self::Backend>> {
+        None
+    }
 
     /// A copy in which every array is [`lazy`](Array::lazy).
     #[must_use]
@@ -159,9 +197,23 @@ fn descend<'n, B: Backend>(
     if let Some(array) = node.as_array() {
         return f.visit(name, array);
     }
+    for_each_child(node, name, |name, child| descend(child, name, f))
+}
+
+/// Visits each child of `node`, which has `name`, until `f` fails.
+#[inline(always)]
+pub fn for_each_child<'n, B: Backend>(
+    node: &'n Node<'_, B>,
+    name: &Name<'_>,
+    mut f: impl FnMut(&Name<'_>, &'n Node<'n, B>) -> Result<()>,
+) -> Result<()> {
+    #[cfg(feature = "alloc")]
+    if let Some(map) = node.as_map() {
+        return map.sorted().into_iter().try_for_each(|(key, child)| f(&name.entry(key), child));
+    }
     let mut position = 0;
     while let Some((key, child)) = node.child(position) {
-        descend(child, &name.then(key, position), f)?;
+        f(&name.then(key, position), child)?;
         position += 1;
     }
     Ok(())
@@ -183,6 +235,11 @@ fn descend_mut<B: Backend>(
 ) -> Result<()> {
     if let Some(array) = node.as_array_mut() {
         return f.visit(name, array);
+    }
+    #[cfg(feature = "alloc")]
+    if let Some(map) = node.as_map_mut() {
+        let mut entries = map.sorted_mut().into_iter();
+        return entries.try_for_each(|(key, child)| descend_mut(child, &name.entry(key), f));
     }
     let mut position = 0;
     while let Some((key, child)) = node.child_mut(position) {
@@ -240,3 +297,19 @@ pub trait Opaque {
 }
 
 impl<T> Opaque for Setting<'_, T> {}
+
+/// Its argument, if this crate has the feature `alloc`. The derive cannot see this crate's features.
+#[cfg(feature = "alloc")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_alloc {
+    ($($item:tt)*) => { $($item)* };
+}
+
+/// Nothing, since this crate lacks the feature `alloc`.
+#[cfg(not(feature = "alloc"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_alloc {
+    ($($item:tt)*) => {};
+}

@@ -10,13 +10,52 @@ pub struct Name<'a> {
     parent: Option<&'a Name<'a>>,
     key: Key,
     position: usize,
+    /// For [`Key::Entry`], the key in the map.
+    #[cfg(feature = "alloc")]
+    entry: Option<&'a str>,
 }
 
 impl Name<'_> {
-    pub(crate) const ROOT: Name<'static> = Name { parent: None, key: Key::Inner, position: 0 };
+    /// The name of a whole structure, which is empty.
+    #[doc(hidden)]
+    pub const ROOT: Name<'static> = Name {
+        parent: None,
+        key: Key::Inner,
+        position: 0,
+        #[cfg(feature = "alloc")]
+        entry: None,
+    };
 
     pub(super) fn then(&self, key: Key, position: usize) -> Name<'_> {
-        Name { parent: Some(self), key, position }
+        Name { parent: Some(self), key, position, ..Name::ROOT }
+    }
+
+    #[cfg(feature = "alloc")]
+    pub(super) fn entry<'a>(&'a self, key: &'a str) -> Name<'a> {
+        Name { entry: Some(key), ..self.then(Key::Entry, 0) }
+    }
+
+    /// Its last part, unless that is a position or nothing.
+    fn word(&self) -> Option<&str> {
+        match self.key {
+            Key::Field(field) | Key::Frozen(field) => Some(field),
+            #[cfg(feature = "alloc")]
+            Key::Entry => self.entry,
+            _ => None,
+        }
+    }
+
+    /// Whether it is `path`, or lies below that: `layers.1.weight` is under `layers.1`, and
+    /// `layers.10.weight` is not.
+    pub fn is_under(&self, path: &str) -> bool {
+        self.is(path) || self.parent.is_some_and(|parent| parent.is_under(path))
+    }
+
+    /// Whether it prints as `text`.
+    pub(crate) fn is(&self, text: &str) -> bool {
+        let mut rest = Some(text.as_bytes());
+        self.spell(&mut |piece| rest = rest.and_then(|rest| rest.strip_prefix(piece)));
+        rest.is_some_and(<[u8]>::is_empty)
     }
 
     fn any_key(&self, test: fn(Key) -> bool) -> bool {
@@ -55,6 +94,10 @@ impl Name<'_> {
 
     fn node<'a, B: Backend>(&self, root: &'a Node<'a, B>) -> Option<&'a Node<'a, B>> {
         let Some(parent) = self.parent else { return Some(root) };
+        #[cfg(feature = "alloc")]
+        if let Some(key) = self.entry {
+            return parent.node(root)?.as_map()?.find(key);
+        }
         Some(parent.node(root)?.child(self.position)?.1)
     }
 
@@ -65,6 +108,10 @@ impl Name<'_> {
 
     fn node_mut<'a, B: Backend>(&self, root: &'a mut Node<'a, B>) -> Option<&'a mut Node<'a, B>> {
         let Some(parent) = self.parent else { return Some(root) };
+        #[cfg(feature = "alloc")]
+        if let Some(key) = self.entry {
+            return parent.node_mut(root)?.as_map_mut()?.find_mut(key);
+        }
         Some(parent.node_mut(root)?.child_mut(self.position)?.1)
     }
 
@@ -89,13 +136,13 @@ impl Name<'_> {
     /// Gives `out` the name piece by piece, without the formatting machinery. Says if there was any.
     pub(crate) fn spell(&self, out: &mut dyn FnMut(&[u8])) -> bool {
         let has_prefix = self.parent.is_some_and(|parent| parent.spell(out));
-        if has_prefix && self.key != Key::Inner {
+        if has_prefix && !matches!(self.key, Key::Inner) {
             out(b".");
         }
-        match self.key {
-            Key::Field(field) | Key::Frozen(field) => out(field.as_bytes()),
-            Key::Position => spell_number(self.position, out),
-            Key::Inner => return has_prefix,
+        match self.word() {
+            Some(word) => out(word.as_bytes()),
+            None if matches!(self.key, Key::Inner) => return has_prefix,
+            None => spell_number(self.position, out),
         }
         true
     }
@@ -150,11 +197,10 @@ impl From<&Name<'_>> for ShortName {
             if !matches!(name.key, Key::Inner) && core::mem::replace(&mut has_suffix, true) {
                 short.prepend(b'.');
             }
-            match name.key {
-                Key::Field(field) | Key::Frozen(field) => {
-                    field.bytes().rev().for_each(|byte| short.prepend(byte));
-                }
-                Key::Position => {
+            match name.word() {
+                Some(word) => word.bytes().rev().for_each(|byte| short.prepend(byte)),
+                None if matches!(name.key, Key::Inner) => {}
+                None => {
                     let mut rest = name.position;
                     while rest >= 10 {
                         short.prepend(b'0' + (rest % 10) as u8);
@@ -162,7 +208,6 @@ impl From<&Name<'_>> for ShortName {
                     }
                     short.prepend(b'0' + rest as u8);
                 }
-                Key::Inner => {}
             }
         }
         short

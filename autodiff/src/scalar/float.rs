@@ -79,7 +79,7 @@ impl<T: Float> Float for Dual<T> {
         cosh: |x, _| x.sinh();
         tanh: |_, y| T::one() - y * y;
         asinh: |x, _| x.hypot(T::one()).recip();
-        acosh: |x, _| (x * x - T::one()).sqrt().recip();
+        acosh: |x, _| (x - T::one()).sqrt().recip() / (x + T::one()).sqrt();
         atanh: |x, _| (T::one() - x * x).recip();
         to_degrees: |_, _| T::one().to_degrees();
         to_radians: |_, _| T::one().to_radians();
@@ -131,7 +131,14 @@ impl<T: Float> Float for Dual<T> {
 
     fn atan2(self, other: Self) -> Self {
         let (y, x) = (self.value(), other.value());
-        self.chain2(other, y.atan2(x), |d| d * x / (x * x + y * y), |d| -d * y / (x * x + y * y))
+        let unit = x.abs().max(y.abs());
+        if unit.is_zero() || unit.is_infinite() {
+            return y.atan2(x).into();
+        }
+        // Scaled to at most 1, their squares neither overflow nor vanish.
+        let (a, b) = (x / unit, y / unit);
+        let slope = |side: T| side / (a * a + b * b) / unit;
+        self.chain2(other, y.atan2(x), |d| d * slope(a), |d| -d * slope(b))
     }
 
     fn sin_cos(self) -> (Self, Self) {

@@ -1,6 +1,8 @@
 //! A tape whose entries are on the heap.
 
+use super::scopes::Scopes;
 use super::{Header, Levels, Records, Step, Storage};
+use crate::array::is_large;
 use crate::backend::{MAX_INPUTS, Saves};
 use crate::{Array, Backend, ErrorKind};
 use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
@@ -16,6 +18,8 @@ impl Records for HeapTape {}
 pub struct Entry<B: Backend> {
     id: u64,
     levels: Levels,
+    scopes: Scopes,
+    is_virtual: bool,
     step: Step<B>,
     inputs: Vec<Input<B>>,
     output: Option<B::Value>,
@@ -51,6 +55,14 @@ impl<B: Backend<Tape = Self>> Storage<B> for HeapTape {
         next_id()
     }
 
+    fn set_open(variable: &Self::Link, is_open: bool) {
+        variable.scopes.set_open(is_open);
+    }
+
+    fn is_open(link: &Self::Link) -> bool {
+        link.scopes.is_open()
+    }
+
     fn push(
         step: &Step<B>,
         levels: Levels,
@@ -60,13 +72,22 @@ impl<B: Backend<Tape = Self>> Storage<B> for HeapTape {
     ) -> Result<Self::Link, ErrorKind> {
         let keep = |position, value: &B::Value| saves.contains(position).then(|| value.clone());
         let input = |(k, input): (_, &&Array<B>)| Input {
-            parent: input.link.clone(),
+            parent: input.open_link().cloned(),
             saved: keep(k, &input.value),
         };
-        let inputs = inputs.iter().enumerate().map(input).collect();
+        let inputs: Vec<_> = inputs.iter().enumerate().map(input).collect();
+        let mut scopes = inputs.iter().filter_map(|input| Some(&input.parent.as_ref()?.scopes));
+        let scopes = match step {
+            Step::Variable => Scopes::of_variable(levels.highest, scopes.next()),
+            _ => Scopes::union(scopes),
+        };
+        let is_virtual =
+            B::is_deferred(output) || is_large::<B>(output) && B::is_expanded(&B::defer(output));
         Ok(Arc::new(Entry {
             id: next_id(),
             levels,
+            scopes,
+            is_virtual,
             step: *step,
             inputs,
             output: keep(MAX_INPUTS, output),
@@ -107,5 +128,17 @@ impl<B: Backend<Tape = Self>> Storage<B> for HeapTape {
 
     fn newest_below(pending: &Self::Pending, id: u64) -> Option<Self::Link> {
         pending.range(..id).next_back().map(|(_, (link, _))| link.clone())
+    }
+
+    fn is_virtual(link: &Self::Link) -> bool {
+        link.is_virtual
+    }
+
+    fn count(pending: &Self::Pending) -> usize {
+        pending.len()
+    }
+
+    fn for_each(pending: &mut Self::Pending, f: &mut dyn FnMut(&Self::Link, &mut Array<B>)) {
+        pending.values_mut().for_each(|(link, gradient)| f(link, gradient));
     }
 }

@@ -3,8 +3,12 @@
 //! A tape only stores: [`sweep`] walks any of them. Entries are counted, and live as long as an
 //! array or a later entry links to them, so there is no global mode and nothing to clear.
 
+mod backlog;
 #[cfg(all(feature = "alloc", target_has_atomic = "64"))]
 mod heap;
+#[cfg(all(feature = "alloc", target_has_atomic = "64"))]
+mod scopes;
+mod sparse;
 mod sweep;
 
 use crate::backend::{Op, Saves};
@@ -42,7 +46,13 @@ pub trait Storage<B: Backend> {
     /// A number above every level and id so far.
     fn new_level(device: &B::Device) -> Time;
 
-    /// Adds an entry that links to the entries of `inputs`, and keeps the values in `saves`.
+    /// Opens or closes the level of `variable`, which is above 0. Calls come in pairs, and may nest.
+    fn set_open(variable: &Self::Link, is_open: bool);
+
+    /// Whether an entry may depend on a level that is open. Level 0 always is.
+    fn is_open(link: &Self::Link) -> bool;
+
+    /// Adds an entry that links to the open entries of `inputs`, and keeps the values in `saves`.
     fn push(
         step: &Step<B>,
         levels: Levels,
@@ -62,6 +72,22 @@ pub trait Storage<B: Backend> {
     fn take(pending: &mut Self::Pending, link: &Self::Link) -> Option<Array<B>>;
     /// The entry with the greatest id below `id` that has a gradient.
     fn newest_below(pending: &Self::Pending, id: Time) -> Option<Self::Link>;
+
+    // Only a back end with lazy values needs the rest.
+
+    /// Whether the entry's result was never in memory at its full size, because it was lazy or a large
+    /// broadcast. Its gradient must then be lazy too.
+    fn is_virtual(_link: &Self::Link) -> bool {
+        false
+    }
+
+    /// The number of entries that have a gradient.
+    fn count(_pending: &Self::Pending) -> usize {
+        0
+    }
+
+    /// Visits those entries and their gradients.
+    fn for_each(_pending: &mut Self::Pending, _f: &mut dyn FnMut(&Self::Link, &mut Array<B>)) {}
 }
 
 /// The lowest and the highest level among the variables that an entry depends on.
@@ -69,6 +95,10 @@ pub trait Storage<B: Backend> {
 /// Each call of a derivative makes its variables at a new, higher level; those of `tracked` are at
 /// level 0. A sweep skips entries whose range misses its level. Its own steps are recorded only
 /// where they touch a lower level, which is how nesting works and how first order stays cheap.
+///
+/// A level is *open* while its function or its backward pass runs. An array that depends on no open
+/// level is a constant, even if it still has a link. So an array that escapes from a function stops
+/// recording when the derivative returns.
 #[derive(Clone, Copy)]
 pub struct Levels {
     pub lowest: Time,
@@ -129,8 +159,20 @@ impl<B: Backend> Clone for Custom<B> {
 impl<B: Backend> Copy for Custom<B> {}
 
 impl<B: Backend> Array<B> {
+    /// Its link, if a derivative that is in progress needs that.
+    pub(crate) fn open_link(&self) -> Option<&Link<B>> {
+        self.link.as_ref().filter(|link| B::Tape::is_open(link))
+    }
+
     pub(crate) fn levels(&self) -> Option<Levels> {
-        self.link.as_ref().map(|link| B::Tape::header(link).levels)
+        self.open_link().map(|link| B::Tape::header(link).levels)
+    }
+
+    /// Opens or closes the level of this variable.
+    pub(crate) fn set_open(&self, is_open: bool) {
+        if let Some(link) = &self.link {
+            B::Tape::set_open(link, is_open);
+        }
     }
 
     pub(crate) fn is_variable(&self) -> bool {
@@ -181,6 +223,14 @@ impl<B: Backend> Storage<B> for NoTape {
 
     fn new_level(_: &B::Device) -> Time {
         0
+    }
+
+    fn set_open(link: &Infallible, _: bool) {
+        match *link {}
+    }
+
+    fn is_open(link: &Infallible) -> bool {
+        match *link {}
     }
 
     fn push(

@@ -1,5 +1,7 @@
 //! The backward pass: the only code that accumulates gradients.
 
+use super::backlog::Backlog;
+use super::sparse::is_sparse;
 use super::{Custom, Levels, Link, Step, Storage, Time};
 use crate::backend::{MAX_INPUTS, Rule, Saves};
 use crate::{Array, Backend, Device, ErrorKind};
@@ -27,7 +29,7 @@ impl Pass {
 
     /// `array`, detached unless a derivative that encloses this pass depends on it.
     pub fn release<B: Backend>(self, mut array: Array<B>) -> Array<B> {
-        if array.levels().is_some_and(|levels| levels.lowest >= self.outer) {
+        if array.levels().is_none_or(|levels| levels.lowest >= self.outer) {
             array.link = None;
         }
         array
@@ -37,7 +39,7 @@ impl Pass {
 /// What a derivative rule knows of the operation that it differentiates.
 pub struct Saved<B: Backend> {
     device: Device<B>,
-    link: Link<B>,
+    pub(super) link: Link<B>,
     wrt: usize,
     pass: Pass,
     /// Whether the gradient is lazy, so that what was saved must be too.
@@ -105,12 +107,13 @@ impl<B: Backend> fmt::Debug for Saved<B> {
 pub struct Sweep<B: Backend> {
     device: Device<B>,
     pass: Pass,
-    pending: <B::Tape as Storage<B>>::Pending,
+    pub(super) pending: <B::Tape as Storage<B>>::Pending,
+    backlog: Backlog,
 }
 
 impl<B: Backend> Sweep<B> {
     pub fn new(device: Device<B>, pass: Pass) -> Self {
-        Self { pending: B::Tape::pending(&device.0), device, pass }
+        Self { pending: B::Tape::pending(&device.0), device, pass, backlog: Backlog::default() }
     }
 
     fn wants(&self, link: &Link<B>) -> bool {
@@ -121,7 +124,12 @@ impl<B: Backend> Sweep<B> {
     pub fn add(&mut self, link: Link<B>, gradient: Array<B>) {
         if self.wants(&link) {
             let sum = match B::Tape::take(&mut self.pending, &link) {
-                Some(earlier) => earlier + gradient,
+                Some(earlier) => {
+                    if B::DEFERS && earlier.is_lazy() {
+                        self.backlog.hold(&gradient);
+                    }
+                    earlier + gradient
+                }
                 None => gradient,
             };
             B::Tape::put(&mut self.pending, link, sum);
@@ -147,13 +155,12 @@ impl<B: Backend> Sweep<B> {
             if matches!(step, Step::Variable) && header.levels.highest == self.pass.level {
                 continue;
             }
-            let mut gradient = B::Tape::take(&mut self.pending, &link);
-            // From a large gradient on, the pass is a formula, and is fused when it ends.
-            let is_lazy =
-                B::DEFERS && gradient.as_ref().is_some_and(|g| g.is_lazy() || g.is_large());
-            if is_lazy {
-                gradient = gradient.map(|g| g.lazy());
+            if B::DEFERS {
+                self.backlog.force_if_due::<B>(&mut self.pending);
             }
+            let mut gradient = B::Tape::take(&mut self.pending, &link);
+            let is_lazy =
+                B::DEFERS && gradient.as_mut().is_some_and(|g| self.backlog.defers(&link, g));
             let mut at =
                 Saved { device: self.device.clone(), link, wrt: 0, pass: self.pass, is_lazy };
             if let Step::Solve(solver, rule) = &step {
@@ -172,7 +179,12 @@ impl<B: Backend> Sweep<B> {
                 if let Some(g) = if Some(wrt) == last { gradient.take() } else { gradient.clone() }
                 {
                     at.wrt = wrt;
-                    self.add(parent, if g.is_failed() { g } else { step.pull(g, &at) });
+                    match &step {
+                        Step::Primitive(op, _) if B::ACCUMULATES && is_sparse(op, &g) => {
+                            self.add_sparse(parent, op, g, &at);
+                        }
+                        _ => self.add(parent, if g.is_failed() { g } else { step.pull(g, &at) }),
+                    }
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! A convolution as matrix products. A few output rows at a time are unfolded into a matrix of taps
 //! by places, which stays in the cache and is narrow enough to be multiplied where it lies.
 
-use super::{INPUT, OUTPUT, Sum, WEIGHT};
+use super::{INPUT, OUTPUT, Sum, WEIGHT, bands_per_part};
 use crate::copy::{Axis, copy_axes, copy_line};
 use crate::lookahead::Lookahead;
 use crate::matmul::{Matrix, Product, scratch_for};
@@ -150,6 +150,8 @@ impl<'a, T: Float> Bands<'a, T> {
     pub fn weight_adjoint(mut self, input: &[T], output: &[T], out: &mut [T]) {
         for group in 0..self.sum.plan.groups() {
             let Matrix { offset, sizes: [filters, taps], .. } = self.weight(group, &[]);
+            let count = self.bands()(group).next.len();
+            let period = bands_per_part(count);
             for (position, band) in self.bands()(group).enumerate() {
                 let b = self.output(&band, output).transposed();
                 let a = match self.lying(&band, input) {
@@ -159,14 +161,24 @@ impl<'a, T: Float> Bands<'a, T> {
                         band.unfolded(self.unfolded, taps)
                     }
                 };
-                Product { a, b, out: self.weights, out_stride: filters, accumulates: position > 0 }
+                let accumulates = position % period > 0;
+                Product { a, b, out: self.weights, out_stride: filters, accumulates }
                     .run(self.packed);
+                if (position + 1) % period > 0 && position + 1 < count {
+                    continue;
+                }
+                if position >= period {
+                    for (filter, row) in out[offset..].chunks(taps).take(filters).enumerate() {
+                        let sums = self.weights[filter..].iter_mut().step_by(filters);
+                        sums.zip(row).for_each(|(sum, &earlier)| *sum = *sum + earlier);
+                    }
+                }
+                let axes = [
+                    Axis { size: filters, from: 1, to: taps as isize },
+                    Axis { size: taps, from: filters as isize, to: 1 },
+                ];
+                copy_axes(self.weights, 0, out, offset, &axes);
             }
-            let axes = [
-                Axis { size: filters, from: 1, to: taps as isize },
-                Axis { size: taps, from: filters as isize, to: 1 },
-            ];
-            copy_axes(self.weights, 0, out, offset, &axes);
         }
     }
 

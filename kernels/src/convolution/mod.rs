@@ -2,12 +2,14 @@
 //!
 //! All three are the same sum of `input * weight * output` over every tap, with one of the three
 //! left out. With scratch it goes as matrix products, by `winograd` or `bands`. Without, or when a
-//! group is too thin to fill a tile, the loops here run directly.
+//! group is too thin to fill a tile, the loops here run directly, or those of `long` if the sums are long.
 
 mod bands;
+mod long;
 pub(crate) mod patches;
 mod winograd;
 
+use crate::reduce::sums::PLAIN_TERMS;
 use crate::simd::dispatch;
 use crate::view::{Line, step};
 use crate::{Error, Float, ROOMY, Result, View};
@@ -45,6 +47,7 @@ pub fn convolve<T: Float>(
     let fast = Winograd::new(&sum, scratch).map(|fast| fast.convolve(input.data, weight.data, out));
     sum.for_each_left(fast, OUTPUT, out, |sum, out| match Bands::new(sum, scratch) {
         Some(bands) => bands.convolve(input.data, weight.data, out),
+        None if sum.terms(OUTPUT) > PLAIN_TERMS => sum.convolve_long(input.data, weight.data, out),
         None => {
             out.fill(T::NOUGHT);
             sum.for_each_row(|x, w, y| add_scaled(weight.data[w], input.data, x, out, y));
@@ -64,8 +67,14 @@ pub fn convolve_input_adjoint<T: Float>(
     let fast =
         Winograd::new(&sum, scratch).map(|fast| fast.input_adjoint(output.data, weight.data, out));
     sum.for_each_left(fast, INPUT, out, |sum, out| match Bands::new(sum, scratch) {
-        Some(bands) => bands.input_adjoint(output.data, weight.data, out),
-        None => {
+        // Bands add up a window's taps in the plain way.
+        Some(bands) if sum.overlap() <= 4 * PLAIN_TERMS => {
+            bands.input_adjoint(output.data, weight.data, out);
+        }
+        _ if ROOMY && sum.terms(INPUT) > PLAIN_TERMS => {
+            sum.input_adjoint_long(output.data, weight.data, out);
+        }
+        _ => {
             out.fill(T::NOUGHT);
             sum.for_each_row(|x, w, y| add_scaled(weight.data[w], output.data, y, out, x));
         }
@@ -89,6 +98,9 @@ pub fn convolve_weight_adjoint<T: Float>(
     out.fill(T::NOUGHT);
     match Bands::new(&sum, scratch) {
         Some(bands) => bands.weight_adjoint(input.data, output.data, out),
+        None if ROOMY && sum.terms(WEIGHT) > PLAIN_TERMS => {
+            sum.weight_adjoint_long(input.data, output.data, out);
+        }
         None => sum.for_each_row(|(x, x_line), w, (y, y_line)| {
             let term = |k| input.data[x_line.at(x, k)] * output.data[y_line.at(y, k)];
             out[w] = out[w] + (0..x_line.len).fold(T::NOUGHT, |sum, k| sum + term(k));
@@ -109,6 +121,12 @@ fn as_planned(layout: &Layout, shape: &Shape) -> Result<Layout> {
 /// Whether every value is finite. It does not stop at the first that is not, so that it vectorises.
 fn is_finite<T: Float>(values: &[T]) -> bool {
     values.iter().fold(true, |all, value| all & value.is_finite())
+}
+
+/// How many bands of a weight adjoint are added up before they join the result. Two levels of plain
+/// sums, each as long as the square root of their count, keep the rounding error small.
+fn bands_per_part(bands: usize) -> usize {
+    bands.isqrt().max(64)
 }
 
 /// A start and the line from it.
@@ -153,8 +171,9 @@ impl<'a> Sum<'a> {
         Ok(Self { plan, layouts })
     }
 
-    /// Gives `f` what is left to do of `out`, which is `array`. That is all of it,
-    /// or each image that is not finite if the `fast` method ran. That says whether all are finite.
+    /// Runs the fallback `f` on every image of `out`, or only on those where Winograd gave a value that
+    /// is not finite. `fast` is `None` if Winograd did not run, and otherwise whether all were finite.
+    /// `array` says whether `out` is the input or the output.
     #[inline(always)]
     fn for_each_left<T: Float>(
         &self,

@@ -223,6 +223,9 @@ impl<'a, T: Float> Winograd<'a, T> {
         let windows = channels * Band::padded(sum.layouts[OUTPUT].shape()[3].div_ceil(2))[0];
         self.padded = core::mem::take(&mut self.padded[0]).split_at_mut(windows).into();
         let mut ahead = Lookahead::default();
+        let count = bands(sum, OUTPUT, 0).count();
+        let period = super::bands_per_part(count);
+        out.fill(T::NOUGHT);
         for (group, out) in out.chunks_mut(filters * channels * 9).enumerate() {
             for (position, band) in bands(sum, OUTPUT, group).enumerate() {
                 self.spread_windows(&band, INPUT, input);
@@ -234,16 +237,21 @@ impl<'a, T: Float> Winograd<'a, T> {
                     let a = band.matrix(self.written, filters, number);
                     let b = band.matrix(self.read, channels, number).transposed();
                     let out = &mut self.weights[number * apart..];
-                    Product { a, b, out, out_stride: channels, accumulates: position > 0 }
+                    Product { a, b, out, out_stride: channels, accumulates: position % period > 0 }
                         .run_fetching(self.packed, &mut ahead);
                 }
-            }
-            for (start, out) in out.chunks_exact_mut(9).enumerate() {
-                let planes = Places { start, len: 1, apart }.load(half, self.weights);
-                let taps = both_ways(planes, |[a, b, c, d]| {
-                    [a + (b + c) * half, (b - c) * half, (b + c) * half + d]
-                });
-                out.iter_mut().zip(taps.as_flattened()).for_each(|(out, tap)| *out = tap.0);
+                if (position + 1) % period > 0 && position + 1 < count {
+                    continue;
+                }
+                for (start, out) in out.chunks_exact_mut(9).enumerate() {
+                    let planes = Places { start, len: 1, apart }.load(half, self.weights);
+                    let taps = both_ways(planes, |[a, b, c, d]| {
+                        [a + (b + c) * half, (b - c) * half, (b + c) * half + d]
+                    });
+                    out.iter_mut()
+                        .zip(taps.as_flattened())
+                        .for_each(|(out, tap)| *out = *out + tap.0);
+                }
             }
         }
     }

@@ -1,8 +1,10 @@
 //! Gather and scatter-add for an array that exists only a tile at a time, and has few indices.
 
 use super::{Grid, Plane, Tile};
-use crate::Number;
+use crate::reduce::sums::{PLAIN_TERMS, Window};
 use crate::view::step;
+use crate::{Number, TILE};
+use core::convert::Infallible;
 
 /// The indices that may point into a tile.
 #[derive(Clone, Copy, Debug)]
@@ -60,7 +62,18 @@ pub fn scatter<T: Number>(
     tile: Tile,
     out: &mut [T],
 ) {
-    out[..tile[0] * tile[1]].fill(T::NOUGHT);
+    let out = &mut out[..tile[0] * tile[1]];
+    out.fill(T::NOUGHT);
+    if T::IS_FLOAT && picks.count > PLAIN_TERMS {
+        let Ok(()) = Window::for_each(out, &mut [T::NOUGHT; 4 * TILE], |window| {
+            picks.for_each(tile, first.is_along(), |row, column, nth| {
+                window
+                    .add(row * tile[1] + column, values[step(first.at(row, column), nth, stride)]);
+            });
+            Ok::<(), Infallible>(())
+        });
+        return;
+    }
     picks.for_each(tile, first.is_along(), |row, column, nth| {
         let sum = &mut out[row * tile[1] + column];
         *sum = sum.plus(values[step(first.at(row, column), nth, stride)]);

@@ -18,7 +18,9 @@ pub type Gemm<T> = unsafe fn(
 /// every call, and has tuned kernels for processors that have no [`Level`](crate::Level) here.
 pub fn matmul_allocating<T: Number>(a: View<'_, T>, b: View<'_, T>, out: &mut [T]) -> Result {
     for_each_product(&a, &b, out, |product, _| {
-        let Some(gemm) = T::GEMM else { return product.run(&mut []) };
+        let Some(gemm) = T::GEMM.filter(|_| !product.is_long()) else {
+            return product.run(&mut []);
+        };
         let Product { a, b, out, .. } = product;
         let ([rows, depth], columns) = (a.sizes, b.sizes[1]);
         assert!(a.is_in_bounds() && b.is_in_bounds() && b.sizes[0] == depth);

@@ -7,6 +7,8 @@ mod blocked;
 #[forbid(unsafe_code)]
 mod dots;
 #[forbid(unsafe_code)]
+mod long;
+#[forbid(unsafe_code)]
 mod pack;
 mod tile;
 
@@ -29,7 +31,8 @@ const CACHED_BYTES: usize = 1 << 20;
 /// NumPy's `matmul`: batch axes broadcast, and an operand of rank 1 is a vector.
 ///
 /// `scratch` may have any length, even 0. Large products are fastest with [`matmul_scratch`]
-/// elements. Its length sets how sums are grouped, and so can change their last bits.
+/// elements. Its length sets how sums are grouped, and so can change their last bits. On a host, their
+/// error stops growing beyond 65,536 terms.
 ///
 /// ```
 /// # use keepdim_kernels::{View, matmul};
@@ -202,6 +205,9 @@ impl<T: Number> Product<'_, T> {
 
     fn run_with(mut self, scratch: &mut [T], mut foresight: Option<Foresight<'_>>) {
         if const { ROOMY && T::IS_FLOAT } {
+            if self.is_long() {
+                return self.run_long(scratch);
+            }
             if self.b.sizes[1] == 1 && self.out_stride == 1 {
                 // A column of results is also a row, and rows are what vectorise.
                 (self.a, self.b) = (self.b.transposed(), self.a.transposed());

@@ -41,10 +41,26 @@ impl Term for Deviation {
 
 /// `a + b`, and exactly what rounding took from that.
 #[inline(always)]
-pub(super) fn two_sum<V: Lanes>(a: V, b: V) -> (V, V) {
+fn two_sum<V: Lanes>(a: V, b: V) -> (V, V) {
     let sum = a + b;
     let kept = sum - a;
     (sum, (a - (sum - kept)) + (b - kept))
+}
+
+/// Adds `part` to a total that is `value + lost`, and gives the new pair.
+///
+/// On a host, `lost` is moved into `value` whenever it fits there. Left to grow, it would itself round
+/// like a plain sum, and a running sum of ones would stop at 2^25 in `f32`.
+#[inline(always)]
+pub(super) fn add_compensated<V: Lanes>(value: V, lost: V, part: V) -> (V, V) {
+    let (sum, error) = two_sum(value, part);
+    let lost = lost + error;
+    if !crate::ROOMY {
+        return (sum, lost);
+    }
+    // Once the sum is infinite, what was lost is NaN.
+    let value = V::select(lost.is_nan(), sum, sum + lost);
+    (value, lost - (value - sum))
 }
 
 /// A running total of partial results. For a sum of floats it also carries what each addition
@@ -68,8 +84,8 @@ impl<T: Number> Total<T> {
         if !(R::ADDS && T::IS_FLOAT) {
             return Self { value: R::combine(old, part).0, ..self };
         }
-        let (new, lost) = two_sum(old, part);
-        Self { value: new.0, lost: self.lost.plus(lost.0) }
+        let (new, lost) = add_compensated(old, Single(self.lost), part);
+        Self { value: new.0, lost: lost.0 }
     }
 
     #[inline(always)]

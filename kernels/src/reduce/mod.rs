@@ -7,6 +7,7 @@ pub(crate) mod fold;
 mod rows;
 mod scan;
 mod short;
+pub(crate) mod sums;
 mod variance;
 
 use crate::op::{Extreme, ReduceOp};

@@ -5,7 +5,7 @@
 
 use super::block::{Block, Walk};
 use super::check;
-use super::fold::{Deviation, Shifted, Total, fold_row, two_sum};
+use super::fold::{Deviation, Shifted, Total, add_compensated, fold_row};
 use super::rows::BATCH;
 use crate::number::Arithmetic;
 use crate::op::Sum;
@@ -162,9 +162,9 @@ impl<T: Float> Running<T> {
                 squares = deviation.mul_add(deviation, squares);
             }
             for ([values, lost], part) in [(&mut self.sums, sum), (&mut self.squares, squares)] {
-                let (value, more) = two_sum(zero.load(&values[k..]), part);
-                value.store(&mut values[k..]);
-                (zero.load(&lost[k..]) + more).store(&mut lost[k..]);
+                let total = add_compensated(zero.load(&values[k..]), zero.load(&lost[k..]), part);
+                total.0.store(&mut values[k..]);
+                total.1.store(&mut lost[k..]);
             }
         }
         self.count += ROWS;

@@ -89,7 +89,7 @@ impl Export {
             let mut state = state.clone();
             f(&mut state, x).map(|y| (state, y).lazy())
         };
-        let Trace { graph, result } =
+        let Trace { graph, result, .. } =
             Trace::new(step, &(state.clone(), x.clone()), Purpose::Export);
         let mut problems = Vec::new();
         let (inputs, first) =

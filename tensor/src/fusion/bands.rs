@@ -111,7 +111,7 @@ impl<'a> Bands<'a> {
         let count = self.types[slot].shape().count();
         match &task.work {
             Work::Kernel(kernel) => kernel.inputs[0].layout.shape().count() == count,
-            Work::Layer(..) => false,
+            Work::Layer(..) | Work::Accumulate(..) => false,
             Work::Loop(pass) => pass.reads_runs(slot, count, pass.nest.outermost()),
         }
     }
@@ -141,7 +141,7 @@ impl<'a> Bands<'a> {
             let step = rows(task).unwrap_or(units) / units * band;
             match &mut task.work {
                 Work::Kernel(kernel) => kernel.step = step,
-                Work::Layer(..) => {}
+                Work::Layer(..) | Work::Accumulate(..) => {}
                 Work::Loop(pass) => pass.nest.cut = Cut { axis: pass.nest.outermost(), step },
             }
         }
@@ -204,14 +204,14 @@ impl<'a> Bands<'a> {
 fn rows(task: &Task) -> Option<usize> {
     match &task.work {
         Work::Kernel(kernel) => kernel.rows(),
-        Work::Layer(..) => None,
+        Work::Layer(..) | Work::Accumulate(..) => None,
         Work::Loop(pass) => Some(pass.nest.sizes[pass.nest.outermost()]),
     }
 }
 
 fn sharing(task: &Task, output: usize) -> Sharing {
     match &task.work {
-        Work::Kernel(_) | Work::Layer(..) => Sharing::Runs,
+        Work::Kernel(_) | Work::Layer(..) | Work::Accumulate(..) => Sharing::Runs,
         Work::Loop(pass) => pass.sharing(output, pass.nest.outermost()),
     }
 }

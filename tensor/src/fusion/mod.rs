@@ -18,6 +18,7 @@ mod root;
 mod schedule;
 mod sink;
 mod step;
+mod windows;
 
 use crate::dense::Dense;
 use crate::graph::{Graph, Kind, Node, Value};
@@ -31,8 +32,13 @@ use step::{Step, Task, Work};
 pub(crate) const MOST_UNROLLED: usize = 4096;
 
 /// Computes `nodes` together.
-pub(crate) fn evaluate(nodes: &[Arc<Node>]) -> Result<Vec<Arc<Dense>>> {
-    Plan::new(&Graph::new(nodes, None)?).run(&[])
+pub(crate) fn evaluate(nodes: Vec<Arc<Node>>) -> Result<Vec<Arc<Dense>>> {
+    let mut steps = Steps::new(Graph::new(&nodes, None)?);
+    // The plan runs once, so it hands over its constants, and each is freed after its last use.
+    drop(nodes);
+    let buffers = steps.buffers(&[])?;
+    steps.slots.clear();
+    steps.run(buffers)
 }
 
 /// The type of `value` without the axes along which it only repeats.
@@ -87,7 +93,7 @@ impl Plan {
         let mut nodes = Vec::new();
         tensors
             .visit(|_, tensor| nodes.extend((!tensor.is_absent()).then(|| tensor.value().node())));
-        Ok(Self::new(&Graph::new(&nodes.into_iter().collect::<Result<Vec<_>>>()?, None)?))
+        Ok(Self::new(Graph::new(&nodes.into_iter().collect::<Result<Vec<_>>>()?, None)?))
     }
 
     /// The number of steps. Each is one fused loop, one call of a kernel, or several of those
@@ -118,7 +124,20 @@ impl Plan {
         peak
     }
 
-    pub(crate) fn new(graph: &Graph) -> Self {
+    pub(crate) fn new(graph: Graph) -> Self {
+        Self(Arc::new(Steps::new(graph)))
+    }
+
+    /// The outputs, given arguments of the types that were traced.
+    pub(crate) fn run(&self, arguments: &[Arc<Dense>]) -> Result<Vec<Arc<Dense>>> {
+        self.0.run(self.0.buffers(arguments)?)
+    }
+}
+
+impl Steps {
+    fn new(mut graph: Graph) -> Self {
+        graph.accumulate_in_place();
+        let graph = &graph;
         let entries = schedule::schedule(graph);
         let memory = Memory::new(graph, &entries);
         let owners = || memory.owners.iter().map(|&id| &graph.values[id]);
@@ -131,24 +150,22 @@ impl Plan {
         let slots = owners()
             .map(|value| (stored_type(value), value.inputs.is_empty().then(|| value.kind.clone())))
             .collect();
-        Self(Arc::new(Steps {
-            slots,
-            steps,
-            outputs: graph.outputs.iter().map(|&id| memory.operand(id)).collect(),
-        }))
+        Self { slots, steps, outputs: graph.outputs.iter().map(|&id| memory.operand(id)).collect() }
     }
 
-    /// The outputs, given arguments of the types that were traced.
-    pub(crate) fn run(&self, arguments: &[Arc<Dense>]) -> Result<Vec<Arc<Dense>>> {
-        let Steps { slots, steps, outputs } = &*self.0;
+    /// The buffers at the start of a run.
+    fn buffers(&self, arguments: &[Arc<Dense>]) -> Result<Buffers> {
         let given = |(_, kind): &(Type, Option<Kind>)| match kind {
             Some(Kind::Argument(position)) => arguments[*position].packed().map(Some),
             Some(Kind::Constant(dense)) => Ok(Some(dense.clone())),
             _ => Ok(None),
         };
-        let mut buffers = Buffers(slots.iter().map(given).collect::<Result<_, _>>()?);
-        steps.iter().try_for_each(|step| step.run(&mut buffers))?;
-        Ok(outputs.iter().filter_map(|output| output.array(&buffers)).collect())
+        Ok(Buffers(self.slots.iter().map(given).collect::<Result<_, _>>()?))
+    }
+
+    fn run(&self, mut buffers: Buffers) -> Result<Vec<Arc<Dense>>> {
+        self.steps.iter().try_for_each(|step| step.run(&mut buffers))?;
+        Ok(self.outputs.iter().filter_map(|output| output.array(&buffers)).collect())
     }
 }
 
@@ -179,6 +196,9 @@ impl fmt::Display for Plan {
                 match work {
                     Work::Kernel(kernel) => {
                         writeln!(f, "{indent}{results} = {}({inputs})", kernel.op.name())?
+                    }
+                    Work::Accumulate(op, _) => {
+                        writeln!(f, "{indent}{results} = Add{}({inputs})", op.name())?
                     }
                     Work::Layer(layer, _) => {
                         writeln!(f, "{indent}{results} = {}({inputs})", layer.name())?

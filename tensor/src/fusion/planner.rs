@@ -74,8 +74,14 @@ impl Planner<'_> {
             .iter()
             .map(|&input| self.memory.find(input, self.stage).copied())
             .collect::<Option<_>>()?;
-        if let Kind::Layer(layer) = &value.kind {
-            return Some(self.task(Work::Layer(layer.clone(), inputs), &[id]));
+        match &value.kind {
+            Kind::Layer(layer) => {
+                return Some(self.task(Work::Layer(layer.clone(), inputs), &[id]));
+            }
+            Kind::Accumulate(op) => {
+                return Some(self.task(Work::Accumulate(Box::new(*op), inputs), &[id]));
+            }
+            _ => {}
         }
         let op = *value
             .op()

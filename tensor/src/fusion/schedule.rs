@@ -4,6 +4,7 @@
 //! elementwise value is computed as late as it can be, inside the loops that read it. A loop loads
 //! what an earlier stage stored and computes the rest, so these choices change no result.
 
+use super::{MOST_UNROLLED, windows};
 use crate::graph::{Graph, Id, Kind, Value};
 use keepdim_autodiff::backend::Op;
 use keepdim_shape::{AxisSet, Shape};
@@ -27,7 +28,7 @@ pub(super) struct Entry {
     /// The stage that writes it to memory, if one does.
     pub stored: Option<usize>,
     /// The value under all its views.
-    base: Id,
+    pub base: Id,
     /// The axes that a loop cannot run together with the one before.
     seams: AxisSet,
     /// The longest chain of inline values that ends here.
@@ -46,30 +47,58 @@ pub(super) struct Entry {
     floor: usize,
     /// The first and the last stage in which a loop reads it.
     read: Option<[usize; 2]>,
+    /// About how many stages read it.
+    passes: usize,
+    /// How many of its elements one loop computes: for all its slices together, and for the most
+    /// demanding of its other readers.
+    computed: [usize; 2],
+}
+
+/// An expanded value with up to so many elements is stored more readily, since that costs little.
+const SMALL: usize = 1 << 22;
+
+/// How many operations may be computed again for each element of an expanded value before it is
+/// stored. The larger it is, the longer that waits.
+fn patience(value: &Value) -> usize {
+    (value.count() >> 10).max(64)
 }
 
 pub(super) fn schedule(graph: &Graph) -> Vec<Entry> {
-    let mut schedule = Schedule { graph, entries: Vec::with_capacity(graph.values.len()) };
-    let ids = 0..graph.values.len();
-    ids.clone().for_each(|id| schedule.classify(id));
-    graph.outputs.iter().for_each(|&id| schedule.entries[id].is_demanded = true);
-    ids.clone().rev().for_each(|id| schedule.count_readers(id));
-    ids.clone().for_each(|id| schedule.find_earliest(id));
-    schedule.gather_passes();
-    ids.clone().for_each(|id| schedule.find_earliest(id));
-    for &id in &graph.outputs {
-        schedule.demand(id, schedule.in_memory(id));
+    let entries = Schedule::run(graph, &[]);
+    match &windows::starts(graph, &entries)[..] {
+        [] => entries,
+        starts => {
+            drop(entries);
+            Schedule::run(graph, starts)
+        }
     }
-    ids.rev().for_each(|id| schedule.place(id));
-    schedule.entries
 }
 
 struct Schedule<'a> {
     graph: &'a Graph,
+    /// The first value of each window but the first. See [`windows`].
+    starts: &'a [Id],
     entries: Vec<Entry>,
 }
 
-impl Schedule<'_> {
+impl<'a> Schedule<'a> {
+    fn run(graph: &'a Graph, starts: &'a [Id]) -> Vec<Entry> {
+        let mut schedule = Self { graph, starts, entries: Vec::with_capacity(graph.values.len()) };
+        let ids = 0..graph.values.len();
+        ids.clone().for_each(|id| schedule.classify(id));
+        graph.outputs.iter().for_each(|&id| schedule.entries[id].is_demanded = true);
+        ids.clone().rev().for_each(|id| schedule.count_readers(id));
+        windows::store_what_crosses(graph, starts, &mut schedule.entries);
+        schedule.find_all_earliest();
+        schedule.gather_passes();
+        schedule.find_all_earliest();
+        for &id in &graph.outputs {
+            schedule.demand(id, schedule.in_memory(id));
+        }
+        ids.rev().for_each(|id| schedule.place(id));
+        schedule.entries
+    }
+
     fn is_computed(&self, id: Id) -> bool {
         self.entries[self.entries[id].base].role == Role::Inline
     }
@@ -88,7 +117,7 @@ impl Schedule<'_> {
             }
             Kind::Constant(_) => (Role::Given, !AxisSet::EMPTY),
             Kind::Op(op) => self.role(op, value),
-            Kind::Layer(_) => (Role::Kernel, AxisSet::EMPTY),
+            Kind::Accumulate(_) | Kind::Layer(_) => (Role::Kernel, AxisSet::EMPTY),
         };
         let depth = inputs().map(|input| input.depth).max().unwrap_or(0);
         let mut entry = Entry {
@@ -109,10 +138,12 @@ impl Schedule<'_> {
             ready: 0,
             floor: 0,
             read: None,
+            passes: 0,
+            computed: [0; 2],
         };
         // Each reduction of a long expanded chain would compute all of it again. Storing it now and
-        // then keeps the cost near linear, and the larger it is, the longer that waits.
-        if role == Role::Inline && entry.depth > (value.count() >> 10).max(64) {
+        // then keeps the cost near linear.
+        if role == Role::Inline && entry.depth > patience(value) {
             (entry.depth, entry.stored) = (0, Some(usize::MAX));
         }
         self.entries.push(entry);
@@ -188,7 +219,23 @@ impl Schedule<'_> {
     fn count_readers(&mut self, id: Id) {
         let (value, is_computed) = (&self.graph.values[id], self.is_computed(id));
         let entry = &mut self.entries[id];
-        entry.lands |= entry.is_demanded || entry.stored.is_some() || !value.is_expanded();
+        entry.lands |= entry.is_demanded || !value.is_expanded();
+        // A stencil reads each element through several slices, and a chain of stencils multiplies that.
+        let mut computed = entry.computed[0].saturating_add(entry.computed[1]);
+        let most_repeats = if entry.lands || value.count() <= SMALL { 4 } else { 32 };
+        if entry.role == Role::Inline
+            && value.is_expanded()
+            && computed / most_repeats > value.count()
+        {
+            entry.stored = Some(usize::MAX);
+        }
+        entry.lands |= entry.stored.is_some();
+        if computed == 0
+            || entry.stored.is_some()
+            || entry.role != Role::View && !value.is_expanded()
+        {
+            computed = value.count();
+        }
         if entry.lands && matches!(value.op(), Some(Op::ScatterAdd { .. })) {
             (entry.role, entry.stored) = (Role::Kernel, None);
         }
@@ -197,7 +244,17 @@ impl Schedule<'_> {
         let is_part = is_computed && matches!(value.op(), Some(Op::Slice { .. }));
         for (position, &input) in value.inputs.iter().enumerate() {
             let needs_memory = self.needs_memory(id, position);
-            let input = &mut self.entries[input];
+            let (count, input) = (self.graph.values[input].count(), &mut self.entries[input]);
+            let [by_slices, by_others] = &mut input.computed;
+            match (reader.role, value.op()) {
+                (Role::View, Some(Op::Slice { .. })) => {
+                    *by_slices = by_slices.saturating_add(computed)
+                }
+                (Role::View | Role::Inline, _) => {
+                    *by_others = elements_read(value, &reader, computed, count).max(*by_others);
+                }
+                _ => *by_others = count.max(*by_others),
+            }
             input.lands |= reader.lands && reader.role != Role::Reduction;
             if reader.role == Role::View {
                 input.readers += reader.readers + usize::from(reader.is_demanded);
@@ -258,9 +315,22 @@ impl Schedule<'_> {
         }
     }
 
-    fn find_earliest(&mut self, id: Id) {
-        let mut stage =
-            self.arrivals(id).map(|(_, stage)| stage).fold(self.entries[id].floor, usize::max);
+    /// No window begins before the one ahead of it has ended.
+    fn find_all_earliest(&mut self) {
+        let (mut starts, mut floor, mut latest) = (self.starts.iter().peekable(), 0, 0);
+        for id in 0..self.entries.len() {
+            if starts.next_if_eq(&&id).is_some() {
+                floor = latest;
+            }
+            if self.entries[id].role != Role::Given {
+                self.find_earliest(id, floor.max(self.entries[id].floor));
+                latest = latest.max(self.entries[id].ready);
+            }
+        }
+    }
+
+    fn find_earliest(&mut self, id: Id, floor: usize) {
+        let mut stage = self.arrivals(id).map(|(_, stage)| stage).fold(floor, usize::max);
         if self.is_past_cut(id) {
             stage = stage.max(self.in_memory(self.entries[id].base));
         }
@@ -304,24 +374,44 @@ impl Schedule<'_> {
             if self.is_past_cut(id) {
                 return self.demand(entry.base, first);
             }
-            let is_shared = entry.role == Role::Inline
-                && first != last
-                && !value.is_expanded()
-                && !self.is_cheap(id);
+            let is_worth_storing = match value.is_expanded() {
+                true => (entry.passes - 1).saturating_mul(entry.depth) > 4 * patience(value),
+                false => first != last && !self.is_cheap(id),
+            };
+            let is_shared = entry.role == Role::Inline && is_worth_storing;
             if stored.is_some() || is_shared {
                 stored = Some(stored.unwrap_or(first).min(first));
             }
         }
         let Some([first, last]) = stored.map(|stage| [stage; 2]).or(entry.read) else { return };
+        let passes = if stored.is_some() { 1 } else { entry.passes };
         self.entries[id].stored = stored;
         for (position, &input) in value.inputs.iter().enumerate() {
             if self.needs_memory(id, position) {
                 self.demand(input, first);
             } else {
-                let read = self.entries[input].read.get_or_insert([first, last]);
-                *read = [read[0].min(first), read[1].max(last)];
+                let input = &mut self.entries[input];
+                let old = input.read.unwrap_or([first, last]);
+                let is_apart = last < old[0] || old[1] < first;
+                input.passes =
+                    if is_apart { input.passes + passes } else { input.passes.max(passes) };
+                input.read = Some([old[0].min(first), old[1].max(last)]);
             }
         }
+    }
+}
+
+/// How many elements of an input, which has `count`, a loop computes for `computed` elements of `value`.
+fn elements_read(value: &Value, entry: &Entry, computed: usize, count: usize) -> usize {
+    let factor = value.count() / count.max(1);
+    match value.op() {
+        // A reduction unrolls a short axis, and then computes once what repeats along it.
+        Some(Op::Broadcast { .. })
+            if !entry.lands && factor <= MOST_UNROLLED && count / 16 >= factor =>
+        {
+            computed / factor.max(1)
+        }
+        _ => computed.saturating_mul((count / value.count().max(1)).max(1)),
     }
 }
 

@@ -7,7 +7,7 @@ use crate::buffer::Buffer;
 use crate::dense::Dense;
 use crate::graph::Layer;
 use crate::parallel::{self, share};
-use crate::{Caller, Result, Type};
+use crate::{Caller, Result, Type, accumulate};
 use keepdim_autodiff::backend::{Op, Source};
 use keepdim_kernels::fused::{Lookahead, Streaming};
 use keepdim_shape::{AxisSet, Layout, Shape};
@@ -38,6 +38,8 @@ pub(super) enum Work {
     Kernel(Box<Kernel>),
     /// It is always a step by itself.
     Layer(Arc<Layer>, Vec<Operand>),
+    /// Likewise.
+    Accumulate(Box<Op>, Vec<Operand>),
     Loop(Box<Pass>),
 }
 
@@ -96,7 +98,9 @@ impl Task {
     pub fn inputs(&self) -> Vec<Slot> {
         match &self.work {
             Work::Kernel(kernel) => kernel.inputs.iter().map(|input| input.slot).collect(),
-            Work::Layer(_, inputs) => inputs.iter().map(|input| input.slot).collect(),
+            Work::Layer(_, inputs) | Work::Accumulate(_, inputs) => {
+                inputs.iter().map(|input| input.slot).collect()
+            }
             Work::Loop(pass) => pass.inputs.clone(),
         }
     }
@@ -110,7 +114,7 @@ impl Task {
     fn run_length(&self, output: usize) -> Option<usize> {
         let (rows, step) = match &self.work {
             Work::Kernel(kernel) => (kernel.rows()?, kernel.step),
-            Work::Layer(..) => return None,
+            Work::Layer(..) | Work::Accumulate(..) => return None,
             Work::Loop(pass) if pass.sharing(output, pass.nest.cut.axis) != Sharing::Runs => {
                 return None;
             }
@@ -158,6 +162,16 @@ impl Step {
         {
             let inputs = Vec::from_iter(inputs.iter().filter_map(|input| input.array(buffers)));
             let result = layer.evaluate(&inputs, &results[0].1);
+            buffers.0[results[0].0] = Some(result.map_err(|error| super::blame(error, *caller))?);
+        } else if let [Task { work: Work::Accumulate(op, inputs), results, caller }] =
+            &self.tasks[..]
+        {
+            let mut arrays = Vec::from_iter(inputs.iter().filter_map(|input| input.array(buffers)));
+            // If this is the last reader of the total, it becomes the only owner.
+            self.frees.iter().for_each(|&slot| buffers.0[slot] = None);
+            let total = arrays.pop().expect("the total is in memory");
+            let result =
+                accumulate::sum(op, &Vec::from_iter(arrays.iter().map(|array| &**array)), total);
             buffers.0[results[0].0] = Some(result.map_err(|error| super::blame(error, *caller))?);
         } else {
             self.run_parts(buffers).map_err(|error| super::blame(error, self.tasks[0].caller))?;

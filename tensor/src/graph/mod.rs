@@ -1,5 +1,6 @@
 //! Lazy formulas, and the simplified list of values that planners work from.
 
+mod accumulate;
 mod layer;
 mod node;
 pub(crate) mod rewrite;
@@ -14,7 +15,7 @@ pub(crate) use layer::Weights;
 pub(crate) use node::{Kind, Node, Purpose};
 use std::collections::HashMap;
 use std::sync::Arc;
-pub(crate) use trace::Trace;
+pub(crate) use trace::{Trace, note_draw};
 
 /// The place of a value in its graph.
 pub(crate) type Id = usize;
@@ -100,12 +101,32 @@ impl Graph {
             ids.insert(Arc::as_ptr(node), id);
         }
         if !folded.is_empty() {
-            for (id, result) in folded.into_iter().zip(fusion::evaluate(&formulas)?) {
+            for (id, result) in folded.into_iter().zip(fusion::evaluate(formulas)?) {
                 graph.values[id].kind = Kind::Constant(result);
             }
         }
         graph.outputs = outputs.iter().map(|node| ids[&Arc::as_ptr(node)]).collect();
         Ok(graph)
+    }
+
+    /// Drops the values that no output needs.
+    fn prune(&mut self) {
+        let mut is_needed = vec![false; self.values.len()];
+        self.outputs.iter().for_each(|&id| is_needed[id] = true);
+        for (id, value) in self.values.iter().enumerate().rev() {
+            if is_needed[id] {
+                value.inputs.iter().for_each(|&input| is_needed[input] = true);
+            }
+        }
+        let (mut new_ids, mut kept) = (Vec::with_capacity(self.values.len()), 0);
+        self.values.retain_mut(|value| {
+            let is_kept = is_needed[new_ids.len()];
+            new_ids.push(kept);
+            kept += usize::from(is_kept);
+            value.inputs.iter_mut().for_each(|input| *input = new_ids[*input]);
+            is_kept
+        });
+        self.outputs.iter_mut().for_each(|id| *id = new_ids[*id]);
     }
 
     fn push(&mut self, value: Value) -> Id {
@@ -116,7 +137,7 @@ impl Graph {
     /// Adds `value`, unless it has an equal one.
     fn share(&mut self, value: Value, known: &mut HashMap<Key, Vec<Id>>) -> Id {
         let key = match &value.kind {
-            Kind::Argument(_) | Kind::Layer(_) => return self.push(value),
+            Kind::Argument(_) | Kind::Accumulate(_) | Kind::Layer(_) => return self.push(value),
             Kind::Constant(dense) => match dense.bytes() {
                 bytes if bytes.len() <= 64 => {
                     Key::Bytes(bytes.to_vec(), value.ty.dtype(), *dense.layout())

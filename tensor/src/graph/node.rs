@@ -37,6 +37,8 @@ pub(crate) enum Kind {
     Argument(usize),
     Constant(Arc<Dense>),
     Op(Op),
+    /// The last input plus this `Unslice` or `ScatterAdd` of the others. Only a pass makes one.
+    Accumulate(Op),
     Layer(Arc<Layer>),
 }
 
@@ -105,7 +107,7 @@ impl Node {
     pub fn read(self: &Arc<Self>) -> Result<&Arc<Dense>, Error> {
         // `get_or_init` would hold a lock while this thread helps rayon, perhaps with the same read.
         let result = self.result.get().unwrap_or_else(|| {
-            let result = fusion::evaluate(std::slice::from_ref(self)).map(|mut all| all.remove(0));
+            let result = fusion::evaluate(vec![self.clone()]).map(|mut all| all.remove(0));
             self.result.get_or_init(|| Box::new(result))
         });
         (**result).as_ref().map_err(|error| *error)

@@ -3,6 +3,7 @@
 use super::{Graph, Node, Purpose};
 use crate::host::State;
 use crate::{Dyn, Parameters, Result, Tensor, Value};
+use std::cell::Cell;
 
 /// One call of a function.
 pub(crate) struct Trace<Y> {
@@ -12,6 +13,18 @@ pub(crate) struct Trace<Y> {
     pub graph: Result<Graph>,
     /// What the function returned.
     pub result: Y,
+    /// Whether it drew random numbers, which are now constants of the graph.
+    pub is_random: bool,
+}
+
+thread_local! {
+    /// The number of random tensors that this thread has drawn.
+    static DRAWS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Tells the traces that are in progress on this thread that random numbers were drawn.
+pub(crate) fn note_draw() {
+    DRAWS.set(DRAWS.get() + 1);
 }
 
 impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
@@ -28,10 +41,15 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
                 arguments.push(node);
             }
         });
+        let draws = DRAWS.get();
         let (result, mut outputs) = (f(&x), Vec::new());
         result.visit(|_, tensor| {
             outputs.extend(tensor.value().node().ok().filter(|_| tensor.is_lazy()))
         });
-        Self { graph: Graph::new(&outputs, Some(&arguments)), result }
+        Self {
+            graph: Graph::new(&outputs, Some(&arguments)),
+            result,
+            is_random: DRAWS.get() != draws,
+        }
     }
 }

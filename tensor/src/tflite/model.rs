@@ -139,7 +139,7 @@ impl Model {
             let Operator { name, output, .. } = &self.operators()[position];
             headings.push((graph::Node::next_serial(), format!("{position}: {name} to {output}")));
         };
-        let Trace { graph, result } = Trace::new(
+        let Trace { graph, result, .. } = Trace::new(
             |inputs: &Vec<_>| self.run(inputs, &mut note).lazy(),
             &inputs,
             Purpose::Export,
