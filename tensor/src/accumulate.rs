@@ -4,9 +4,9 @@ use crate::buffer::Buffer;
 use crate::dense::Dense;
 use crate::typed::numbers;
 use crate::{ErrorKind, parallel};
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use keepdim_autodiff::backend::{Op, Primitive};
-use keepdim_kernels::{self as kernels, View};
+use keepdim_kernels as kernels;
 use keepdim_shape::Layout;
 use std::sync::Arc;
 
@@ -22,13 +22,13 @@ pub(crate) fn in_place(
     let mut add = || {
         let mut scratch = Buffer::new(op.scratch(&sources, ty.shape()) * ty.dtype().bytes())?;
         Ok(numbers!(ty.dtype(), T => {
-            let (values, out) = (view::<T>(inputs[0])?, cast_slice_mut(out));
+            let (values, out) = (inputs[0].typed::<T>()?, cast_slice_mut(out));
             match *op {
                 Op::Unslice { axis, span, .. } => {
                     kernels::add_into(values, out, &Layout::contiguous(*ty.shape()).span(span, axis)?)
                 }
                 Op::ScatterAdd { axis, .. } => {
-                    let (indices, scratch) = (view::<i64>(inputs[1])?, cast_slice_mut(&mut scratch));
+                    let (indices, scratch) = (inputs[1].typed::<i64>()?, cast_slice_mut(&mut scratch));
                     kernels::scatter_add_with(values, indices, axis as isize, ty.shape(), out, scratch)
                 }
                 _ => return Err(ErrorKind::Unsupported { what: op.name() }),
@@ -50,8 +50,4 @@ pub(crate) fn sum(
             None => total = Dense::new(&total.ty(), |out| parallel::copy(&total.source(), out))?,
         }
     }
-}
-
-fn view<T: Pod>(array: &Dense) -> kernels::Result<View<'_, T>> {
-    View::strided(cast_slice(array.bytes()), *array.layout())
 }

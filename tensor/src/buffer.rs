@@ -97,12 +97,12 @@ fn allocate(len: usize) -> Option<Box<[u8]>> {
         keepdim_kernels::prefer_huge_pages(&mut block);
         Some(block)
     };
-    let len = len.checked_add(ALIGN)?;
-    if len < SMALLEST_POOLED {
-        return fresh(len);
+    if len < SMALLEST_POOLED - ALIGN {
+        return fresh(len + ALIGN);
     }
-    // Eight sizes to each doubling, so that shapes which vary a little share blocks.
-    let len = len.checked_next_multiple_of(1 << (len.ilog2() - 3))?;
+    // Eight sizes to each doubling, so that shapes which vary a little share blocks. The room for
+    // alignment comes on top, so that a power of 2 does not round up.
+    let len = len.checked_next_multiple_of(1 << (len.ilog2() - 3))?.checked_add(ALIGN)?;
     let pooled = pool().take(len);
     pooled.or_else(|| fresh(len)).or_else(|| {
         pool().shrink_to(0);

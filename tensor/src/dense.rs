@@ -1,8 +1,11 @@
 //! Arrays whose elements are in memory, and the eager evaluation of primitives on them.
 
 use crate::buffer::Buffer;
+use crate::typed::movable;
 use crate::{DType, ErrorKind, Type, parallel};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use keepdim_autodiff::backend::{MAX_INPUTS, Op, Primitive, Source};
+use keepdim_kernels::{View, copy_into};
 use keepdim_shape::{AxisSet, Layout};
 use std::sync::Arc;
 
@@ -113,6 +116,23 @@ impl Dense {
         let mut sources = [inputs[0].source(); MAX_INPUTS];
         sources.iter_mut().zip(inputs).skip(1).for_each(|(source, input)| *source = input.source());
         Self::new(output, |bytes| parallel::evaluate(op, &sources[..inputs.len()], output, bytes))
+    }
+
+    /// The array of type `ty` that is `parts`, one after another along `axis`.
+    pub fn join(parts: &[Arc<Self>], axis: usize, ty: &Type) -> Result<Arc<Self>, ErrorKind> {
+        let (whole, mut start) = (Layout::contiguous(*ty.shape()), 0);
+        Self::new(ty, |out| {
+            parts.iter().try_for_each(|part| {
+                let range = start..start + part.layout.shape()[axis];
+                start = range.end;
+                let place = whole.span(range.into(), axis)?;
+                Ok(movable!(ty.dtype(), T => copy_into(part.typed::<T>()?, cast_slice_mut(out), &place))?)
+            })
+        })
+    }
+
+    pub fn typed<T: Pod>(&self) -> keepdim_kernels::Result<View<'_, T>> {
+        View::strided(cast_slice(self.bytes()), self.layout)
     }
 
     /// Writes `op` of `self` and `other` over `self`, which is input `position`, if that is safe.

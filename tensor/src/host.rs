@@ -5,7 +5,7 @@
 
 use crate::dense::Dense;
 use crate::graph::{Node, rewrite::rewrite};
-use crate::{Backend, Caller, DType, Error, ErrorKind, Type, accumulate, fusion};
+use crate::{Backend, Caller, DType, Error, ErrorKind, Rng, Type, accumulate, fusion};
 use keepdim_autodiff::backend::{HeapTape, MAX_INPUTS, Op, Primitive, Values};
 use std::{fmt, sync::Arc};
 
@@ -194,13 +194,13 @@ impl Backend for Dyn {
         });
     }
 
-    fn note_draw(noise_for: Option<&Value>) -> Result<(), ErrorKind> {
+    fn note_draw(rng: &Rng, noise_for: Option<&Value>) -> Result<(), ErrorKind> {
         if matches!(noise_for, Some(Value(State::Lazy(node))) if node.is_exported()) {
             return Err(ErrorKind::Argument(
                 "an exported module would repeat one mask: use `forward_with_noise`, with the noise as an input",
             ));
         }
-        crate::graph::note_draw();
+        crate::graph::note_draw(rng.state());
         Ok(())
     }
 

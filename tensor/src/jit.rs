@@ -32,7 +32,8 @@ pub fn jit<X, Y, F: Fn(&X) -> Y>(f: F) -> Jit<X, Y, F> {
 /// - A tensor that it captures is a constant of the plan, which keeps it alive. Pass what changes as an
 ///   argument.
 /// - A function that draws random tensors, or uses dropout, is traced again at each call, so that it
-///   draws what eager code would. To plan it once, pass the noise as an argument.
+///   draws what eager code would. To plan it once, pass the noise as an argument. If two calls in a row
+///   draw the same, as from a generator that is seeded inside, the draws are constants from then on.
 /// - A field of an argument that is not an array, such as a layer's epsilon or an optimiser's rate,
 ///   is a constant too, and a new value traces again. A skipped field is compared by its elements if it
 ///   is [`Parameters`], and by `==` if it is `PartialEq + Clone + Send + Sync` and borrows nothing. If
@@ -57,6 +58,8 @@ struct Compiled<Y> {
     plan: Result<Plan>,
     /// Whether the function captured a tracked tensor.
     is_tracked: bool,
+    /// Its random draws, until a second trace has shown that they do not change.
+    unconfirmed_draws: Option<u64>,
 }
 
 impl<X, Y, F> Jit<X, Y, F>
@@ -131,18 +134,22 @@ where
         };
         let mut cache = self.cache();
         let compiled = match take(&mut cache, &signature) {
-            Some(compiled) => compiled,
-            None => {
+            Some(compiled) if compiled.unconfirmed_draws.is_none() => compiled,
+            earlier => {
                 // The function may take long, or call this one.
                 drop(cache);
-                let trace = Trace::new(&self.f, x, Purpose::Fusion);
-                let is_reusable = !trace.is_random && signature.matches(&signature);
+                let mut trace = Trace::new(&self.f, x, Purpose::Fusion);
+                // A function that seeds its own generator draws the same numbers each time.
+                trace.draws.take_if(|draws| {
+                    earlier.is_some_and(|it| it.unconfirmed_draws == Some(*draws))
+                });
                 let compiled = Arc::new(Compiled::new(signature, trace));
-                if !is_reusable {
+                if !compiled.signature.matches(&compiled.signature) {
                     return compiled;
                 }
                 cache = self.cache();
-                take(&mut cache, &compiled.signature).unwrap_or(compiled)
+                take(&mut cache, &compiled.signature);
+                compiled
             }
         };
         cache.push_front(compiled.clone());
@@ -152,13 +159,13 @@ where
 }
 
 impl<Y: Parameters<Backend = Dyn>> Compiled<Y> {
-    fn new(signature: Signature, Trace { graph, mut result, .. }: Trace<Y>) -> Self {
+    fn new(signature: Signature, Trace { graph, mut result, draws }: Trace<Y>) -> Self {
         let (mut is_tracked, hole) = (false, Tensor::new(false).lazy());
         result.visit_mut(|_, tensor| {
             is_tracked |= tensor.is_tracked();
             *tensor = if tensor.is_lazy() { hole.clone() } else { tensor.detach() };
         });
-        Self { signature, result, plan: graph.map(Plan::new), is_tracked }
+        Self { signature, result, plan: graph.map(Plan::new), is_tracked, unconfirmed_draws: draws }
     }
 
     /// Whether the function captured a tensor from a trace that encloses it.

@@ -120,6 +120,10 @@ fn inspect_lists_a_models_layers() {
     ] {
         assert!(words.contains(part), "{listing}");
     }
+    let (_, residual, _) = run(&mut keepdim("inspect models/residual_int8.tflite"));
+    assert!(
+        residual.contains("Micro would differ at operator 1, RELU6") && !listing.contains("note")
+    );
 }
 
 #[test]

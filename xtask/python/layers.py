@@ -120,6 +120,8 @@ LAYERS: dict[str, Recipe] = {
     "layer_norm_epsilon": lambda: layer(nn.LayerNorm(4, eps=0.1), draw(3, 4)),
     "rms_norm": lambda: layer(nn.RMSNorm(4, eps=1e-5), draw(2, 3, 4)),
     "rms_norm_epsilon": lambda: layer(nn.RMSNorm(4, eps=0.1), draw(3, 4)),
+    # The input is small, so that the epsilon shows.
+    "rms_norm_machine_epsilon": lambda: layer(nn.RMSNorm(4), draw(3, 4) * 1e-8),
     "batch_norm_training_rank2": lambda: layer(nn.BatchNorm1d(3), draw(5, 3)),
     "batch_norm_inference_rank2": lambda: layer(nn.BatchNorm1d(3).eval(), draw(5, 3)),
     "batch_norm_training_rank4": lambda: layer(
@@ -189,6 +191,18 @@ def training(
     return case | {"losses": encode(losses), "norms": encode(norms), "trained": trained}
 
 
+def thaw() -> Callable[[Iterable[Tensor]], None]:
+    """Leaves the first layer without gradients in the first, second and fourth steps."""
+    steps = iter(range(STEPS))
+
+    def drop(parameters: Iterable[Tensor]) -> None:
+        if next(steps) in (0, 1, 3):
+            for parameter in list(parameters)[:2]:
+                parameter.grad = None
+
+    return drop
+
+
 def cosine(optimizer: Any) -> Any:
     return lr_scheduler.CosineAnnealingLR(optimizer, T_max=8, eta_min=0.01)
 
@@ -226,6 +240,14 @@ OPTIMIZERS: dict[str, Recipe] = {
     "adam_settings": lambda: training(partial(ADAM, betas=(0.7, 0.9), eps=0.01)),
     "adam_weight_decay": lambda: training(partial(ADAM, weight_decay=0.05)),
     "adamw": lambda: training(partial(optim.AdamW, lr=RATE, weight_decay=0.05)),
+    "adamw_thawing": lambda: training(partial(optim.AdamW, lr=RATE, weight_decay=0.05), thaw()),
+    "sgd_thawing": lambda: training(partial(SGD, momentum=0.9, weight_decay=0.05), thaw()),
+    "rmsprop": lambda: training(partial(optim.RMSprop, lr=RATE)),
+    "rmsprop_settings": lambda: training(
+        partial(
+            optim.RMSprop, lr=RATE, alpha=0.9, eps=0.01, weight_decay=0.05, momentum=0.5, centered=True
+        )
+    ),
     "clip_norm": lambda: training(SGD, partial(nn.utils.clip_grad_norm_, max_norm=0.25)),
     "clip_norm_unreached": lambda: training(SGD, partial(nn.utils.clip_grad_norm_, max_norm=100)),
     "clip_value": lambda: training(SGD, partial(nn.utils.clip_grad_value_, clip_value=0.1)),

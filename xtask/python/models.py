@@ -6,15 +6,20 @@ inputs or outputs has `in0`, `in1` and so on, in the order of its graph. `unsupp
 
 The converter decides which operators a network becomes, so this reads each model back, and fails
 unless they cover everything in `NEEDED`.
+
+TFLite Micro ignores the scale of a RELU6's output. So each RELU6 that changes the scale is run by
+TFLite's reference kernels, and the operators before and after it by TFLite Micro.
 """
 
 import argparse
+import copy
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import flatbuffers
 import keras
 import numpy as np
 import tensorflow as tf
@@ -145,6 +150,13 @@ def squeezed() -> keras.Model:
     return keras.Model(image, ops.tanh(ops.squeeze(image, 2)))
 
 
+def residual() -> keras.Model:
+    """The sum reads the input too, so the RELU6 cannot be fused, and gets a scale of its own."""
+    image = keras.Input((5, 4, 3), batch_size=1)
+    h = layers.Conv2D(6, 1)(image)
+    return keras.Model(image, h + layers.Conv2D(6, 3, padding="same")(layers.ReLU(6.0)(h)))
+
+
 def unsupported() -> keras.Model:
     image = keras.Input((3, 4, 2), batch_size=1)
     x = layers.UpSampling2D(interpolation="bilinear")(layers.Conv2D(3, 1)(image))
@@ -173,6 +185,7 @@ RECIPES = [
     Recipe("movement", movement),
     Recipe("sequence", sequence),
     Recipe("squeezed", squeezed),
+    Recipe("residual", residual, spread=7.0, types=("int8",)),
 ]
 
 
@@ -266,10 +279,57 @@ def features(data: bytes, kind: str) -> Iterator[str]:
                 yield "MEAN axes apart"
 
 
-def vectors(recipe: Recipe, data: bytes) -> dict[str, list[Array]]:
-    """Random inputs, and TFLite Micro's outputs. Integer inputs take the whole of their range."""
-    (graph,) = schema.ModelT.InitFromPackedBuf(data, 0).subgraphs
+def is_rescaling_relu6(model: Any, operator: Any) -> bool:
+    (graph,) = model.subgraphs
+    if model.operatorCodes[operator.opcodeIndex].builtinCode != schema.BuiltinOperator.RELU6:
+        return False
+    first, second = (graph.tensors[k].quantization for k in (*operator.inputs, *operator.outputs))
+    return first.scale is not None and (*first.scale, *first.zeroPoint) != (
+        *second.scale,
+        *second.zeroPoint,
+    )
+
+
+def run_micro(data: bytes, inputs: list[Array], outputs: int) -> list[Array]:
     interpreter = runtime.Interpreter.from_bytes(data, arena_size=1 << 20)
+    for index, array in enumerate(inputs):
+        interpreter.set_input(array, index)
+    interpreter.invoke()
+    return [interpreter.get_output(k).copy() for k in range(outputs)]
+
+
+def run_reference(data: bytes, inputs: list[Array], outputs: int) -> list[Array]:
+    kernels = tf.lite.experimental.OpResolverType.BUILTIN_REF
+    interpreter = tf.lite.Interpreter(model_content=data, experimental_op_resolver_type=kernels)
+    interpreter.allocate_tensors()
+    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(details["index"], array)
+    interpreter.invoke()
+    return [interpreter.get_tensor(it["index"]) for it in interpreter.get_output_details()[:outputs]]
+
+
+def run(data: bytes, inputs: list[Array]) -> list[Array]:
+    """TFLite Micro's outputs, but for what the module's description says of RELU6."""
+    model = schema.ModelT.InitFromPackedBuf(data, 0)
+    (graph,) = model.subgraphs
+    if not any(is_rescaling_relu6(model, operator) for operator in graph.operators):
+        return run_micro(data, inputs, len(graph.outputs))
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    for operator in graph.operators:
+        alone, builder = copy.deepcopy(model), flatbuffers.Builder()
+        (part,), alone.signatureDefs = alone.subgraphs, None
+        part.operators, part.outputs = [operator], operator.outputs
+        part.inputs = [tensor for tensor in operator.inputs if tensor in values]
+        builder.Finish(alone.Pack(builder), b"TFL3")
+        runner = run_reference if is_rescaling_relu6(model, operator) else run_micro
+        operands = [values[tensor] for tensor in part.inputs]
+        (values[operator.outputs[0]],) = runner(bytes(builder.Output()), operands, 1)
+    return [values[tensor] for tensor in graph.outputs]
+
+
+def vectors(recipe: Recipe, data: bytes) -> dict[str, list[Array]]:
+    """Random inputs, and their outputs. Integer inputs take the whole of their range."""
+    (graph,) = schema.ModelT.InitFromPackedBuf(data, 0).subgraphs
     inputs, outputs = [], []
     for _ in range(SAMPLES):
         sample = [
@@ -278,11 +338,8 @@ def vectors(recipe: Recipe, data: bytes) -> dict[str, list[Array]]:
             else draw(recipe, tensor.shape)
             for tensor in (graph.tensors[index] for index in graph.inputs)
         ]
-        for index, array in enumerate(sample):
-            interpreter.set_input(array, index)
-        interpreter.invoke()
         inputs.append(sample)
-        outputs.append([interpreter.get_output(k).copy() for k in range(len(graph.outputs))])
+        outputs.append(run(data, sample))
     return {
         side: [np.concatenate(arrays) for arrays in zip(*samples, strict=True)]
         for side, samples in [("in", inputs), ("out", outputs)]

@@ -18,6 +18,8 @@ pub struct Board {
     /// Under `-icount` with this shift, its counter gains this many ticks in 1,000 instructions.
     clock: (u8, u64),
     is_counting: bool,
+    /// Whether its chip has DSP instructions that its target does not promise.
+    has_optional_dsp: bool,
 }
 
 pub const CORTEX_M4: Board = Board {
@@ -26,6 +28,7 @@ pub const CORTEX_M4: Board = Board {
     machine: "-M mps2-an386",
     clock: (7, 3200),
     is_counting: false,
+    has_optional_dsp: false,
 };
 /// A micro:bit as it is sold, with 16 KiB of RAM.
 pub const STOCK_CORTEX_M0: Board =
@@ -41,6 +44,7 @@ pub const BOARDS: [Board; 4] = [
         triple: "thumbv8m.main-none-eabihf",
         machine: "-M mps3-an547",
         clock: (7, 2560),
+        has_optional_dsp: true,
         ..CORTEX_M4
     },
     Board {
@@ -48,9 +52,21 @@ pub const BOARDS: [Board; 4] = [
         emulator: "qemu-system-riscv32",
         machine: "-M virt -bios none",
         clock: (0, 1000),
-        is_counting: false,
+        ..CORTEX_M4
     },
 ];
+
+/// A Cortex-M33 that faults on a DSP instruction. It runs only what has int8 kernels, since the rest is
+/// the same on [`BOARDS`].
+pub const M33_WITHOUT_DSP: Board = Board {
+    triple: "thumbv8m.main-none-eabi",
+    machine: "-M mps2-an521 -global sse-200.CPU0_DSP=off",
+    clock: (7, 2560),
+    ..CORTEX_M4
+};
+
+/// [`BOARDS`], and the one without DSP.
+pub const ALL: [Board; 5] = [BOARDS[0], BOARDS[1], BOARDS[2], M33_WITHOUT_DSP, BOARDS[3]];
 
 /// The example of `keepdim-kernels`, as a package for [`firmware_cargo`].
 pub const KERNELS_EXAMPLE: &str = "../../kernels/examples/firmware";
@@ -66,8 +82,8 @@ pub fn firmware_cargo(package: &str, arguments: &str) -> Command {
 
 impl Board {
     pub fn named(triple: &str) -> Result<Self> {
-        let known = || BOARDS.map(|board| board.triple).join(", ");
-        let found = BOARDS.into_iter().find(|board| board.triple == triple);
+        let known = || ALL.map(|board| board.triple).join(", ");
+        let found = ALL.into_iter().find(|board| board.triple == triple);
         found.with_context(|| format!("no board has the target {triple}; they are {}", known()))
     }
 
@@ -106,6 +122,9 @@ impl Board {
             self.triple
         );
         let mut command = firmware_cargo(package, &arguments);
+        if self.has_optional_dsp && std::env::var_os("KEEPDIM_DSP").is_none() {
+            command.env("KEEPDIM_DSP", "1");
+        }
         shell::run(setup::for_target(command.envs(variables.iter().copied()), self.triple)?)?;
         Ok(target().join("firmware").join(self.triple).join(profile).join(program))
     }

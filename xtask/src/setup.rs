@@ -1,6 +1,6 @@
 //! `cargo xtask setup`: installs what the checks need, and says what it does.
 
-use crate::board::BOARDS;
+use crate::board;
 use crate::shell::{self, cargo, target};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs;
@@ -18,7 +18,7 @@ pub fn run() -> Result<()> {
     }
     install_packages()?;
     let cross = (!cfg!(target_arch = "aarch64")).then_some(AARCH64);
-    for triple in BOARDS.iter().map(|board| board.triple).chain(cross) {
+    for triple in board::ALL.iter().map(|board| board.triple).chain(cross) {
         if !has_target(triple)?
             && !has_built_target(triple)?
             && shell::run(Command::new("rustup").args(["target", "add", triple])).is_err()

@@ -41,14 +41,6 @@ pub fn run() -> Result<()> {
 /// What the host makes of the page's readings.
 fn scores(model: &Model) -> Result<Vec<f32>> {
     let (input, output) = (&model.inputs()[0], &model.outputs()[0]);
-    let (from, to) =
-        input.quantization().zip(output.quantization()).context("the model is int8")?;
-    let readings: Vec<_> = (0..input.ty().shape().count()).map(|k| (k % 7) as f32 / 4.0).collect();
-    let (mut x, mut scores) = (vec![0; readings.len()], vec![0.0; output.ty().shape().count()]);
-    from.quantize(&readings, &mut x)?;
-    to.dequantize(
-        &model.forward(&Tensor::from_vec(x, input.ty().shape())?).to_vec()?,
-        &mut scores,
-    )?;
-    Ok(scores)
+    let readings = Tensor::from_fn(input.ty().shape(), |k| (k % 7) as f32 / 4.0);
+    Ok(output.dequantize(&model.forward(&input.quantize(&readings))).to_vec()?)
 }

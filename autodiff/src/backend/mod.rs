@@ -13,7 +13,7 @@ pub use crate::scalar::ScalarKernel;
 #[cfg(all(feature = "alloc", target_has_atomic = "64"))]
 pub use crate::tape::HeapTape;
 pub use crate::tape::{NoTape, Tape};
-use crate::{Caller, DType, Error, ErrorKind, Type};
+use crate::{Caller, DType, Error, ErrorKind, Rng, Type};
 pub use call::{Call, Source};
 pub(crate) use call::{floats, movable, numbers, ordered, typed, unsupported};
 pub use primitive::{MAX_INPUTS, Op, Primitive};
@@ -134,10 +134,10 @@ pub trait Backend: Clone + core::fmt::Debug {
     /// Replaces each lazy one of `values` by its result, or by its error.
     fn force(_values: &mut Values<'_, Self>) {}
 
-    /// Is told before random numbers are drawn, and may refuse. `noise_for` is the array that they
-    /// will perturb, if they must be new at each call of a traced function.
+    /// Is told before random numbers are drawn from `rng`, and may refuse. `noise_for` is the array
+    /// that they will perturb, if they must be new at each call of a traced function.
     #[doc(hidden)]
-    fn note_draw(_noise_for: Option<&Self::Value>) -> Result<(), ErrorKind> {
+    fn note_draw(_rng: &Rng, _noise_for: Option<&Self::Value>) -> Result<(), ErrorKind> {
         Ok(())
     }
 

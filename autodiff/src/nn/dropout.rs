@@ -26,7 +26,7 @@ impl<B: Backend> Dropout<B> {
         x.op("Dropout::forward", |ty| {
             self.check(ty)?;
             let Some(rng) = rng else { return Ok(x.clone()) };
-            B::note_draw(Some(&x.value))?;
+            B::note_draw(rng, Some(&x.value))?;
             let is_kept = |_| rng.unit::<f32>() >= self.probability as f32;
             Ok(self.keep(x, &x.device().generate(&ty.shape, is_kept)?))
         })

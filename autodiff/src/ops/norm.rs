@@ -72,7 +72,7 @@ impl<B: Backend> Array<B> {
     pub(crate) fn rescaling(&self) -> Self {
         let power = |exponent: u64| f64::from_bits(exponent << 52);
         let (down, up, least) = match self.known().dtype {
-            DType::F32 => (power(1023 - 80), power(1023 + 96), LEAST_SUM),
+            DType::F32 => (power(1023 - 80), power(1023 + 76), LEAST_SUM),
             _ => (power(1023 - 600), power(1023 + 600), 1e-290),
         };
         self.eq(f64::INFINITY).select(down, self.lt(least).select(up, self.full_like(1)))

@@ -117,9 +117,11 @@ fn layer_norm<B: Differentiable>(device: &Device<B>) {
 
 fn rms_norm<B: Differentiable>(device: &Device<B>) {
     let layer = RmsNorm::new(4, &mut init(device));
-    for (name, layer) in
-        [("rms_norm", layer.clone()), ("rms_norm_epsilon", layer.with_epsilon(0.1))]
-    {
+    for (name, layer) in [
+        ("rms_norm", layer.clone()),
+        ("rms_norm_machine_epsilon", layer.clone().with_machine_epsilon()),
+        ("rms_norm_epsilon", layer.with_epsilon(0.1)),
+    ] {
         check_layer(device, name, layer, |layer, x| layer.forward(&x[0]));
     }
 }

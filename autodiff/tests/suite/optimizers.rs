@@ -4,10 +4,12 @@ use crate::pytorch::{Case, RATE, STEPS};
 use crate::support::*;
 use keepdim_autodiff::DType::F64;
 use keepdim_autodiff::nn::{Init, Linear};
-use keepdim_autodiff::optim::{Adam, Optimizer, Schedule, Sgd, clip_norm, clip_value};
-use keepdim_autodiff::{Array, Backend, Device, Differentiable, Parameters, value_and_grad};
+use keepdim_autodiff::optim::{Adam, Optimizer, RmsProp, Schedule, Sgd, clip_norm, clip_value};
+use keepdim_autodiff::{
+    Array, Backend, Device, Differentiable, Parameters, partial_value_and_grad, value_and_grad,
+};
 
-on_both_back_ends!(sgd, adam, clipping, schedules);
+on_both_back_ends!(sgd, adam, rmsprop, thawing, clipping, schedules);
 
 type Network<B> = [Linear<B>; 2];
 /// Gets the optimiser and the gradients before each step, and may give a norm.
@@ -66,6 +68,45 @@ fn adam<B: Differentiable>(device: &Device<B>) {
     });
     check(device, "adam_weight_decay", |network| Adam::new(network, RATE).with_weight_decay(0.05));
     check(device, "adamw", |network| Adam::new(network, RATE).with_decoupled_weight_decay(0.05));
+}
+
+fn rmsprop<B: Differentiable>(device: &Device<B>) {
+    check(device, "rmsprop", |network| RmsProp::new(network, RATE));
+    check(device, "rmsprop_settings", |network| {
+        let plain = RmsProp::new(network, RATE).with_alpha(0.9).with_epsilon(0.01);
+        plain.with_weight_decay(0.05).with_momentum(0.5).centered()
+    });
+}
+
+/// The first layer is frozen in some steps, as PyTorch's is when its gradients are `None`.
+fn thawing<B: Differentiable>(device: &Device<B>) {
+    fn run<B: Differentiable, O: Optimizer<Network<B>>>(
+        device: &Device<B>,
+        name: &'static str,
+        make: fn(&Network<B>) -> O,
+    ) {
+        let (case, init) =
+            (Case::new(name, device), &mut Init::blank(device.clone()).with_dtype(F64));
+        let mut network = [Linear::new(3, 4, init), Linear::new(4, 2, init)];
+        case.load(&mut network);
+        let (mut optimizer, inputs) = (make(&network), case.inputs());
+        let loss =
+            |[a, b]: &Network<B>| Ok(b.forward(&a.forward(&inputs[0]).tanh()).mse(&inputs[1]));
+        for step in 0..STEPS {
+            let is_thawed = step == 2 || step == 4;
+            let (_, gradients) =
+                partial_value_and_grad(loss, &network, |name| is_thawed || !name.is_under("0"))
+                    .unwrap();
+            optimizer.step(&mut network, &gradients).unwrap();
+        }
+        case.assert_group("trained", &network);
+    }
+    run(device, "sgd_thawing", |network| {
+        plain(network).with_momentum(network, 0.9).with_weight_decay(0.05)
+    });
+    run(device, "adamw_thawing", |network| {
+        Adam::new(network, RATE).with_decoupled_weight_decay(0.05).with_steps_per_array()
+    });
 }
 
 fn clipping<B: Differentiable>(device: &Device<B>) {

@@ -5,7 +5,7 @@ mod tiles;
 mod zip;
 
 use crate::op::{BinaryOp, CompareOp, UnaryOp};
-use crate::simd::cache::{Streaming, read_ahead};
+use crate::simd::cache::{Writer, read_ahead, streaming_pays};
 use crate::simd::dispatch;
 use crate::{Error, Number, ROOMY, Result, TILE, View};
 use keepdim_shape::{Layout, Shape};
@@ -114,39 +114,46 @@ impl<T: Number> UnaryKernel<T> {
 }
 
 fn run_unary<T: Number>(x: &Operand<'_, T>, out: &mut [T], run: UnaryLoop<T>) -> Result {
-    let (mut layouts, streaming) = ([x.layout], streaming(&[x], out));
-    let is_staged = x.data.is_none() || !x.layout.is_contiguous() || streaming.is_some();
+    let (mut layouts, is_streamed) = ([x.layout], is_streamed(&[x], out));
+    let is_staged = x.data.is_none() || !x.layout.is_contiguous() || is_streamed;
     let mut tiles = Tiles::new(&mut layouts, out.len(), is_staged)?;
     let (mut reader, mut outbound) = (Reader::new(x.elements(), &layouts[0], &tiles), None);
-    while let Some(tile) = tiles.advance() {
-        let out = &mut out[tile];
-        let x = if x.data.is_some() { reader.slice(&tiles) } else { reader.snapshot(out) };
-        let Some(streaming) = &streaming else {
-            run(x, out);
-            continue;
-        };
-        // Short pieces let the stores of one drain while the next is computed.
-        let outbound = stage(&mut outbound, T::NOUGHT);
-        for (x, out) in x.chunks(TILE / 4).zip(out.chunks_mut(TILE / 4)) {
-            let results = &mut outbound[..out.len()];
-            read_ahead(x);
-            run(x, results);
-            if !dispatch!(if T::IS_FLOAT, isa => streaming.copy(isa, results, out)) {
-                out.copy_from_slice(results);
+    Writer::scope(out, is_streamed, |writer| {
+        while let Some(tile) = tiles.advance() {
+            if !is_streamed {
+                let out = writer.take(tile.len());
+                run(
+                    if x.data.is_some() { reader.slice(&tiles) } else { reader.snapshot(out) },
+                    out,
+                );
+                continue;
+            }
+            // Short pieces let the stores of one drain while the next is computed.
+            let outbound = stage(&mut outbound, T::NOUGHT);
+            for x in reader.slice(&tiles)[..tile.len()].chunks(TILE / 4) {
+                let results = &mut outbound[..x.len()];
+                read_ahead(x);
+                run(x, results);
+                dispatch!(if T::IS_FLOAT, isa => writer.push(isa, results));
             }
         }
-    }
+    });
     Ok(())
 }
 
-/// What lets `out` be written past the cache, if it would not stay there beside the `operands`.
+/// Whether to write `out` past the cache, since it would not stay there beside the `operands`. An output
+/// that is also an operand never is.
 #[inline]
-fn streaming<T>(operands: &[&Operand<'_, T>], out: &[T]) -> Option<Streaming> {
-    let mut touched = Some(out.len()).filter(|&len| ROOMY && len > TILE)?;
-    for x in operands {
-        touched = touched.saturating_add(x.layout.shape().count().min(x.data?.len()));
-    }
-    if Streaming::pays(touched.saturating_mul(size_of::<T>())) { Some(Streaming) } else { None }
+fn is_streamed<T>(operands: &[&Operand<'_, T>], out: &[T]) -> bool {
+    let add = |touched: usize, x: &&Operand<'_, T>| {
+        Some(touched.saturating_add(x.layout.shape().count().min(x.data?.len())))
+    };
+    ROOMY
+        && out.len() > TILE
+        && operands
+            .iter()
+            .try_fold(out.len(), add)
+            .is_some_and(|touched| streaming_pays(touched.saturating_mul(size_of::<T>())))
 }
 
 /// `out = op(a, b)`.
@@ -203,7 +210,7 @@ impl<T: Number> BinaryKernel<T> {
     fn run_tiles(&self, [a, b]: [&Operand<'_, T>; 2], out: &mut [T], run: BinaryLoop<T>) -> Result {
         a.check(out)?;
         b.check(out)?;
-        let streaming = streaming(&[a, b], out);
+        let (is_streamed, len) = (is_streamed(&[a, b], out), out.len());
         // On small arrays, planning tiles would take longer than the work.
         if a.layout.shape() == b.layout.shape()
             && a.layout.shape().count() == out.len()
@@ -213,34 +220,35 @@ impl<T: Number> BinaryKernel<T> {
                 (0..out.len()).for_each(|k| out[k] = (self.element)(*a.at(k, out), *b.at(k, out)));
                 return Ok(());
             }
-            return run(&[a, b], out.len(), out, streaming.as_ref());
+            return Writer::scope(out, is_streamed, |writer| run(&[a, b], [len; 2], writer));
         }
         let mut layouts = [a.layout, b.layout];
         let mut tiles = Tiles::new(&mut layouts, out.len(), false)?;
         let mut left = Reader::new(a.elements(), &layouts[0], &tiles);
         let mut right = Reader::new(b.elements(), &layouts[1], &tiles);
         let row_len = (left.is_direct() && right.is_direct()).then(|| tiles.widen()).flatten();
-        while let Some(tile) = tiles.advance() {
-            let a = if a.data.is_some() { left.feed(&tiles) } else { Feed::dense(None) };
-            let b = if b.data.is_some() { right.feed(&tiles) } else { Feed::dense(None) };
-            run(&[a, b], row_len.unwrap_or(tile.len()), &mut out[tile], streaming.as_ref())?;
-        }
-        Ok(())
+        Writer::scope(out, is_streamed, |writer| {
+            while let Some(tile) = tiles.advance() {
+                let a = if a.data.is_some() { left.feed(&tiles) } else { Feed::dense(None) };
+                let b = if b.data.is_some() { right.feed(&tiles) } else { Feed::dense(None) };
+                run(&[a, b], [tile.len(), row_len.unwrap_or(tile.len())], writer)?;
+            }
+            Ok(())
+        })
     }
 }
 
 fn binary_rows<T: Number, O: BinaryOp<T>>(
     feeds: &[Feed<'_, T>; 2],
-    len: usize,
-    out: &mut [T],
-    streaming: Option<&Streaming>,
+    [count, len]: [usize; 2],
+    writer: &mut Writer<'_, T>,
 ) -> Result {
     if const { T::IS_FLOAT }
-        && O::BASIC.is_some_and(|op| zip::by_vectors(op, feeds, len, out, streaming))
+        && O::BASIC.is_some_and(|op| zip::by_vectors(op, feeds, [count, len], writer))
     {
         return Ok(());
     }
-    zip::by_tiles(feeds, len, out, |a, b, out| {
+    zip::by_tiles(feeds, len, writer.take(count), |a, b, out| {
         for k in 0..out.len().min(a.len()).min(b.len()) {
             out[k] = O::apply(a[k], b[k]);
         }
@@ -248,7 +256,8 @@ fn binary_rows<T: Number, O: BinaryOp<T>>(
     })
 }
 
-type BinaryLoop<T> = fn(&[Feed<'_, T>; 2], usize, &mut [T], Option<&Streaming>) -> Result;
+/// It writes some elements, in rows of some length.
+type BinaryLoop<T> = fn(&[Feed<'_, T>; 2], [usize; 2], &mut Writer<'_, T>) -> Result;
 
 /// `out = op(a, b)`, as `bool`, or as 0 and 1 in a number type.
 pub fn compare<T: Number, U: From<bool>, O: CompareOp>(

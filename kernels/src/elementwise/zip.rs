@@ -5,7 +5,7 @@
 
 use crate::copy::repeat;
 use crate::op::sealed::Basic;
-use crate::simd::cache::{Streaming, write_ahead};
+use crate::simd::cache::{Writer, write_ahead};
 use crate::simd::{Isa, Lanes, Two, dispatch};
 use crate::view::step;
 use crate::{Error, Number, Result};
@@ -77,16 +77,15 @@ impl<'a, T> Row<'a, T> {
     }
 }
 
-/// `out = op(a, b)` in rows of `len`, if there are vectors for that. It says whether there were.
+/// Writes `count` elements of `op(a, b)` in rows of `len`, if there are vectors for that. It says whether there were.
 #[inline(never)]
 pub(super) fn by_vectors<T: Number>(
     op: Basic,
     feeds: &[Feed<'_, T>; 2],
-    len: usize,
-    out: &mut [T],
-    streaming: Option<&Streaming>,
+    [count, len]: [usize; 2],
+    writer: &mut Writer<'_, T>,
 ) -> bool {
-    dispatch!(isa => zip(isa, op, feeds, len, out, streaming))
+    dispatch!(isa => zip(isa, op, feeds, [count, len], writer))
 }
 
 #[inline(always)]
@@ -94,15 +93,14 @@ fn zip<T: Number, I: Isa>(
     isa: I,
     op: Basic,
     feeds: &[Feed<'_, T>; 2],
-    len: usize,
-    out: &mut [T],
-    streaming: Option<&Streaming>,
+    [count, len]: [usize; 2],
+    writer: &mut Writer<'_, T>,
 ) -> bool {
     if const { T::Vector::<I>::LEN == 1 } {
         return false;
     }
     let mut cycles = [const { Cycle([T::NOUGHT; CHUNK + 2 * PERIOD]) }; 2];
-    for (number, out) in out.chunks_mut(len.max(1)).enumerate() {
+    for number in 0..if count == len { count.min(1) } else { count / len } {
         let mut rows = [Row { values: None, mask: usize::MAX }; 2];
         for ((feed, cycle), row) in feeds.iter().zip(&mut cycles).zip(&mut rows) {
             row.values = feed.data.map(|data| &data[step(feed.start, number, feed.pitch)..]);
@@ -116,7 +114,14 @@ fn zip<T: Number, I: Isa>(
                 values => row.values = values.map(|values| &values[..len]),
             }
         }
-        zip_row(isa, op, rows, out, streaming);
+        match rows {
+            [Row { values: Some(_), .. }, Row { values: Some(_), .. }]
+                if writer.is_streamed() && len >= CHUNK =>
+            {
+                stream_row(isa, op, rows, len, writer);
+            }
+            _ => zip_row(isa, op, rows, writer.take(len)),
+        }
     }
     true
 }
@@ -160,14 +165,43 @@ pub(super) fn by_tiles<T: Number>(
     Ok(())
 }
 
+/// `op` of the first `CHUNK` of `a` and `b`.
 #[inline(always)]
-fn zip_row<T: Number>(
+fn chunk<T: Number>(isa: impl Isa, op: Basic, a: &[T], b: &[T]) -> [T; CHUNK] {
+    let zero = Two::of(Two::of(T::NOUGHT.spread(isa)));
+    let (a, b, mut results) = (&a[..CHUNK], &b[..CHUNK], [T::NOUGHT; CHUNK]);
+    for k in (0..CHUNK / zero.len()).map(|k| k * zero.len()) {
+        op.lanes(zero.load(&a[k..]), zero.load(&b[k..])).store(&mut results[k..]);
+    }
+    results
+}
+
+/// As [`zip_row`], for a row of at least a chunk that goes past the cache. Neither operand is the output.
+#[inline(always)]
+fn stream_row<T: Number>(
     isa: impl Isa,
     op: Basic,
     [a, b]: [Row<'_, T>; 2],
-    out: &mut [T],
-    streaming: Option<&Streaming>,
+    len: usize,
+    writer: &mut Writer<'_, T>,
 ) {
+    // The ends are parts of chunks that overlap the whole ones between them.
+    let head = if len >= 9 * CHUNK { writer.until_line() } else { 0 };
+    let tail = (len - head) % CHUNK;
+    if head > 0 {
+        writer.take(head).copy_from_slice(&chunk(isa, op, a.from(0, &[]), b.from(0, &[]))[..head]);
+    }
+    for start in (head..len - tail).step_by(CHUNK) {
+        writer.push(isa, &chunk(isa, op, a.from(start, &[]), b.from(start, &[])));
+    }
+    if tail > 0 {
+        let last = chunk(isa, op, a.from(len - CHUNK, &[]), b.from(len - CHUNK, &[]));
+        writer.take(tail).copy_from_slice(&last[CHUNK - tail..]);
+    }
+}
+
+#[inline(always)]
+fn zip_row<T: Number>(isa: impl Isa, op: Basic, [a, b]: [Row<'_, T>; 2], out: &mut [T]) {
     let zero = T::NOUGHT.spread(isa);
     let Some(last) = out.len().checked_sub(CHUNK) else {
         for k in (0..out.len()).step_by(zero.len()) {
@@ -176,50 +210,32 @@ fn zip_row<T: Number>(
         }
         return;
     };
-    let zero = Two::of(Two::of(zero));
-    macro_rules! chunk {
-        ($a:expr, $b:expr) => {{
-            let (a, b, mut results) = (&$a[..CHUNK], &$b[..CHUNK], [T::NOUGHT; CHUNK]);
-            for k in (0..CHUNK / zero.len()).map(|k| k * zero.len()) {
-                op.lanes(zero.load(&a[k..]), zero.load(&b[k..])).store(&mut results[k..]);
-            }
-            results
-        }};
-    }
     // The chunks between start on a cache line. The two at the ends overlap them, and are stored last.
     // Operands are read in order, which the processor's prefetcher needs.
     let aligned = if last >= 8 * CHUNK { out.as_ptr().align_offset(64) % CHUNK } else { 0 };
     let is_ragged = !(out.len() - aligned).is_multiple_of(CHUNK);
-    let head = if aligned > 0 { Some(chunk!(a.from(0, out), b.from(0, out))) } else { None };
+    let head =
+        if aligned > 0 { Some(chunk(isa, op, a.from(0, out), b.from(0, out))) } else { None };
     let is_in_place = a.values.is_none() || b.values.is_none();
     let old_tail = if is_ragged && is_in_place { out.last_chunk::<CHUNK>().copied() } else { None };
     let ((a_chunks, a_mask), (b_chunks, b_mask)) = (a.chunks(aligned), b.chunks(aligned));
     for (number, out) in out[aligned..].as_chunks_mut::<CHUNK>().0.iter_mut().enumerate() {
-        let results = chunk!(
+        let results = chunk(
+            isa,
+            op,
             a_chunks.map_or(&*out, |a| &a[number & a_mask]),
-            b_chunks.map_or(&*out, |b| &b[number & b_mask])
+            b_chunks.map_or(&*out, |b| &b[number & b_mask]),
         );
-        match streaming {
-            Some(streaming) if streaming.copy(isa, &results, out) => {}
-            _ => {
-                write_ahead(out);
-                *out = results;
-            }
-        }
+        write_ahead(out);
+        *out = results;
     }
     let old_tail = old_tail.as_ref().map_or(&[][..], |values| values);
     let [a, b] = [a, b].map(|row| row.values.map_or(old_tail, |values| &values[last & row.mask..]));
-    let tail = if is_ragged { Some(chunk!(a, b)) } else { None };
-    // A plain store to a line that has just been streamed would wait for the memory.
-    let end = out.len() - (out.len() - aligned) % CHUNK;
-    match head {
-        Some(head) if streaming.is_some() => out[..aligned].copy_from_slice(&head[..aligned]),
-        Some(head) => out[..CHUNK].copy_from_slice(&head),
-        None => {}
+    if is_ragged {
+        let tail = chunk(isa, op, a, b);
+        out[last..].copy_from_slice(&tail);
     }
-    match tail {
-        Some(tail) if streaming.is_some() => out[end..].copy_from_slice(&tail[end - last..]),
-        Some(tail) => out[last..].copy_from_slice(&tail),
-        None => {}
+    if let Some(head) = head {
+        out[..CHUNK].copy_from_slice(&head);
     }
 }

@@ -3,12 +3,13 @@
 //! Half the registers or more hold a piece of a row, and each step is decoded once for all of them. So a
 //! chain costs about what its arithmetic does, and stores nothing until its end.
 
-use super::{Lookahead, Plane, Streaming, Tile};
+use super::{Lookahead, Plane, Tile};
 use crate::Float;
 use crate::math::abs;
 use crate::op::sealed::{Reduce, Unary};
 use crate::op::{self, Max, Min};
 use crate::simd::cache::Hints;
+use crate::simd::cache::Writer;
 use crate::simd::{FloatLanes, Isa, Lanes, MAX_LANES, dispatch};
 
 /// What a link does to the running value `x`, with its operands `p` and `q`. A comparison gives 1
@@ -100,8 +101,8 @@ pub struct End<'a, T> {
     pub pitch: usize,
     /// Whether it is added to them.
     pub adds: bool,
-    /// What lets them go past the cache, if they should.
-    pub streaming: Option<&'a Streaming>,
+    /// Whether they go past the cache. They must then lie in rising order, and not be added to.
+    pub is_streamed: bool,
     /// Where the sum of each row goes, or nothing if this is empty.
     pub sums: &'a mut [T],
 }
@@ -113,7 +114,10 @@ pub fn chain<T: Float>(
     end: &mut End<'_, T>,
     room: &mut Room<'_, T>,
 ) {
-    dispatch!(isa => rows(isa, links, tile, end, room));
+    let streamed = if end.is_streamed { core::mem::take(&mut end.rows) } else { &mut [] };
+    Writer::scope(streamed, end.is_streamed, |writer| {
+        dispatch!(isa => rows(isa, links, tile, end, writer, room));
+    });
 }
 
 #[inline(always)]
@@ -122,21 +126,22 @@ fn rows<T: Float, I: Isa>(
     links: &[Link<'_, T>],
     [rows, len]: Tile,
     end: &mut End<'_, T>,
+    writer: &mut Writer<'_, T>,
     room: &mut Room<'_, T>,
 ) {
     let zero = T::NOUGHT.spread_float(isa);
     for row in 0..rows {
         let mut at = Cursor { isa, links, row, column: 0, len, total: zero };
         if const { I::REGISTERS >= 32 } {
-            at.pieces::<16>(end, room);
-            at.pieces::<4>(end, room);
+            at.pieces::<16>(end, writer, room);
+            at.pieces::<4>(end, writer, room);
         } else {
             if const { T::Vector::<I>::LEN > 1 } {
-                at.pieces::<12>(end, room);
+                at.pieces::<12>(end, writer, room);
             }
-            at.pieces::<8>(end, room);
+            at.pieces::<8>(end, writer, room);
         }
-        at.pieces::<1>(end, room);
+        at.pieces::<1>(end, writer, room);
         if let Some(sum) = end.sums.get_mut(row) {
             *sum = at.total.fold_lanes(
                 #[inline(always)]
@@ -162,6 +167,7 @@ impl<I: Isa, V: FloatLanes<Scalar: Float>> Cursor<'_, I, V> {
     fn pieces<const N: usize>(
         &mut self,
         end: &mut End<'_, V::Scalar>,
+        writer: &mut Writer<'_, V::Scalar>,
         room: &mut Room<'_, V::Scalar>,
     ) {
         while match self.len - self.column {
@@ -183,6 +189,14 @@ impl<I: Isa, V: FloatLanes<Scalar: Float>> Cursor<'_, I, V> {
             }
             let start = self.row * end.pitch + self.column;
             match end.rows.get_mut(start..start + width) {
+                None if writer.is_streamed() => {
+                    let mut lanes = [V::Scalar::default(); 16 * MAX_LANES];
+                    for k in 0..N {
+                        x[k].store(&mut lanes[k * V::LEN..]);
+                    }
+                    writer.skip_to(start);
+                    writer.push(self.isa, &lanes[..width]);
+                }
                 None => {}
                 Some(out) if N == 1 => {
                     (if end.adds { x[0] + zero.load_part(out) } else { x[0] }).store_part(out)
@@ -194,20 +208,8 @@ impl<I: Isa, V: FloatLanes<Scalar: Float>> Cursor<'_, I, V> {
                             x[k] = x[k] + zero.load(&out[k * V::LEN..]);
                         }
                     }
-                    let is_streamed = end.streaming.is_some_and(
-                        #[inline(always)]
-                        |streaming| {
-                            let mut lanes = [V::Scalar::default(); 16 * MAX_LANES];
-                            for k in 0..N {
-                                x[k].store(&mut lanes[k * V::LEN..]);
-                            }
-                            streaming.copy(self.isa, &lanes[..N * V::LEN], out)
-                        },
-                    );
-                    if !is_streamed {
-                        for k in 0..N {
-                            x[k].store(&mut out[k * V::LEN..]);
-                        }
+                    for k in 0..N {
+                        x[k].store(&mut out[k * V::LEN..]);
                     }
                 }
             }

@@ -9,7 +9,7 @@ mod sparse;
 
 use crate::copy::{Axis, copy_axes};
 pub use crate::lookahead::Lookahead;
-pub use crate::simd::cache::Streaming;
+pub use crate::simd::cache::streaming_pays;
 use crate::view::step;
 pub use chain::{End, Link, Room, SPILL, Step, chain};
 pub use fold::{add_exactly, fold, identity, locate, rank, settle};

@@ -42,11 +42,12 @@
 //!
 //! # Processors
 //!
-//! The `thumbv7em` and `thumbv8m.main` targets (Cortex-M4, M7, M33 and later) use Arm's DSP
-//! instructions, and load unaligned words. Every other target runs portable Rust, with the same
-//! results. The DSP extension is optional on a Cortex-M33: for a chip without it, or firmware that
-//! traps unaligned loads, build with the environment variable `KEEPDIM_DSP=0`, for example from the
-//! `[env]` table of `.cargo/config.toml`.
+//! The `thumbv7em` targets (Cortex-M4 and M7) use Arm's DSP instructions, and load unaligned words.
+//! Every other target runs portable Rust, with the same results.
+//!
+//! On `thumbv8m.main` (Cortex-M33 and later) those instructions are optional. If your chip has them,
+//! build with the environment variable `KEEPDIM_DSP=1`, for example from the `[env]` table of
+//! `.cargo/config.toml`. For firmware that traps unaligned loads, `KEEPDIM_DSP=0` turns them off.
 
 #[forbid(unsafe_code)]
 mod arithmetic;

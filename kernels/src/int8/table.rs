@@ -75,8 +75,17 @@ impl Table {
         }))
     }
 
-    /// `x` clamped to `0..=6`. The result has the input's quantisation: TensorFlow Lite Micro does
-    /// not rescale it, whatever a model says of the output.
+    /// `x` clamped to `0..=6`, in another quantisation, as TensorFlow Lite's reference kernel gives it.
+    pub fn relu6_rescaled(input: Quantization, output: Quantization) -> Result<Self> {
+        // That kernel divides the scales in `f32`.
+        let ratio = check_scale(input.scale())? / check_scale(output.scale())?;
+        let by = Multiplier::from_real(f64::from(ratio as f32))?;
+        let bounds = Output::prepare(output, super::Activation::Relu6)?;
+        Ok(Self::from_fn(|x| bounds.finish(by.apply(input.centre(x)))))
+    }
+
+    /// `x` clamped to `0..=6`, in the input's quantisation. This is what TensorFlow Lite Micro gives,
+    /// whatever a model says of the output. See [`relu6_rescaled`](Self::relu6_rescaled).
     pub fn relu6(input: Quantization) -> Result<Self> {
         let bounds = Output::prepare(input, super::Activation::Relu6)?;
         Ok(Self::from_fn(|x| bounds.clamp(x.into())))

@@ -132,33 +132,74 @@ fn request<const TO_FIRST_LEVEL: bool>(address: usize) {
 /// The bytes in a cache line.
 pub(crate) const LINE: usize = 64;
 
-/// Lets stores go past the cache, so that they do not first read what they overwrite. Nothing may
-/// touch what was written until this is dropped, which waits for them.
-#[derive(Debug)]
-pub struct Streaming;
+/// Whether non-temporal stores are the faster way for an operation that touches so many bytes. One that
+/// touches more than the cache holds would evict its own result.
+#[inline]
+pub fn streaming_pays(bytes: usize) -> bool {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    if bytes >= CACHE_BYTES && super::streams_slowly() {
+        return false;
+    }
+    IS_X86 && bytes >= CACHE_BYTES
+}
 
-impl Streaming {
-    /// Whether it is the faster way for an operation that touches so many bytes. One that touches more
-    /// than the cache holds would evict its own result.
-    #[inline]
-    pub fn pays(bytes: usize) -> bool {
-        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-        if bytes >= CACHE_BYTES && super::streams_slowly() {
-            return false;
-        }
-        IS_X86 && bytes >= CACHE_BYTES
+/// An output that is written once, from its start to its end, perhaps by non-temporal stores. Those go past
+/// the cache, and so do not first read what they overwrite.
+///
+/// Nothing may touch such a store's memory before a fence. So this never hands back what it has streamed,
+/// and exists only inside [`scope`](Self::scope), which fences before the borrow ends.
+pub(crate) struct Writer<'a, T> {
+    rest: &'a mut [T],
+    len: usize,
+    is_streamed: bool,
+}
+
+impl<T: Number> Writer<'_, T> {
+    #[inline(always)]
+    pub fn scope<R>(
+        out: &mut [T],
+        is_streamed: bool,
+        f: impl FnOnce(&mut Writer<'_, T>) -> R,
+    ) -> R {
+        let _fence = if is_streamed { Some(Fence) } else { None };
+        f(&mut Writer { len: out.len(), rest: out, is_streamed })
     }
 
-    /// Copies `values` to `out`, if both are whole cache lines.
+    pub fn is_streamed(&self) -> bool {
+        self.is_streamed
+    }
+
+    /// The number of elements before the next cache line.
+    pub fn until_line(&self) -> usize {
+        self.rest.as_ptr().align_offset(LINE) % LINE
+    }
+
+    /// Leaves the elements before `position` as they are.
     #[inline(always)]
-    pub(crate) fn copy<T: Number>(&self, isa: impl Isa, values: &[T], out: &mut [T]) -> bool {
-        let bytes = size_of_val(values);
-        let is_whole = IS_X86
-            && bytes == size_of_val(out)
-            && bytes.is_multiple_of(LINE)
-            && out.as_ptr().addr().is_multiple_of(LINE);
-        for line in (0..if is_whole { bytes } else { 0 }).step_by(LINE) {
-            // SAFETY: both slices hold this line, `out`'s is aligned, and `drop` fences the store.
+    pub fn skip_to(&mut self, position: usize) {
+        self.take(position - (self.len - self.rest.len()));
+    }
+
+    /// The next `len` elements, for ordinary loads and stores.
+    #[inline(always)]
+    pub fn take(&mut self, len: usize) -> &mut [T] {
+        let next;
+        (next, self.rest) = core::mem::take(&mut self.rest).split_at_mut(len);
+        next
+    }
+
+    /// Writes the next elements, past the cache if they are whole lines.
+    #[inline(always)]
+    pub fn push(&mut self, isa: impl Isa, values: &[T]) {
+        let (bytes, is_streamed) = (size_of_val(values), IS_X86 && self.is_streamed);
+        let out = self.take(values.len());
+        if !(is_streamed && bytes.is_multiple_of(LINE) && out.as_ptr().addr().is_multiple_of(LINE))
+        {
+            return out.copy_from_slice(values);
+        }
+        for line in (0..bytes).step_by(LINE) {
+            // SAFETY: both slices hold this line, and `out`'s is aligned. `out` has left `rest`, so
+            // nothing can reach it until `scope` has fenced.
             unsafe {
                 isa.stream_line(
                     values.as_ptr().cast::<u8>().add(line),
@@ -166,11 +207,13 @@ impl Streaming {
                 )
             };
         }
-        is_whole
     }
 }
 
-impl Drop for Streaming {
+/// Waits for non-temporal stores when it is dropped, even by a panic.
+struct Fence;
+
+impl Drop for Fence {
     fn drop(&mut self) {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
         // SAFETY: SSE is enabled.
@@ -180,7 +223,7 @@ impl Drop for Streaming {
     }
 }
 
-/// The store behind [`Streaming`].
+/// The store behind [`Writer::push`].
 pub trait StreamLine: Copy {
     /// Copies one cache line.
     ///

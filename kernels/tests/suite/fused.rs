@@ -10,8 +10,13 @@ fn a_chain_covers_a_row_of_any_length() {
     at_every_level(|| {
         for len in 1..=x.len() {
             let (mut out, mut sum) = (vec![f32::NAN; len], [f32::NAN]);
-            let end =
-                &mut End { rows: &mut out, pitch: 0, adds: false, streaming: None, sums: &mut sum };
+            let end = &mut End {
+                rows: &mut out,
+                pitch: 0,
+                adds: false,
+                is_streamed: false,
+                sums: &mut sum,
+            };
             let room = &mut Room { spill: &mut [0.0; SPILL], ahead: &mut Lookahead::default() };
             chain(&links, [1, len], end, room);
             assert_eq!((&out[..], sum), (&expected[..len], [expected[..len].iter().sum()]));

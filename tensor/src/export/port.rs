@@ -1,8 +1,10 @@
 //! The arrays that go into a module, and come out of it.
 
-use crate::{Dyn, Parameters, Type};
+use crate::graph::Layer;
+use crate::{Backend, Caller, DType, Dyn, Parameters, Tensor, Type};
 use keepdim_kernels::int8::Quantization;
 use std::collections::HashSet;
+use std::sync::Arc;
 
 /// An input, an output, or an array of the state.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +44,21 @@ impl Port {
     /// What its integers stand for, if it is a quantised array of an imported model.
     pub fn quantization(&self) -> Option<Quantization> {
         self.quantization
+    }
+
+    /// The integers nearest to these real `values`, of any dtype and shape. If it is not quantised, they
+    /// stay as they are.
+    #[track_caller]
+    pub fn quantize(&self, values: &Tensor) -> Tensor {
+        let Some(to) = self.quantization else { return values.clone() };
+        convert(Layer::Quantize(to), &values.cast(DType::F32), DType::I8, Caller::of("quantize"))
+    }
+
+    /// The `f32` values that these `i8` stand for. If it is not quantised, they stay as they are.
+    #[track_caller]
+    pub fn dequantize(&self, integers: &Tensor) -> Tensor {
+        let Some(from) = self.quantization else { return integers.clone() };
+        convert(Layer::Dequantize(from), integers, DType::F32, Caller::of("dequantize"))
     }
 
     /// The same field, for an array that a file describes.
@@ -89,6 +106,14 @@ impl Port {
         };
         arrays.into_iter().map(port).collect()
     }
+}
+
+fn convert(layer: Layer, x: &Tensor, dtype: DType, caller: Caller) -> Tensor {
+    let Ok(shape) = x.shape() else { return x.clone() };
+    let mut result =
+        Arc::new(layer).apply(std::slice::from_ref(x), &Type::new(dtype, shape)).value().clone();
+    Dyn::blame(&mut result, caller);
+    Tensor::from_value(result)
 }
 
 fn describe(role: &str, name: &str) -> String {

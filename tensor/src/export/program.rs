@@ -93,7 +93,7 @@ impl Program {
                         None => program.step(Work::Op(*op), inputs, &value.ty, Some(value)),
                     },
                 },
-                Kind::Accumulate(_) => unreachable!("only the fuser accumulates in place"),
+                Kind::Accumulate(_) | Kind::Join(_) => unreachable!("only the fuser makes these"),
                 Kind::Layer(layer) => {
                     let dense = |input: Array| match input.layout.is_contiguous() {
                         true => input,

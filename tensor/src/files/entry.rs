@@ -41,7 +41,7 @@ impl Entry {
 pub(super) struct Storage {
     pub encoding: Encoding,
     pub shape: Shape,
-    /// The position of its member, if the file is a zip archive.
+    /// The position of its member, if the file is a zip archive, or of its shard.
     pub member: usize,
     /// From the start of the file, or of the member.
     pub offset: u64,

@@ -1,6 +1,6 @@
 //! Telling the formats apart, from each other and from what is often mistaken for them.
 
-use super::{Error, ErrorKind, Result, npy};
+use super::{Error, ErrorKind, Result, npy, shards};
 use std::path::Path;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,6 +8,8 @@ pub(super) enum Format {
     Safetensors,
     Npy,
     Npz,
+    /// The index of some safetensors files. It is read, and never written.
+    Shards,
 }
 
 /// How files of other kinds start.
@@ -45,6 +47,7 @@ impl Format {
             _ => match (impostor(start), Self::of_path(path)) {
                 (Some(error), _) => Err(error),
                 (None, Some(format)) => Ok(format),
+                (None, None) if shards::is_index(path) => Ok(Self::Shards),
                 (None, None) => Err(ErrorKind::Unsupported
                     .because("the file is not in the .safetensors, .npy or .npz format")),
             },

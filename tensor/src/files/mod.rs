@@ -24,6 +24,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! To read a model that is in shards, name its index, such as `model.safetensors.index.json`.
+//!
 //! Reading tells the format from the content, and saving from the extension. Saving is atomic: the
 //! path holds either the old file or the whole new one.
 
@@ -39,6 +41,7 @@ mod npy;
 mod npz;
 mod reader;
 mod safetensors;
+mod shards;
 mod state_dict;
 mod traits;
 mod writer;

@@ -2,7 +2,7 @@
 
 use super::entry::{Entry, reserve};
 use super::format::{Format, sole_name};
-use super::{Error, ErrorKind, Metadata, Result, StateDict, atomic, npy, npz, safetensors};
+use super::{Error, ErrorKind, Metadata, Result, StateDict, atomic, npy, npz, safetensors, shards};
 use crate::Tensor;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,10 +21,12 @@ impl<T: Read + Seek + Send + Sync> Input for T {}
 enum Source {
     Plain(Box<dyn Input>),
     Zip(ZipArchive<Box<dyn Input>>),
+    Shards(Vec<Reader>),
 }
 
 /// A `.safetensors`, `.npy` or `.npz` file whose headers are checked, and whose arrays are read on
-/// demand. An array that cannot be read, such as one of text, does not stop the others.
+/// demand. An array that cannot be read, such as one of text, does not stop the others. The index of
+/// a sharded model, such as `model.safetensors.index.json`, reads as one file of all its shards.
 ///
 /// ```
 /// use keepdim::{files::Reader, prelude::*};
@@ -73,13 +75,19 @@ impl Reader {
         bytes: impl AsRef<[u8]> + Send + Sync + 'static,
     ) -> Result<Self> {
         let path = name.as_ref();
-        Self::new(path, Box::new(Cursor::new(bytes))).map_err(|error| error.in_file(path))
+        let read =
+            || match Format::detect(bytes.as_ref(), path)? {
+                Format::Shards => Err(ErrorKind::Unsupported
+                    .because("an index needs its shards: open it by its path")),
+                _ => Self::new(path, Box::new(Cursor::new(bytes))),
+            };
+        read().map_err(|error| error.in_file(path))
     }
 
     fn new(path: &Path, mut input: Box<dyn Input>) -> Result<Self> {
         let mut start = Vec::new();
         (&mut input).take(Format::START).read_to_end(&mut start)?;
-        let (format, len) = (Format::detect(&start, path)?, input.seek(SeekFrom::End(0))?);
+        let (format, mut len) = (Format::detect(&start, path)?, input.seek(SeekFrom::End(0))?);
         input.rewind()?;
         let (source, entries, metadata) = match format {
             Format::Safetensors => {
@@ -94,6 +102,11 @@ impl Reader {
             Format::Npz => {
                 let (archive, entries, metadata) = npz::open(input, len)?;
                 (Source::Zip(archive), entries, metadata)
+            }
+            Format::Shards => {
+                let (shards, entries, metadata) = shards::open(path, &mut input, len)?;
+                len = shards.iter().map(|shard| shard.len).sum();
+                (Source::Shards(shards), entries, metadata)
             }
         };
         let (limit, positions) =
@@ -189,11 +202,17 @@ impl Reader {
     pub(super) fn elements(&mut self, position: usize) -> Result<Vec<u8>> {
         self.check(&self.entries[position..=position])?;
         let storage = self.entries[position].storage()?;
+        if let Source::Shards(shards) = &mut self.source {
+            let shard = &mut shards[storage.member];
+            shard.limit = self.limit;
+            return shard.elements(shard.position(self.entries[position].name())?);
+        }
         let mut read = || {
             // A compressed array's size is only a claim until it has been unpacked.
             let mut bytes = reserve(storage.bytes().min(self.len))?;
             match &mut self.source {
                 Source::Zip(archive) => npz::read(archive, &storage, &mut bytes)?,
+                Source::Shards(_) => unreachable!("a shard has read it"),
                 Source::Plain(input) => {
                     input.seek(SeekFrom::Start(storage.offset))?;
                     input.take(storage.bytes()).read_to_end(&mut bytes)?;

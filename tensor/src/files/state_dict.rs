@@ -2,7 +2,8 @@
 
 use super::format::Format;
 use super::{Error, ErrorKind, Metadata, Reader, Result, writer};
-use crate::{DType, Dyn, Parameters, Tensor};
+use crate::{DType, Dyn, Name, Node, Parameters, Tensor};
+use keepdim_autodiff::__private::for_each_child;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -76,10 +77,54 @@ impl StateDict {
     ///
     /// One error lists all that is missing, unexpected, or of another shape or dtype. A tensor is
     /// widened where that loses nothing, from `f32` to `f64` or to a larger integer, and never narrowed.
+    ///
+    /// A [tied](crate::Tied) weight may be under any of its names. A batch norm's `num_batches_tracked`
+    /// may have the shape `[1]`, or be absent, which leaves it as it is.
     pub fn restore(&self, model: &mut impl Parameters<Backend = Dyn>) -> Result<()> {
-        self.fitted_to(&Self::of(model)?, "the weights do not fit the model", widens)?
-            .assign(model);
+        let (wanted, mut given) = (Self::of(model)?, self.clone());
+        given.merge_ties(model, &Name::ROOT)?;
+        given.mend_counters(&wanted);
+        given.fitted_to(&wanted, "the weights do not fit the model", widens)?.assign(model);
         Ok(())
+    }
+
+    /// Moves each tied copy under `node` to the name of its source.
+    fn merge_ties(&mut self, node: &Node<'_, Dyn>, name: &Name<'_>) -> Result<()> {
+        for &(copy, source) in node.ties() {
+            let [copy, source] = [copy, source].map(|tail| match name.to_string() {
+                head if head.is_empty() => tail.to_owned(),
+                head => format!("{head}.{tail}"),
+            });
+            let Some(tensor) = self.remove(&copy) else { continue };
+            let kept = self.tensors.entry(source.clone()).or_insert_with(|| tensor.clone());
+            let is_same = |a: &Tensor, b: &Tensor| {
+                a.eq(b).logical_or(a.isnan().logical_and(b.isnan())).all(..).item::<bool>()
+            };
+            if kept.ty()? != tensor.ty()? || !is_same(kept, &tensor)? {
+                let cause = format!("the model ties it to `{source}`, and the two differ");
+                return Err(ErrorKind::Mismatch.because(cause).in_array(&copy));
+            }
+        }
+        let mut outcome = Ok(());
+        let _ = for_each_child(node, name, |name, child| {
+            outcome = outcome.clone().and_then(|()| self.merge_ties(child, name));
+            Ok(())
+        });
+        outcome
+    }
+
+    /// Old versions of PyTorch saved no counter for a batch norm, and some converters give it an axis.
+    fn mend_counters(&mut self, wanted: &Self) {
+        let is_counter = |(name, own): &(&str, &Tensor)| {
+            name.rsplit('.').next() == Some("num_batches_tracked")
+                && own.shape().is_ok_and(|shape| shape.rank() == 0)
+        };
+        for (name, own) in wanted.iter().filter(is_counter) {
+            let given = self.tensors.entry(name.into()).or_insert_with(|| own.clone());
+            if given.shape().is_ok_and(|shape| shape == [1]) {
+                *given = given.squeeze(0);
+            }
+        }
     }
 
     /// These tensors, checked against the names and types of `wanted`. Those whose dtype `may_cast`

@@ -41,7 +41,9 @@ pub(super) fn save(
 ) -> Result<()> {
     let format = format(path)?;
     let saved = atomic::replace(path, |out| match (format, headings) {
-        (Format::Safetensors, _) => safetensors::write(out, headings, metadata, elements),
+        (Format::Safetensors | Format::Shards, _) => {
+            safetensors::write(out, headings, metadata, elements)
+        }
         (Format::Npz, _) => npz::write(out, headings, metadata, elements),
         (Format::Npy, [heading]) => {
             out.write_all(&npy::header(heading)?)?;

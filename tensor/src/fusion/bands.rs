@@ -10,7 +10,7 @@ use super::pass::Sharing;
 use super::step::{MOST_PARTS, Step, Task, Work};
 use crate::Type;
 use crate::parallel::BAND_BYTES;
-use keepdim_kernels::fused::Streaming;
+use keepdim_kernels::fused::streaming_pays;
 
 /// With fewer bytes than this, a task stays in the cache whole.
 pub(super) const LARGE: usize = 4 * BAND_BYTES;
@@ -39,11 +39,13 @@ pub(super) struct Bands<'a> {
     units: usize,
     /// The most bytes that one of them streams, and the bytes of all that their parts must copy.
     bytes: [usize; 2],
+    /// The bytes of the results of the tasks that have gone ahead of the open ones.
+    overtaken: usize,
 }
 
 impl<'a> Bands<'a> {
     pub fn new(types: &'a [Type]) -> Self {
-        Self { types, steps: Vec::new(), open: Vec::new(), units: 0, bytes: [0; 2] }
+        Self { types, steps: Vec::new(), open: Vec::new(), units: 0, bytes: [0; 2], overtaken: 0 }
     }
 
     /// The open task that makes `slot`, and which of its results that is.
@@ -76,7 +78,15 @@ impl<'a> Bands<'a> {
                 (self.units, self.bytes) = joined;
                 self.open.push(candidate);
             }
-            None => self.alone(candidate.task),
+            None => {
+                // The open tasks keep their inputs in memory, so they do not wait for much else.
+                let bytes = candidate.task.results.iter().map(|(_, ty)| ty.bytes());
+                self.overtaken = bytes.fold(self.overtaken, usize::saturating_add);
+                if self.open.is_empty() || self.overtaken > LARGE {
+                    self.close();
+                }
+                self.alone(candidate.task);
+            }
         }
     }
 
@@ -111,7 +121,7 @@ impl<'a> Bands<'a> {
         let count = self.types[slot].shape().count();
         match &task.work {
             Work::Kernel(kernel) => kernel.inputs[0].layout.shape().count() == count,
-            Work::Layer(..) | Work::Accumulate(..) => false,
+            Work::Whole(..) => false,
             Work::Loop(pass) => pass.reads_runs(slot, count, pass.nest.outermost()),
         }
     }
@@ -130,7 +140,7 @@ impl<'a> Bands<'a> {
 
     fn close(&mut self) {
         let (open, units, [streamed, _]) = (std::mem::take(&mut self.open), self.units, self.bytes);
-        (self.units, self.bytes) = Default::default();
+        (self.units, self.bytes, self.overtaken) = Default::default();
         if open.len() < 2 {
             return open.into_iter().for_each(|candidate| self.alone(candidate.task));
         }
@@ -141,7 +151,7 @@ impl<'a> Bands<'a> {
             let step = rows(task).unwrap_or(units) / units * band;
             match &mut task.work {
                 Work::Kernel(kernel) => kernel.step = step,
-                Work::Layer(..) | Work::Accumulate(..) => {}
+                Work::Whole(..) => {}
                 Work::Loop(pass) => pass.nest.cut = Cut { axis: pass.nest.outermost(), step },
             }
         }
@@ -178,7 +188,7 @@ impl<'a> Bands<'a> {
             let touched = distinct(step.tasks.iter().flat_map(Task::slots).collect());
             let slots = touched.iter().filter(|slot| !step.locals.contains(slot));
             let bytes = slots.map(|&slot| self.types[slot].bytes());
-            let is_too_large = Streaming::pays(bytes.fold(0, usize::saturating_add));
+            let is_too_large = streaming_pays(bytes.fold(0, usize::saturating_add));
             let read: Vec<_> = if is_too_large {
                 step.tasks.iter().flat_map(Task::inputs).collect()
             } else {
@@ -195,7 +205,9 @@ impl<'a> Bands<'a> {
             }
             step.frees = touched;
             step.frees.retain(|&slot| !std::mem::replace(&mut is_needed[slot], true));
+            step.frees.shrink_to_fit();
         }
+        self.steps.shrink_to_fit();
         self.steps
     }
 }
@@ -204,14 +216,14 @@ impl<'a> Bands<'a> {
 fn rows(task: &Task) -> Option<usize> {
     match &task.work {
         Work::Kernel(kernel) => kernel.rows(),
-        Work::Layer(..) | Work::Accumulate(..) => None,
+        Work::Whole(..) => None,
         Work::Loop(pass) => Some(pass.nest.sizes[pass.nest.outermost()]),
     }
 }
 
 fn sharing(task: &Task, output: usize) -> Sharing {
     match &task.work {
-        Work::Kernel(_) | Work::Layer(..) | Work::Accumulate(..) => Sharing::Runs,
+        Work::Kernel(_) | Work::Whole(..) => Sharing::Runs,
         Work::Loop(pass) => pass.sharing(output, pass.nest.outermost()),
     }
 }

@@ -12,9 +12,7 @@ use crate::{DType, Dyn, Error, ErrorKind, Type};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use keepdim_autodiff::backend::{self, MAX_INPUTS, Primitive, Source};
 use keepdim_kernels::Float;
-use keepdim_kernels::fused::{
-    self, End, Grid, Link, Lookahead, Plane, Room, Step, Streaming, Tile,
-};
+use keepdim_kernels::fused::{self, End, Grid, Link, Lookahead, Plane, Room, Step, Tile};
 use keepdim_shape::{Layout, Shape};
 use std::mem::replace;
 use std::ops::Range;
@@ -59,7 +57,6 @@ pub(super) struct Band<'a, 'o> {
     pub runs: &'a mut [&'o mut [u8]],
     /// The element of a result at which that run starts.
     pub start: &'a dyn Fn(usize) -> usize,
-    pub streaming: &'a Streaming,
     pub ahead: &'a mut Lookahead,
     /// Whether `ahead` already has the next band. If not, it gets one tile after another.
     pub is_foreseen: bool,
@@ -103,9 +100,9 @@ impl<'p> Workspace<'p> {
         let registers = self.file.0.chunks_mut(self.file.1).collect();
         let loads = Vec::with_capacity(pass.program.loads.len());
         let reader = Reader { pass, loads, row: 0, registers, indices: firsts, tile: nest.tile };
-        let Band { number, buffers, source, runs, start, streaming, ahead, is_foreseen } = band;
+        let Band { number, buffers, source, runs, start, ahead, is_foreseen } = band;
         let source = &|slot| source(slot);
-        let band = Band { number, buffers, source, runs, start, streaming, ahead, is_foreseen };
+        let band = Band { number, buffers, source, runs, start, ahead, is_foreseen };
         let mut machine =
             Machine { reader, band, spill: &mut self.spill, totals: &mut self.totals };
 
@@ -207,8 +204,7 @@ impl Machine<'_, '_, '_> {
         let (nest, tile) = (&self.reader.pass.nest, self.reader.tile);
         let stored = if let Place::Sink(sink) = to { self.stored(sink) } else { None };
         let Self { reader, totals, band, spill } = self;
-        let streaming =
-            stored.filter(|&(run, _)| reader.pass.streamed[run]).map(|_| band.streaming);
+        let is_streamed = stored.is_some_and(|(run, _)| reader.pass.streamed[run]);
         let mut row_sums = sums.map(|sink| std::mem::take(&mut totals[sink].recent));
         let mut register = if let Place::Register(register) = to {
             std::mem::take(&mut reader.registers[register])
@@ -230,7 +226,7 @@ impl Machine<'_, '_, '_> {
             rows,
             pitch,
             adds,
-            streaming,
+            is_streamed,
             sums: row_sums.as_deref_mut().map_or(&mut [], cast_slice_mut),
         };
         reader.chain(

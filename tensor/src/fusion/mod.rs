@@ -82,7 +82,7 @@ pub struct Plan(Arc<Steps>);
 
 struct Steps {
     /// The type of each buffer, and its contents if it is an argument or a constant.
-    slots: Vec<(Type, Option<Kind>)>,
+    slots: Vec<(Type, Option<Box<Kind>>)>,
     steps: Vec<Step>,
     outputs: Vec<Operand>,
 }
@@ -137,6 +137,7 @@ impl Plan {
 impl Steps {
     fn new(mut graph: Graph) -> Self {
         graph.accumulate_in_place();
+        graph.flatten_joins();
         let graph = &graph;
         let entries = schedule::schedule(graph);
         let memory = Memory::new(graph, &entries);
@@ -148,14 +149,16 @@ impl Steps {
             &owners().map(stored_type).collect::<Vec<_>>(),
         );
         let slots = owners()
-            .map(|value| (stored_type(value), value.inputs.is_empty().then(|| value.kind.clone())))
+            .map(|value| {
+                (stored_type(value), value.inputs.is_empty().then(|| Box::new(value.kind.clone())))
+            })
             .collect();
         Self { slots, steps, outputs: graph.outputs.iter().map(|&id| memory.operand(id)).collect() }
     }
 
     /// The buffers at the start of a run.
     fn buffers(&self, arguments: &[Arc<Dense>]) -> Result<Buffers> {
-        let given = |(_, kind): &(Type, Option<Kind>)| match kind {
+        let given = |(_, kind): &(Type, Option<Box<Kind>>)| match kind.as_deref() {
             Some(Kind::Argument(position)) => arguments[*position].packed().map(Some),
             Some(Kind::Constant(dense)) => Ok(Some(dense.clone())),
             _ => Ok(None),
@@ -177,7 +180,7 @@ impl fmt::Display for Plan {
         let Steps { slots, steps, outputs } = &*self.0;
         let name = |slot: Slot| format!("%{slot}");
         for (slot, (ty, kind)) in slots.iter().enumerate() {
-            match kind {
+            match kind.as_deref() {
                 Some(Kind::Argument(position)) => {
                     writeln!(f, "%{slot}: {ty} = argument {position}")?
                 }
@@ -197,11 +200,13 @@ impl fmt::Display for Plan {
                     Work::Kernel(kernel) => {
                         writeln!(f, "{indent}{results} = {}({inputs})", kernel.op.name())?
                     }
-                    Work::Accumulate(op, _) => {
-                        writeln!(f, "{indent}{results} = Add{}({inputs})", op.name())?
-                    }
-                    Work::Layer(layer, _) => {
-                        writeln!(f, "{indent}{results} = {}({inputs})", layer.name())?
+                    Work::Whole(kind, _) => {
+                        let name = match &**kind {
+                            Kind::Layer(layer) => layer.name().into(),
+                            Kind::Accumulate(op) => format!("Add{}", op.name()),
+                            _ => "Concat".into(),
+                        };
+                        writeln!(f, "{indent}{results} = {name}({inputs})")?
                     }
                     Work::Loop(pass) => {
                         let ops = list(&pass.ops, |&(op, count)| {

@@ -102,6 +102,11 @@ impl Pass {
                 && nest.is_direct(at)
                 && !is_reused(&nest.sizes, at)
         };
+        // A plan for a long loop holds thousands of these.
+        sinks.shrink_to_fit();
+        ops.shrink_to_fit();
+        let mut inputs = distinct(inputs);
+        inputs.shrink_to_fit();
         let streams = (0..program.loads.len()).filter(is_stream).collect();
         let (space, counts) =
             (roots[0].space(), outputs.iter().map(|ty| ty.shape().count()).collect());
@@ -115,7 +120,7 @@ impl Pass {
             streams,
             packs,
             checks,
-            inputs: distinct(inputs),
+            inputs,
             wholes,
             ops,
         }

@@ -7,7 +7,7 @@ use super::root::Root;
 use super::schedule::{Entry, Role};
 use super::step::{Kernel, Step, Task, Work};
 use crate::Type;
-use crate::graph::{Graph, Id, Kind};
+use crate::graph::{Graph, Id};
 use std::collections::HashMap;
 
 pub(super) fn steps(
@@ -73,15 +73,10 @@ impl Planner<'_> {
             .inputs
             .iter()
             .map(|&input| self.memory.find(input, self.stage).copied())
-            .collect::<Option<_>>()?;
-        match &value.kind {
-            Kind::Layer(layer) => {
-                return Some(self.task(Work::Layer(layer.clone(), inputs), &[id]));
-            }
-            Kind::Accumulate(op) => {
-                return Some(self.task(Work::Accumulate(Box::new(*op), inputs), &[id]));
-            }
-            _ => {}
+            .collect::<Option<Box<[_]>>>()?
+            .into_vec();
+        if value.op().is_none() {
+            return Some(self.task(Work::Whole(Box::new(value.kind.clone()), inputs), &[id]));
         }
         let op = *value
             .op()

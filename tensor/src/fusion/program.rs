@@ -191,6 +191,10 @@ impl<'a> Assembler<'a> {
             }
         }
         self.allocate();
+        self.program.instructions.iter_mut().for_each(|it| it.reads.shrink_to_fit());
+        self.program.sizes.shrink_to_fit();
+        self.program.instructions.shrink_to_fit();
+        self.program.loads.shrink_to_fit();
         self.program
     }
 

@@ -103,7 +103,7 @@ impl Root {
                 .map(|more| lowering.lower(self.input, at.shifted(more, 1)))
                 .collect();
             let mut term = lowering.combine(self.id, &terms);
-            let positions = positions(&self.shape, axis, at);
+            let positions = Box::new(positions(&self.shape, axis, at));
             let action = match op {
                 None => Action::Store,
                 Some(Op::Sum { .. }) if value.ty.dtype().is_float() => {
@@ -113,7 +113,7 @@ impl Root {
                 Some(Op::ArgMin { .. }) => Action::Locate { largest: false, positions },
                 Some(&Op::ArgTopK { largest, .. }) => Action::Rank { largest, positions },
                 Some(Op::Gather { .. }) => {
-                    Action::Pick(lowering.picks(value.inputs[1], &self.shape, axis, at))
+                    Action::Pick(Box::new(lowering.picks(value.inputs[1], &self.shape, axis, at)))
                 }
                 Some(_) => Action::Fold,
             };

@@ -49,13 +49,20 @@ pub(super) struct Entry {
     read: Option<[usize; 2]>,
     /// About how many stages read it.
     passes: usize,
-    /// How many of its elements one loop computes: for all its slices together, and for the most
+    /// How many of its elements one loop computes: for all its slices and transposes together, and for the most
     /// demanding of its other readers.
     computed: [usize; 2],
 }
 
 /// An expanded value with up to so many elements is stored more readily, since that costs little.
-const SMALL: usize = 1 << 22;
+const SMALL: usize = 1 << 20;
+
+/// An expanded value that more stages than this read is part of an iteration, such as Sinkhorn's.
+/// Derivatives of a softmax over pairs stay below it.
+const MOST_PASSES: usize = 12;
+
+/// An iteration stores its expanded values, unless they have more elements than this.
+const MOST_ITERATED: usize = 1 << 24;
 
 /// How many operations may be computed again for each element of an expanded value before it is
 /// stored. The larger it is, the longer that waits.
@@ -79,11 +86,18 @@ struct Schedule<'a> {
     /// The first value of each window but the first. See [`windows`].
     starts: &'a [Id],
     entries: Vec<Entry>,
+    /// Whether [`place`](Self::place) has met an iteration.
+    is_iterative: bool,
 }
 
 impl<'a> Schedule<'a> {
     fn run(graph: &'a Graph, starts: &'a [Id]) -> Vec<Entry> {
-        let mut schedule = Self { graph, starts, entries: Vec::with_capacity(graph.values.len()) };
+        let mut schedule = Self {
+            graph,
+            starts,
+            entries: Vec::with_capacity(graph.values.len()),
+            is_iterative: false,
+        };
         let ids = 0..graph.values.len();
         ids.clone().for_each(|id| schedule.classify(id));
         graph.outputs.iter().for_each(|&id| schedule.entries[id].is_demanded = true);
@@ -117,7 +131,7 @@ impl<'a> Schedule<'a> {
             }
             Kind::Constant(_) => (Role::Given, !AxisSet::EMPTY),
             Kind::Op(op) => self.role(op, value),
-            Kind::Accumulate(_) | Kind::Layer(_) => (Role::Kernel, AxisSet::EMPTY),
+            Kind::Accumulate(_) | Kind::Join(_) | Kind::Layer(_) => (Role::Kernel, AxisSet::EMPTY),
         };
         let depth = inputs().map(|input| input.depth).max().unwrap_or(0);
         let mut entry = Entry {
@@ -245,10 +259,10 @@ impl<'a> Schedule<'a> {
         for (position, &input) in value.inputs.iter().enumerate() {
             let needs_memory = self.needs_memory(id, position);
             let (count, input) = (self.graph.values[input].count(), &mut self.entries[input]);
-            let [by_slices, by_others] = &mut input.computed;
+            let [by_views, by_others] = &mut input.computed;
             match (reader.role, value.op()) {
-                (Role::View, Some(Op::Slice { .. })) => {
-                    *by_slices = by_slices.saturating_add(computed)
+                (Role::View, Some(Op::Slice { .. } | Op::Permute { .. })) => {
+                    *by_views = by_views.saturating_add(computed)
                 }
                 (Role::View | Role::Inline, _) => {
                     *by_others = elements_read(value, &reader, computed, count).max(*by_others);
@@ -375,7 +389,11 @@ impl<'a> Schedule<'a> {
                 return self.demand(entry.base, first);
             }
             let is_worth_storing = match value.is_expanded() {
-                true => (entry.passes - 1).saturating_mul(entry.depth) > 4 * patience(value),
+                true if value.count() <= MOST_ITERATED => {
+                    self.is_iterative |= entry.role == Role::Inline && entry.passes > MOST_PASSES;
+                    self.is_iterative && entry.passes > 2 && entry.depth > 1
+                }
+                true => (entry.passes - 1).saturating_mul(entry.depth) > patience(value),
                 false => first != last && !self.is_cheap(id),
             };
             let is_shared = entry.role == Role::Inline && is_worth_storing;

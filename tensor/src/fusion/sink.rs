@@ -36,13 +36,13 @@ pub(super) enum Action {
     Fold,
     Locate {
         largest: bool,
-        positions: Affine,
+        positions: Box<Affine>,
     },
     Rank {
         largest: bool,
-        positions: Affine,
+        positions: Box<Affine>,
     },
-    Pick(Picks),
+    Pick(Box<Picks>),
 }
 
 impl Sink {

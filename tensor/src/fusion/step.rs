@@ -5,13 +5,13 @@ use super::memory::{Buffers, Operand, Slot};
 use super::pass::{Pass, Sharing};
 use crate::buffer::Buffer;
 use crate::dense::Dense;
-use crate::graph::Layer;
+use crate::graph::Kind;
 use crate::parallel::{self, share};
 use crate::{Caller, Result, Type, accumulate};
 use keepdim_autodiff::backend::{Op, Source};
-use keepdim_kernels::fused::{Lookahead, Streaming};
+use keepdim_kernels::fused::Lookahead;
 use keepdim_shape::{AxisSet, Layout, Shape};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 /// The most parts of a step that goes by bands.
 pub(super) const MOST_PARTS: usize = 16;
@@ -36,10 +36,8 @@ pub(super) struct Task {
 
 pub(super) enum Work {
     Kernel(Box<Kernel>),
-    /// It is always a step by itself.
-    Layer(Arc<Layer>, Vec<Operand>),
-    /// Likewise.
-    Accumulate(Box<Op>, Vec<Operand>),
+    /// A value that is not a primitive. It takes whole arrays, and is always a step by itself.
+    Whole(Box<Kind>, Vec<Operand>),
     Loop(Box<Pass>),
 }
 
@@ -98,9 +96,7 @@ impl Task {
     pub fn inputs(&self) -> Vec<Slot> {
         match &self.work {
             Work::Kernel(kernel) => kernel.inputs.iter().map(|input| input.slot).collect(),
-            Work::Layer(_, inputs) | Work::Accumulate(_, inputs) => {
-                inputs.iter().map(|input| input.slot).collect()
-            }
+            Work::Whole(_, inputs) => inputs.iter().map(|input| input.slot).collect(),
             Work::Loop(pass) => pass.inputs.clone(),
         }
     }
@@ -114,7 +110,7 @@ impl Task {
     fn run_length(&self, output: usize) -> Option<usize> {
         let (rows, step) = match &self.work {
             Work::Kernel(kernel) => (kernel.rows()?, kernel.step),
-            Work::Layer(..) | Work::Accumulate(..) => return None,
+            Work::Whole(..) => return None,
             Work::Loop(pass) if pass.sharing(output, pass.nest.cut.axis) != Sharing::Runs => {
                 return None;
             }
@@ -158,21 +154,22 @@ impl Step {
                 (kernel.inputs.iter().map(|input| input.source(buffers)).collect(), &results[0]);
             let result = Dense::new(ty, |out| parallel::evaluate(&kernel.op, &sources, ty, out));
             buffers.0[*slot] = Some(result.map_err(|error| super::blame(error, *caller))?);
-        } else if let [Task { work: Work::Layer(layer, inputs), results, caller }] = &self.tasks[..]
-        {
-            let inputs = Vec::from_iter(inputs.iter().filter_map(|input| input.array(buffers)));
-            let result = layer.evaluate(&inputs, &results[0].1);
-            buffers.0[results[0].0] = Some(result.map_err(|error| super::blame(error, *caller))?);
-        } else if let [Task { work: Work::Accumulate(op, inputs), results, caller }] =
-            &self.tasks[..]
+        } else if let [Task { work: Work::Whole(kind, inputs), results, caller }] = &self.tasks[..]
         {
             let mut arrays = Vec::from_iter(inputs.iter().filter_map(|input| input.array(buffers)));
-            // If this is the last reader of the total, it becomes the only owner.
+            // An array that nothing reads later is now held only here, and so may be overwritten.
             self.frees.iter().for_each(|&slot| buffers.0[slot] = None);
-            let total = arrays.pop().expect("the total is in memory");
-            let result =
-                accumulate::sum(op, &Vec::from_iter(arrays.iter().map(|array| &**array)), total);
-            buffers.0[results[0].0] = Some(result.map_err(|error| super::blame(error, *caller))?);
+            let (slot, ty) = &results[0];
+            let result = match &**kind {
+                Kind::Layer(layer) => layer.evaluate(&arrays, ty),
+                Kind::Join(axis) => Dense::join(&arrays, *axis, ty),
+                Kind::Accumulate(op) => {
+                    let total = arrays.pop().expect("the total is in memory");
+                    accumulate::sum(op, &Vec::from_iter(arrays.iter().map(|array| &**array)), total)
+                }
+                _ => unreachable!("the rest are given, or are primitives"),
+            };
+            buffers.0[*slot] = Some(result.map_err(|error| super::blame(error, *caller))?);
         } else {
             self.run_parts(buffers).map_err(|error| super::blame(error, self.tasks[0].caller))?;
         }
@@ -248,7 +245,7 @@ impl Step {
         let mut locals = targets.iter().map(local).collect::<Result<Vec<_>, _>>()?;
         let workspaces = self.tasks.iter().map(|task| task.pass().map(Workspace::new).transpose());
         let mut workspaces = workspaces.collect::<Result<Vec<_>>>()?;
-        let (streaming, mut ahead) = (Streaming, Lookahead::default());
+        let mut ahead = Lookahead::default();
         let first = part * self.part_bands();
         let end = self.bands.min(first + self.part_bands());
         for number in first..end {
@@ -287,7 +284,6 @@ impl Step {
                         source: &window,
                         runs: own,
                         start: &|output| start(&targets[output]),
-                        streaming: &streaming,
                         ahead: &mut ahead,
                         is_foreseen: self.tasks.len() > 1,
                     })?;

@@ -1,19 +1,22 @@
 //! Lazy formulas, and the simplified list of values that planners work from.
 
 mod accumulate;
+mod join;
 mod layer;
 mod node;
 pub(crate) mod rewrite;
 mod trace;
 
-use crate::{Caller, DType, Error, ErrorKind, Type, fusion};
+use crate::dense::Dense;
+use crate::{Caller, Error, ErrorKind, Type, fusion};
 use keepdim_autodiff::backend::Op;
-use keepdim_shape::{Layout, Span};
+use keepdim_shape::Layout;
 pub(crate) use layer::Layer;
 #[cfg(feature = "export")]
 pub(crate) use layer::Weights;
 pub(crate) use node::{Kind, Node, Purpose};
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 pub(crate) use trace::{Trace, note_draw};
 
@@ -49,15 +52,30 @@ impl Value {
     pub fn is_expanded(&self) -> bool {
         node::is_expanded(self.count(), self.footprint)
     }
-}
 
-/// Values with different keys differ. Those with one key are the same if their ops are.
-#[derive(PartialEq, Eq, Hash)]
-enum Key {
-    /// A small constant, by its contents.
-    Bytes(Vec<u8>, DType, Layout),
-    Address(usize, DType, Layout),
-    Op(std::mem::Discriminant<Op>, Option<Span>, Vec<Id>, Type),
+    /// A hash on which equal values agree, or `None` if it equals no other.
+    fn hash(&self) -> Option<u64> {
+        let mut hasher = DefaultHasher::new();
+        (&self.inputs, self.ty).hash(&mut hasher);
+        match &self.kind {
+            Kind::Constant(dense) => identity(dense).hash(&mut hasher),
+            Kind::Op(Op::Slice { span, .. } | Op::Unslice { span, .. }) => span.hash(&mut hasher),
+            Kind::Op(op) => std::mem::discriminant(op).hash(&mut hasher),
+            Kind::Argument(_) | Kind::Accumulate(_) | Kind::Join(_) | Kind::Layer(_) => {
+                return None;
+            }
+        }
+        Some(hasher.finish())
+    }
+
+    fn equals(&self, other: &Self) -> bool {
+        (&self.inputs, self.ty) == (&other.inputs, other.ty)
+            && match (&self.kind, &other.kind) {
+                (Kind::Constant(a), Kind::Constant(b)) => identity(a) == identity(b),
+                (Kind::Op(a), Kind::Op(b)) => a == b,
+                _ => false,
+            }
+    }
 }
 
 impl Graph {
@@ -106,6 +124,7 @@ impl Graph {
             }
         }
         graph.outputs = outputs.iter().map(|node| ids[&Arc::as_ptr(node)]).collect();
+        graph.values.shrink_to_fit();
         Ok(graph)
     }
 
@@ -134,26 +153,21 @@ impl Graph {
         self.values.len() - 1
     }
 
-    /// Adds `value`, unless it has an equal one.
-    fn share(&mut self, value: Value, known: &mut HashMap<Key, Vec<Id>>) -> Id {
-        let key = match &value.kind {
-            Kind::Argument(_) | Kind::Accumulate(_) | Kind::Layer(_) => return self.push(value),
-            Kind::Constant(dense) => match dense.bytes() {
-                bytes if bytes.len() <= 64 => {
-                    Key::Bytes(bytes.to_vec(), value.ty.dtype(), *dense.layout())
-                }
-                bytes => Key::Address(bytes.as_ptr().addr(), value.ty.dtype(), *dense.layout()),
-            },
-            Kind::Op(op) => {
-                let span = if let Op::Slice { span, .. } = op { Some(*span) } else { None };
-                Key::Op(std::mem::discriminant(op), span, value.inputs.clone(), value.ty)
+    /// Adds `value`, unless it has an equal one. `known` finds values by their hashes.
+    fn share(&mut self, value: Value, known: &mut HashMap<u64, Id>) -> Id {
+        let Some(mut hash) = value.hash() else { return self.push(value) };
+        loop {
+            match *known.entry(hash).or_insert(self.values.len()) {
+                id if id == self.values.len() => return self.push(value),
+                id if self.values[id].equals(&value) => return id,
+                _ => hash = hash.wrapping_add(1),
             }
-        };
-        let alike = known.entry(key).or_default();
-        let equal = alike.iter().copied().find(|&id| self.values[id].op() == value.op());
-        equal.unwrap_or_else(|| {
-            alike.push(self.values.len());
-            self.push(value)
-        })
+        }
     }
+}
+
+/// What tells a constant from others: its bytes if they are few, and otherwise their address.
+fn identity(dense: &Dense) -> (Result<&[u8], usize>, &Layout) {
+    let bytes = dense.bytes();
+    (if bytes.len() <= 64 { Ok(bytes) } else { Err(bytes.as_ptr().addr()) }, dense.layout())
 }

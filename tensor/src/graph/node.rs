@@ -39,6 +39,8 @@ pub(crate) enum Kind {
     Op(Op),
     /// The last input plus this `Unslice` or `ScatterAdd` of the others. Only a pass makes one.
     Accumulate(Op),
+    /// A `Concat` of any number of inputs along this axis. Only a pass makes one.
+    Join(usize),
     Layer(Arc<Layer>),
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Graph, Node, Purpose};
 use crate::host::State;
-use crate::{Dyn, Parameters, Result, Tensor, Value};
+use crate::{Dyn, Parameters, Result, Rng, Tensor, Value};
 use std::cell::Cell;
 
 /// One call of a function.
@@ -13,18 +13,18 @@ pub(crate) struct Trace<Y> {
     pub graph: Result<Graph>,
     /// What the function returned.
     pub result: Y,
-    /// Whether it drew random numbers, which are now constants of the graph.
-    pub is_random: bool,
+    /// If it drew random numbers, which are now constants of the graph: a hash of where they came from.
+    pub draws: Option<u64>,
 }
 
 thread_local! {
-    /// The number of random tensors that this thread has drawn.
-    static DRAWS: Cell<u64> = const { Cell::new(0) };
+    /// The same for the innermost trace that is in progress on this thread.
+    static DRAWS: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
-/// Tells the traces that are in progress on this thread that random numbers were drawn.
-pub(crate) fn note_draw() {
-    DRAWS.set(DRAWS.get() + 1);
+/// Tells the trace in progress that random numbers are drawn from a generator in this `state`.
+pub(crate) fn note_draw(state: u64) {
+    DRAWS.set(Some(Rng::new(DRAWS.get().unwrap_or(0)).next_u64() ^ state));
 }
 
 impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
@@ -41,15 +41,12 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
                 arguments.push(node);
             }
         });
-        let draws = DRAWS.get();
+        let outer = DRAWS.take();
         let (result, mut outputs) = (f(&x), Vec::new());
+        let draws = DRAWS.replace(outer).inspect(|&hash| note_draw(hash));
         result.visit(|_, tensor| {
             outputs.extend(tensor.value().node().ok().filter(|_| tensor.is_lazy()))
         });
-        Self {
-            graph: Graph::new(&outputs, Some(&arguments)),
-            result,
-            is_random: DRAWS.get() != draws,
-        }
+        Self { graph: Graph::new(&outputs, Some(&arguments)), result, draws }
     }
 }

@@ -221,7 +221,8 @@ impl<'a> Importer<'a> {
         let ty = source.ty()?;
         let result = Operand { source, ty, known: Known::Variable };
         let site = Site { inputs: &inputs, output: &result, allowance: self.allowance };
-        let lower::Lowered { function, operands, macs, visits } = lower::lower(operation, &site)?;
+        let lower::Lowered { function, operands, macs, visits, differs_from_micro } =
+            lower::lower(operation, &site)?;
 
         let operands = &inputs[..operands];
         let counts = operands.iter().chain([&result]).map(|it| it.shape().count() as u64);
@@ -238,6 +239,7 @@ impl<'a> Importer<'a> {
             output: ty,
             quantization: source.quantization(&ty).ok().flatten(),
             macs,
+            differs_from_micro,
             weight_bytes: inputs.iter().map(|input| input.source.data.len()).sum(),
         });
         if operands.iter().any(|operand| matches!(operand.known, Known::Variable)) {

@@ -15,8 +15,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! An int8 model gives TensorFlow Lite Micro's results bit for bit, on the host and on a board. A
-//! float model is made of ordinary operations, so it has derivatives, in its weights too.
+//! An int8 model gives TensorFlow Lite Micro's results bit for bit, on the host and on a board, except
+//! where that runtime [ignores a scale](Operator::differs_from_micro). A float model is made of ordinary operations, so it has derivatives, in its weights too.
 //!
 //! # The exported module
 //!

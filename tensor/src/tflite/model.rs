@@ -180,11 +180,16 @@ impl Model {
     }
 }
 
+pub(super) const HOW_TO_QUANTIZE: &str = "the model takes quantised i8, not f32 or f64: convert real values with \
+    `model.inputs()[0].quantize(&x)`, since a plain cast would ignore the scale";
+
 /// Checks that `tensor` has the type of `port`.
 fn check(tensor: &Tensor, port: &Port, takes_any_float: bool) -> crate::Result<()> {
     let (expected, found) = (port.ty(), tensor.ty()?);
     let are_floats = expected.dtype().is_float() && found.dtype().is_float();
-    if expected.dtype() != found.dtype() && !(are_floats && takes_any_float) {
+    if takes_any_float && port.quantization().is_some() && found.dtype().is_float() {
+        Err(ErrorKind::Argument(HOW_TO_QUANTIZE).into())
+    } else if expected.dtype() != found.dtype() && !(are_floats && takes_any_float) {
         Err(ErrorKind::DType { expected: expected.dtype().name(), found: found.dtype() }.into())
     } else if expected.shape() != found.shape() {
         let (expected, found) = (expected.shape().into(), found.shape().into());

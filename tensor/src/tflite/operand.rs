@@ -102,8 +102,12 @@ impl Operand<'_> {
         })
     }
 
+    pub fn optional_quantization(&self) -> Result<Option<Quantization>> {
+        self.source.quantization(&self.ty)
+    }
+
     pub fn quantization(&self) -> Result<Quantization> {
-        match self.source.quantization(&self.ty)? {
+        match self.optional_quantization()? {
             Some(quantization) => Ok(quantization),
             None => unsupported("an int8 tensor that has no scale"),
         }

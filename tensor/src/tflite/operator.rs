@@ -13,6 +13,7 @@ pub struct Operator {
     pub(super) quantization: Option<Quantization>,
     pub(super) macs: u64,
     pub(super) weight_bytes: usize,
+    pub(super) differs_from_micro: bool,
 }
 
 impl Operator {
@@ -50,5 +51,11 @@ impl Operator {
     /// The bytes that its constant inputs take in the file.
     pub fn weight_bytes(&self) -> usize {
         self.weight_bytes
+    }
+
+    /// Whether TensorFlow Lite Micro gives other integers for it. That runtime ignores the output's
+    /// quantisation in `RELU6`, the pools and the operators that move elements, and keepdim does not.
+    pub fn differs_from_micro(&self) -> bool {
+        self.differs_from_micro
     }
 }

@@ -1,6 +1,7 @@
 //! Runs a model, whose shapes are fixed, on any number of samples.
 
 use super::error::quoted;
+use super::model::HOW_TO_QUANTIZE;
 use super::{ErrorKind, Model, Result};
 use crate::Tensor;
 use crate::export::Port;
@@ -55,8 +56,10 @@ fn count(input: &Tensor, port: &Port) -> Result<usize> {
     if runs > 0 && found.dtype() == expected.dtype() {
         return Ok(runs);
     }
+    let needs_quantizing = port.quantization().is_some() && found.dtype().is_float();
+    let hint = if needs_quantizing { format!("; {HOW_TO_QUANTIZE}") } else { String::new() };
     Err(ErrorKind::Mismatch.because(format!(
-        "input {} takes one or more samples of {expected} along the first axis, and got {found}",
+        "input {} takes one or more samples of {expected} along the first axis, and got {found}{hint}",
         quoted(port.name())
     )))
 }

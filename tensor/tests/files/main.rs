@@ -5,4 +5,5 @@ mod models;
 mod reading;
 mod refusals;
 mod saving;
+mod shards;
 mod support;

@@ -162,3 +162,103 @@ fn a_tensor_in_a_skipped_field_is_compared_whole() {
         assert_eq!(pick.call(&Masked { x, masks: vec![mask] }).item(), Ok(hot as i32));
     }
 }
+
+/// The results of `f` for each of `settings` in a skipped field, and how often it was traced.
+macro_rules! traced {
+    ($type:ty, $settings:expr, $f:expr) => {{
+        #[derive(Clone, Parameters)]
+        struct Model<'a> {
+            x: Tensor,
+            #[parameters(skip)]
+            setting: $type,
+            #[parameters(skip)]
+            _name: &'a str,
+        }
+        let (f, traces): (fn(&$type) -> f64, _) = ($f, std::cell::Cell::new(0));
+        let fast = jit(|model: &Model<'_>| {
+            traces.set(traces.get() + 1);
+            &model.x * f(&model.setting)
+        });
+        let call =
+            |setting| values(&fast.call(&Model { x: Tensor::new(1.0), setting, _name: "" }))[0];
+        ($settings.map(call), traces.get())
+    }};
+}
+
+#[test]
+fn a_skipped_field_is_compared_or_else_traced_again() {
+    /// Its text leaves out the middle, as that of an `ndarray` does.
+    #[derive(Clone, PartialEq)]
+    struct Long(Vec<f64>);
+    impl std::fmt::Debug for Long {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("[0, ..., 0]")
+        }
+    }
+    #[derive(Clone)]
+    enum Mute {
+        One,
+        Two,
+    }
+    let long = [0.0, 7.0, 0.0].map(|middle| Long(vec![0.0, middle, 0.0]));
+    assert_eq!(traced!(Long, long, |it| it.0[1]), ([0.0, 7.0, 0.0], 2));
+    let mute = [Mute::One, Mute::Two, Mute::One];
+    assert_eq!(
+        traced!(Mute, mute, |it| if let Mute::One = it { 1.0 } else { 2.0 }),
+        ([1.0, 2.0, 1.0], 3)
+    );
+    let functions: [fn(f64) -> f64; 3] = [f64::sqrt, f64::recip, f64::sqrt];
+    assert_eq!(traced!(fn(f64) -> f64, functions, |f| f(4.0)).0, [2.0, 0.25, 2.0]);
+    let layers = [1.0, 2.0, 1.0].map(|x| Some(Tensor::new(x)));
+    assert_eq!(
+        traced!(Option<Tensor>, layers, |it| values(it.as_ref().unwrap())[0]),
+        ([1.0, 2.0, 1.0], 2)
+    );
+    // Zeros of both signs are equal, and still give different results.
+    let zeros = [vec![0.0], vec![-0.0]];
+    assert_eq!(traced!(Vec<f64>, zeros, |it| it[0].signum()), ([1.0, -1.0], 2));
+}
+
+#[test]
+fn variants_and_keys_are_part_of_the_signature() {
+    #[derive(Clone, Parameters)]
+    enum Step {
+        Add(Tensor),
+        Multiply(Tensor),
+    }
+    let f = jit(|step: &Step| match step {
+        Step::Add(x) => x + 3,
+        Step::Multiply(x) => x * 3,
+    });
+    assert_eq!(
+        [Step::Add, Step::Multiply].map(|step| values(&f.call(&step(Tensor::new(2.0))))),
+        [[5.0], [6.0]]
+    );
+    type Map = std::collections::BTreeMap<&'static str, Tensor>;
+    let f = jit(|map: &Map| map.get("a").map_or(Tensor::new(0.0), |x| x * 2));
+    assert_eq!(
+        ["a", "b"].map(|key| values(&f.call(&Map::from([(key, Tensor::new(2.0))])))),
+        [[4.0], [0.0]]
+    );
+}
+
+#[test]
+fn random_numbers_are_drawn_at_each_call() {
+    let draws: [fn(&Tensor, &mut Rng) -> Tensor; 3] = [
+        |x, rng| Dropout::new(0.5).forward(x, Some(rng)),
+        |x, rng| x + Tensor::normal([40], F64, rng),
+        |x, rng| x * Tensor::uniform([40], 0.0..1.0, F64, rng),
+    ];
+    let x = positive(&[40], 1);
+    for draw in draws {
+        let (shared, mut own) = (std::cell::RefCell::new(Rng::new(5)), Rng::new(5));
+        let fast = jit(|x: &Tensor| draw(x, &mut shared.borrow_mut()));
+        (0..3).for_each(|_| assert_eq!(values(&fast.call(&x)), values(&draw(&x, &mut own))));
+    }
+    let refused =
+        keepdim::export::Export::new(|x| Ok(draws[0](x, &mut Rng::new(0))), &x).unwrap_err();
+    assert!(refused.to_string().contains("`forward_with_noise`"), "{refused}");
+    let dropped =
+        Dropout::new(0.5).forward_with_noise(&Tensor::new([1.0, 2.0]), &Tensor::new([0.4, 0.5]));
+    assert_eq!(values(&dropped), [0.0, 4.0]);
+}

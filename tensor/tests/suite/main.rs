@@ -6,6 +6,8 @@ mod errors;
 mod export;
 mod fusion;
 mod jit;
+mod long_sums;
+mod loops;
 mod primitives;
 mod programs;
 mod scalar_functions;

@@ -47,7 +47,7 @@ fn results_are_tflite_micros_eagerly_and_fused() -> Result {
     let names = NETWORKS.split(' ').flat_map(|it| [format!("{it}_int8"), format!("{it}_f32")]);
     // One function serves them all, so it must tell the models apart.
     let fused = jit(|(model, inputs): &(Model, Vec<Tensor>)| model.forward_all(inputs));
-    for name in names.chain(["dense_per_tensor_int8".into()]) {
+    for name in names.chain(["dense_per_tensor_int8".into(), "residual_int8".into()]) {
         let (model, inputs, expected) = load(&name)?;
         compare(&name, &model.run_samples(&inputs)?, &expected)?;
         compare(&name, &fused.call(&(model, first(&inputs))), &first(&expected))?;
@@ -142,5 +142,36 @@ fn wrong_inputs_are_errors() -> Result {
     ] {
         assert_eq!(result.unwrap_err().kind(), ErrorKind::Mismatch);
     }
+    Ok(())
+}
+
+#[test]
+fn only_a_relu6_that_changes_the_scale_differs_from_tflite_micro() -> Result {
+    for network in NETWORKS.split(' ').chain(["residual"]) {
+        let (model, ..) = load(&format!("{network}_int8"))?;
+        let different = model.operators().iter().filter(|operator| operator.differs_from_micro());
+        let expected =
+            if matches!(network, "functions" | "residual") { &["RELU6"][..] } else { &[] };
+        assert_eq!(Vec::from_iter(different.map(Operator::name)), expected, "{network}");
+    }
+    Ok(())
+}
+
+#[test]
+fn floats_for_an_int8_model_are_told_how_to_be_quantised() -> Result {
+    let (model, inputs, _) = load("dense_int8")?;
+    let (port, x) = (&model.inputs()[0], &first(&inputs)[0]);
+    let real = port.dequantize(x);
+    let errors = [
+        model.forward(&real).check().unwrap_err().to_string(),
+        model.run_samples(std::slice::from_ref(&real)).unwrap_err().to_string(),
+    ];
+    assert!(
+        errors.iter().all(|error| error.contains("quantize(&x)") && !error.contains("`cast`")),
+        "{errors:?}"
+    );
+    // The scale and the zero point are those that TensorFlow Lite's own reader prints.
+    assert!(real.allclose(&((x.cast(F32) + 15) * 0.014098605), 1e-6, 0.0).item::<bool>()?);
+    assert_eq!(port.quantize(&real.cast(F64)).to_vec::<i8>()?, x.to_vec::<i8>()?);
     Ok(())
 }

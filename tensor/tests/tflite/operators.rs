@@ -117,3 +117,40 @@ fn names_stay_data() -> Result {
     assert_eq!(export.source().matches("/*").count(), 1);
     Ok(())
 }
+
+#[test]
+fn an_output_with_another_scale_keeps_the_real_values() -> Result {
+    // These stand for -2, 1, 4 and 9.
+    let x = Tensor::new([-1_i8, 5, 11, 21]).reshape([1, 2, 2, 1]);
+    let run = |kind, second: &[i32], sizes: &[i32], options: Fields| -> Result<Vec<f32>> {
+        let mut b = Builder::default();
+        let (mut inputs, y) = (vec![b.int8(&[1, 2, 2, 1], 0.5, 3)], b.int8(sizes, 0.25, -10));
+        inputs.extend((!second.is_empty()).then(|| b.integers(second)));
+        b.operator(kind, &inputs, y, options);
+        let model = b.load(&inputs[..1], &[y])?;
+        assert!(model.operators()[0].differs_from_micro());
+        Ok(model.outputs()[0].dequantize(&model.forward(&x)).to_vec()?)
+    };
+    let pool = |activation| {
+        vec![
+            (0, Byte(1)),
+            (1, Int(1)),
+            (2, Int(1)),
+            (3, Int(2)),
+            (4, Int(2)),
+            (5, Byte(activation)),
+        ]
+    };
+    let (average_pool, relu6, transpose) = ((1, 5), (21, 0), (39, 26));
+    assert_eq!(run(relu6, &[], &[1, 2, 2, 1], vec![])?, [0.0, 1.0, 4.0, 6.0]);
+    assert_eq!(run(MAX_POOL_2D, &[], &[1; 4], pool(0))?, [9.0]);
+    assert_eq!(run(MAX_POOL_2D, &[], &[1; 4], pool(3))?, [6.0]);
+    assert_eq!(run(average_pool, &[], &[1; 4], pool(0))?, [3.0]);
+    assert_eq!(run(RESHAPE, &[4], &[4], vec![])?, [-2.0, 1.0, 4.0, 9.0]);
+    assert_eq!(run(transpose, &[0, 2, 1, 3], &[1, 2, 2, 1], vec![])?, [-2.0, 4.0, 1.0, 9.0]);
+    assert_eq!(
+        run(PAD, &[1, 0, 0, 0, 0, 0, 0, 0], &[2, 2, 2, 1], vec![])?,
+        [0., 0., 0., 0., -2., 1., 4., 9.]
+    );
+    Ok(())
+}

@@ -20,6 +20,7 @@ pub fn scale(workload: &mut Workload, factor: usize) {
         "cell" => &[(0, 0), (1, 0), (2, 0), (3, 0)],
         "chain" => &[(0, 0), (1, 0), (2, 0)],
         "mlp" => &[(4, 0)],
+        "lstm" => &[(5, 0)],
         "minilm" => &[],
         _ => &[(0, 0)],
     };
@@ -38,8 +39,14 @@ pub fn prepare(workload: &Workload, factor: usize, is_fused: bool) -> Work {
     let mut arguments: Vec<_> = workload.shapes.iter().map(|shape| draw(shape)).collect();
     let (name, is_backward) = (workload.work, workload.is_backward());
     arguments.extend((name == "mlp").then(|| Tensor::from_fn([64 * factor], |k| k as i64 % 10)));
+    if name == "lstm" {
+        // Only the shape of the last argument counts.
+        arguments[5] =
+            Tensor::from_fn(&workload.shapes[5][..], |k| (k * 7919 % workload.shapes[0][0]) as i64);
+    }
     let f = move |arguments: &Vec<Tensor>| match arguments.split_last() {
         _ if name == "mlp" => mlp(arguments),
+        Some((tokens, weights)) if name == "lstm" => grad(|p| lstm(p, tokens), &weights.to_vec()),
         Some((w, rest)) if is_backward => grad(|x| (forward(name, x) * w).sum(..), &rest.to_vec()),
         _ => vec![forward(name, arguments)],
     };
@@ -93,6 +100,23 @@ fn mlp(arguments: &[Tensor]) -> Vec<Tensor> {
         .zip(grad(loss, &model.to_vec()))
         .map(|(parameter, gradient)| parameter - gradient * 0.1)
         .collect()
+}
+
+/// An embedding and an LSTM cell, looped over the first axis of `tokens`. The weights are scaled down, so
+/// that the gradients do not explode.
+fn lstm(p: &[Tensor], tokens: &Tensor) -> Tensor {
+    let (shape, hidden) = (tokens.shape().unwrap(), p[2].shape().unwrap()[1]);
+    let (steps, batch) = (shape[0], shape[1]);
+    let mut cell = LstmCell::new(0, 0, &mut Init::blank(Default::default()));
+    (cell.weight_ih, cell.weight_hh) = (&p[1] * 0.1, &p[2] * 0.1);
+    (cell.bias_ih, cell.bias_hh) = (Some(p[3].clone()), Some(p[4].clone()));
+    let (inputs, zeros) = (p[0].take(tokens, 0), Tensor::zeros([batch, hidden], F32));
+    let mut state = (zeros.clone(), zeros);
+    let step = |t| {
+        state = cell.forward(&inputs.index(t), &state);
+        state.0.clone()
+    };
+    Tensor::stack(&Vec::from_iter((0..steps).map(step)), 0).square().mean(..) * 1000
 }
 
 fn minilm(draw: &mut dyn FnMut(&[usize]) -> Tensor, factor: usize) -> Work {

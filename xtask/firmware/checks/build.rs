@@ -11,6 +11,7 @@ fn main() {
         "thumbv6m-none-eabi" => map("0, LENGTH = 1M", "0x20000000, LENGTH = 256K"),
         "thumbv7em-none-eabihf" => map("0, LENGTH = 4M", "0x20000000, LENGTH = 4M"),
         "thumbv8m.main-none-eabihf" => map("0, LENGTH = 512K", "0x20000000, LENGTH = 512K"),
+        "thumbv8m.main-none-eabi" => map("0x10000000, LENGTH = 4M", "0x38000000, LENGTH = 2M"),
         "riscv32imac-unknown-none-elf" => {
             println!("cargo::rustc-link-arg=-Tmemory.x");
             let regions =

@@ -26,6 +26,7 @@ class System:
     conv: Function | None = None
     minilm: Function | None = None
     mlp_loss: Function | None = None
+    lstm_loss: Function | None = None
     descend: Function = lambda parameter, gradient: parameter - 0.1 * gradient
     # The gradient of a function for each of its arguments.
     grad: Callable[[Function, Sequence[Any]], Sequence[Any]] | None = None
@@ -58,6 +59,15 @@ def torch_system() -> System:
         hidden = functional.linear(x, w1, b1).relu()
         return functional.cross_entropy(functional.linear(hidden, w2, b2), classes)
 
+    def lstm_loss(tokens: Any, table: Any, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any) -> Any:
+        weights, outputs = (w_ih * 0.1, w_hh * 0.1, b_ih, b_hh), []
+        state = (torch.zeros(tokens.shape[1], w_hh.shape[1]),) * 2
+        # Iterating unbinds, whose gradient takes linear time. Indexing would take quadratic.
+        for x in functional.embedding(tokens, table):
+            state = torch.lstm_cell(x, state, *weights)
+            outputs.append(state[0])
+        return torch.stack(outputs).square().mean() * 1000
+
     def minilm(weights: list[Any], tokens: Any, mask: Any) -> Any:
         def norm(x: Any, p: list[Any]) -> Any:
             return functional.layer_norm(x, (384,), p[0], p[1], 1e-12)
@@ -86,6 +96,7 @@ def torch_system() -> System:
         minilm=torch.inference_mode()(minilm),
         conv=lambda x, weight: functional.conv2d(x, weight, padding=1),
         mlp_loss=mlp_loss,
+        lstm_loss=lstm_loss,
         descend=lambda parameter, gradient: parameter.sub(gradient, alpha=0.1),
         grad=grad,
     )

@@ -82,6 +82,16 @@ def mlp(system: System, arguments: Sequence[Any]) -> Work | None:
     return partial(system.compile(step), x, system.array(np.arange(64) % 10), *model)
 
 
+def lstm(system: System, arguments: Sequence[Any]) -> Work | None:
+    """The gradients of an embedding and an LSTM cell. Only the shape of the last argument counts."""
+    grad, loss = system.grad, system.lstm_loss
+    if grad is None or loss is None:
+        return None
+    *weights, last = arguments
+    positions = np.arange(math.prod(last.shape)).reshape(last.shape)
+    return partial(grad, partial(loss, system.array(positions * 7919 % len(weights[0]))), weights)
+
+
 def minilm(system: System) -> Work | None:
     embed = system.minilm
     if embed is None:
@@ -108,6 +118,8 @@ def prepare(system: System, name: str) -> Work | None:
     arguments = [system.array(x) for x in drawn]
     if work == "mlp":
         return mlp(system, arguments)
+    if work == "lstm":
+        return lstm(system, arguments)
     f, grad = (system.special or functions(system))[work], system.grad
     if f is None:
         return None

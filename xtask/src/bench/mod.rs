@@ -16,9 +16,14 @@ use worker::Worker;
 
 const ROUNDS: usize = 12;
 
-/// Each table's kind, its own system, and that one's peers.
-const TABLES: [(&str, &str, &[Peer]); 2] =
-    [("eager", "keepdim", peers::EAGER), ("compiled", "keepdim-fused", peers::COMPILED)];
+/// The kinds of workload in each table, its own system, and that one's peers. Both tables of long loops are
+/// beside eager PyTorch, since the peers' compilers are not meant to unroll those.
+const TABLES: [(&[&str], &str, &[Peer]); 4] = [
+    (&["eager", "both"], "keepdim", peers::EAGER),
+    (&["compiled", "both"], "keepdim-fused", peers::COMPILED),
+    (&["loops"], "keepdim", peers::TORCH_ALONE),
+    (&["loops"], "keepdim-fused", peers::TORCH_ALONE),
+];
 
 #[derive(Args)]
 pub struct Options {
@@ -92,13 +97,14 @@ pub fn run(options: &Options) -> Result<()> {
     }
     shell::run(&mut cargo("build --release --package keepdim-bench"))?;
     let mut tables = Vec::new();
-    for (kind, system, peers) in TABLES {
-        let workloads = wanted().filter(|(_, kinds)| [kind, "both"].contains(kinds));
+    for (kinds, system, peers) in TABLES {
+        let workloads = wanted().filter(|(_, kind)| kinds.contains(kind));
         let workloads: Vec<_> = workloads.map(|(name, _)| *name).collect();
         if options.scaling {
             scaling::table(system, &workloads, options.threads.get())?;
         } else if !workloads.is_empty() {
-            tables.push(table(system, peers, &workloads, options)?);
+            let table = table(system, peers, &workloads, options)?;
+            tables.extend(kinds.contains(&"both").then_some(table));
         }
     }
     if options.scaling {

@@ -10,6 +10,7 @@ pub type Peer = (&'static str, &'static [&'static str]);
 
 pub const EAGER: &[Peer] =
     &[("torch", TORCH), ("numpy", &[NUMPY]), ("candle", &[]), ("burn", &[]), ("ndarray", &[])];
+pub const TORCH_ALONE: &[Peer] = &[EAGER[0]];
 pub const COMPILED: &[Peer] = &[
     ("torch-compile", TORCH),
     ("jax", &["jax==0.10.*", NUMPY]),

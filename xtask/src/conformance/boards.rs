@@ -2,7 +2,7 @@
 
 use super::Suite;
 use super::report::{Cell, Report};
-use crate::board::Board;
+use crate::board::{Board, CORTEX_M4};
 use crate::shell::target;
 use anyhow::{Result, bail, ensure};
 use keepdim_conformance::Cases;
@@ -37,14 +37,18 @@ pub fn crates_alone(board: Board, report: &mut Report) -> Result<()> {
         let firmware = board.build("checks", "checked", name, name)?;
         run(board, &firmware, &[], PATIENCE, report.cell(&format!("{name} alone"), board.triple))?;
     }
-    // Of the boards, those with hardware floating point are those with a DSP path to switch off.
-    let paths = [("int8", "1"), ("int8 without DSP", "0")];
-    for (name, dsp) in &paths[..1 + usize::from(board.triple.ends_with("eabihf"))] {
+    int8(board, report)?;
+    if board == CORTEX_M4 {
         let firmware =
-            board.build_with(&[("KEEPDIM_DSP", dsp)], "checks", "checked", "int8", "kernels")?;
-        run(board, &firmware, &[], PATIENCE, report.cell(name, board.triple))?;
+            board.build_with(&[("KEEPDIM_DSP", "0")], "checks", "checked", "int8", "kernels")?;
+        run(board, &firmware, &[], PATIENCE, report.cell("int8 without DSP", board.triple))?;
     }
     Ok(())
+}
+
+pub fn int8(board: Board, report: &mut Report) -> Result<()> {
+    let firmware = board.build("checks", "checked", "int8", "kernels")?;
+    run(board, &firmware, &[], PATIENCE, report.cell("int8", board.triple)).map(drop)
 }
 
 /// Runs a suite to its end, starting the board again after each check that stops it. Gives the

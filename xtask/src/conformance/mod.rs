@@ -10,7 +10,7 @@ mod modules;
 mod report;
 mod tflite;
 
-use crate::board::{BOARDS, Board};
+use crate::board::{self, BOARDS, Board, M33_WITHOUT_DSP};
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use keepdim_conformance::{Cases, SUITES, encode};
@@ -58,7 +58,7 @@ pub fn run(options: &Options) -> Result<()> {
             bail!("--cases and --only choose cases, and not models")
         }
         (Some(Mode::Tflite), Some(triple)) => tflite::run(&[Board::named(triple)?], &mut report)?,
-        (Some(Mode::Tflite), None) => tflite::run(&BOARDS, &mut report)?,
+        (Some(Mode::Tflite), None) => tflite::run(&board::ALL, &mut report)?,
         (Some(Mode::Eager | Mode::Fused | Mode::Export), Some(_)) => {
             bail!("a board runs only the arena mode")
         }
@@ -87,9 +87,10 @@ fn everything(suites: &[Suite], report: &mut Report) -> Result<()> {
         boards::cases(board, suites.iter().filter(|suite| suite.name != "large"), report)?;
         boards::crates_alone(board, report)?;
     }
+    boards::int8(M33_WITHOUT_DSP, report)?;
     firmware::run(report)?;
     digits::run(report)?;
-    tflite::run(&BOARDS, report)?;
+    tflite::run(&board::ALL, report)?;
     aarch64::run(report)?;
     report.print_table();
     Ok(())

@@ -10,6 +10,10 @@ use bytemuck::cast_slice;
 
 pub const LANES: usize = 4;
 
+/// The steps in one turn of the unrolled loop, and the bytes of code in each.
+const STEPS: usize = 4;
+const STEP_BYTES: usize = 56;
+
 pub struct Staged<'a> {
     block: &'a Block<'a>,
     /// For each four channels: their biases, the first tap's even and odd weights, one word of each
@@ -148,8 +152,7 @@ impl<'a> Staged<'a> {
             table.end as usize,
             program.end as usize,
             table.start as usize,
-            // The loop has four steps of 56 bytes.
-            first_turn(self.table.len() / 2, 4) * 56,
+            first_turn(self.table.len() / 2, STEPS) * STEP_BYTES,
             windows,
             geometry.window_step().wrapping_sub(channels),
             filters.count().wrapping_sub(channels * step),
@@ -177,25 +180,26 @@ impl<'a> Staged<'a> {
                 "smlatt r2, r9, r4, r2",
                 "smlatt r3, r8, r5, r3",
                 "ldr pc, [sp, #28]",
-                "3:",
-                ".rept 4",
-                "ldm r11!, {{r8, r9}}",
-                "ldr r8, [r12, r8]",
-                "ldr r9, [r12, r9]",
-                "ldm lr!, {{r4-r7}}",
-                "pkhbt r10, r8, r9, lsl #16",
-                "pkhtb r9, r9, r8, asr #16",
-                "sxtb16 r8, r10",
-                "smlad r0, r8, r4, r0",
-                "sxtb16 r8, r10, ror #8",
-                "smlad r1, r8, r5, r1",
-                "sxtb16 r8, r9",
-                "smlad r2, r8, r6, r2",
-                "sxtb16 r8, r9, ror #8",
-                "smlad r3, r8, r7, r3",
-                ".endr",
+                unrolled!(
+                    "{steps}",
+                    "{bytes}",
+                    "ldm r11!, {{r8, r9}}",
+                    "ldr r8, [r12, r8]",
+                    "ldr r9, [r12, r9]",
+                    "ldm lr!, {{r4-r7}}",
+                    "pkhbt r10, r8, r9, lsl #16",
+                    "pkhtb r9, r9, r8, asr #16",
+                    "sxtb16 r8, r10",
+                    "smlad r0, r8, r4, r0",
+                    "sxtb16 r8, r10, ror #8",
+                    "smlad r1, r8, r5, r1",
+                    "sxtb16 r8, r9",
+                    "smlad r2, r8, r6, r2",
+                    "sxtb16 r8, r9, ror #8",
+                    "smlad r3, r8, r7, r3",
+                ),
                 // The ending, the zero point, the step of `out`, `out`, and the table's end.
-                "4: ldm sp, {{r4-r8}}",
+                "ldm sp, {{r4-r8}}",
                 "cmp r11, r8",
                 "bne 3b",
                 "ldm lr!, {{r8-r11}}",
@@ -234,7 +238,9 @@ impl<'a> Staged<'a> {
                 "str r7, [sp, #12]",
                 "subs r1, #1",
                 "str r1, [r0]",
-                "bne 2b",
+                "bne 2b";
+                steps = const STEPS,
+                bytes = const STEP_BYTES,
             );
         }
     }

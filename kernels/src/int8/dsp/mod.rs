@@ -18,7 +18,7 @@
 /// Runs assembly that may use every register. The twelve words of `frame` start out both in `r1` to
 /// `r12`, and at `sp` upwards, where they may be overwritten.
 macro_rules! with_frame {
-    ($frame:expr, $($line:expr),* $(,)?) => {{
+    ($frame:expr, $($line:expr),* $(,)? $(; $($constants:tt)*)?) => {{
         let frame: &[usize; 12] = &$frame;
         // The compiler lends neither r6 nor r7, so the block saves registers itself.
         dsp_asm!(
@@ -28,6 +28,7 @@ macro_rules! with_frame {
             $($line,)*
             "add sp, #48",
             "pop {{r4-r11}}",
+            $($($constants)*)?
             inout("r0") frame => _,
             out("r1") _, out("r2") _, out("r3") _, out("r12") _, out("lr") _,
         )
@@ -49,6 +50,20 @@ macro_rules! store_entry {
             ".balign 4\n",
             concat!("adr r0, 4f; sub r0, ", $back, "\n"),
             concat!("orr r0, #1; str r0, [sp, #", $slot, "]"),
+        )
+    };
+}
+
+/// An unrolled loop body from label `3` to label `4`: `$count` copies of some lines. The assembler refuses it
+/// unless each copy takes `$bytes`, which is what the jump into it assumes.
+macro_rules! unrolled {
+    ($count:expr, $bytes:expr, $($line:expr),+ $(,)?) => {
+        concat!(
+            "3:\n.rept ", $count, "\n", $($line, "\n",)+ ".endr\n4:\n",
+            // `.org` cannot move backwards, so the first holds the body to at most that size, and
+            // the second to at least.
+            ".org 3b + ", $count, " * ", $bytes, "\n",
+            ".org 4b",
         )
     };
 }

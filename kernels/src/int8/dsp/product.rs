@@ -7,6 +7,10 @@ use crate::int8::convolution::TILE;
 /// The number of filters whose raw sums are kept on the stack.
 const RAW_FILTERS: usize = 8;
 
+/// The steps in one turn of the unrolled loop, and the bytes of code in each.
+const STEPS: usize = 8;
+const STEP_BYTES: usize = 60;
+
 #[inline(always)]
 pub fn multiply_tiles(
     filters: &Filters<'_>,
@@ -99,8 +103,7 @@ unsafe fn multiply(
         start,
         records[1],
         start + tile_bytes,
-        // The loop has eight steps of 60 bytes.
-        first_turn(words - 1, 8) * 60,
+        first_turn(words - 1, STEPS) * STEP_BYTES,
         0,
     ];
     for _ in 0..count {
@@ -127,12 +130,8 @@ unsafe fn multiply_tile(frame: &[usize; 12]) {
             "2: ldrd r12, r5, [r7], #8",
             tile_step!("r12", "r12", "r12", "r12"),
             "ldr pc, [sp, #40]",
-            "3:",
-            ".rept 8",
-            "ldr r5, [r7], #4",
-            tile_step!("r8", "r9", "r10", "r11"),
-            ".endr",
-            "4: ldr r0, [sp, #36]",
+            unrolled!("{steps}", "{bytes}", "ldr r5, [r7], #4", tile_step!("r8", "r9", "r10", "r11")),
+            "ldr r0, [sp, #36]",
             "cmp lr, r0",
             "bne 3b",
             // The ending, the zero point, the stride, the multipliers' step, `out`, the multiplier.
@@ -160,7 +159,9 @@ unsafe fn multiply_tile(frame: &[usize; 12]) {
             "8: strd r4, r5, [sp, #16]",
             "ldrd lr, r0, [sp, #28]",
             "cmp r7, r0",
-            "bne 2b",
+            "bne 2b";
+            steps = const STEPS,
+            bytes = const STEP_BYTES,
         );
     }
 }

@@ -47,13 +47,20 @@ pub fn run(path: &Path) -> Result {
     }
     let macs: u64 = model.operators().iter().map(Operator::macs).sum();
     let module = model.export()?;
+    let operators = model.operators().iter().enumerate();
+    let notes = String::from_iter(operators.filter(|(_, it)| it.differs_from_micro()).map(|(position, it)| {
+        format!(
+            "note: TensorFlow Lite Micro would differ at operator {position}, {}: it ignores the output's scale and zero point\n",
+            it.name()
+        )
+    }));
     let (flash, ram) = (module.constant_bytes(), module.arena_bytes());
     Ok(output::print(format_args!(
         "{ports}\n{layers}
 MACs     {macs}
 weights  {flash} bytes of flash once compiled, apart from code
 RAM      {ram} bytes of arena, with the inputs and outputs, apart from the stack
-"
+{notes}"
     ))?)
 }
 

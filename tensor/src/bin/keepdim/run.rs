@@ -40,7 +40,7 @@ pub fn run(arguments: &Arguments) -> Result {
     let load = |(path, port): (&PathBuf, &Port)| -> Result<Tensor> {
         let samples = crate::input::open(path, arguments.limit)?.read_sole()?;
         if arguments.real {
-            return quantize(&samples.cast(F32), port);
+            return Ok(port.quantize(&samples.cast(F32)).check()?);
         }
         let (found, taken) = (samples.dtype()?, port.ty().dtype());
         if found != taken {
@@ -54,22 +54,8 @@ pub fn run(arguments: &Arguments) -> Result {
         arguments.input.iter().zip(model.inputs()).map(load).collect::<Result<Vec<_>>>()?;
     let results = model.run_samples(&inputs)?;
     for ((result, port), path) in results.into_iter().zip(model.outputs()).zip(&arguments.output) {
-        let result = if arguments.real { dequantize(&result, port)? } else { result };
+        let result = if arguments.real { port.dequantize(&result) } else { result };
         result.save(path)?;
     }
     Ok(())
-}
-
-fn quantize(values: &Tensor, port: &Port) -> Result<Tensor> {
-    let Some(quantization) = port.quantization() else { return Ok(values.clone()) };
-    let mut integers = vec![0; values.shape()?.count()];
-    quantization.quantize(&values.to_vec()?, &mut integers)?;
-    Ok(Tensor::from_vec(integers, values.shape()?)?)
-}
-
-fn dequantize(integers: &Tensor, port: &Port) -> Result<Tensor> {
-    let Some(quantization) = port.quantization() else { return Ok(integers.clone()) };
-    let mut values = vec![0.0; integers.shape()?.count()];
-    quantization.dequantize(&integers.to_vec()?, &mut values)?;
-    Ok(Tensor::from_vec(values, integers.shape()?)?)
 }

@@ -5,6 +5,7 @@ mod filters;
 mod movement;
 mod pointwise;
 mod reduce;
+mod rescale;
 
 use super::error::{Classify, malformed, unsupported};
 use super::limits::{self, Allowance};
@@ -33,9 +34,16 @@ pub(super) struct Lowered {
     pub macs: u64,
     /// How many elements its windows read, if it is a pool.
     pub visits: u64,
+    /// Whether it rescales its result where TensorFlow Lite Micro does not.
+    pub differs_from_micro: bool,
 }
 
 pub(super) fn lower(operation: &Operation, site: &Site<'_>) -> Result<Lowered> {
+    let lowered = lower_plainly(operation, site)?;
+    if rescale::keeps_integers(operation) { rescale::after(lowered, site) } else { Ok(lowered) }
+}
+
+fn lower_plainly(operation: &Operation, site: &Site<'_>) -> Result<Lowered> {
     match *operation {
         Operation::Convolve(sliding) => filters::convolve(site, sliding),
         Operation::ConvolveDepthwise { sliding, multiplier } => {
@@ -67,7 +75,7 @@ pub(super) fn lower(operation: &Operation, site: &Site<'_>) -> Result<Lowered> {
 
 impl Lowered {
     fn new(operands: usize, f: impl Fn(&[Tensor]) -> Tensor + Send + Sync + 'static) -> Self {
-        Self { function: Box::new(f), operands, macs: 0, visits: 0 }
+        Self { function: Box::new(f), operands, macs: 0, visits: 0, differs_from_micro: false }
     }
 
     fn unary(f: impl Fn(&Tensor) -> Tensor + Send + Sync + 'static) -> Self {

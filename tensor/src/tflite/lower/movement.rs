@@ -1,4 +1,4 @@
-//! Operators that move elements, of any type. None of them rescales.
+//! Operators that move elements, of any type.
 
 use super::{Lowered, Site};
 use crate::tflite::Result;
@@ -33,14 +33,14 @@ impl Site<'_> {
     }
 }
 
-/// The padding stands for 0 in the output's quantisation.
+/// The padding stands for 0.
 pub(super) fn pad(site: &Site<'_>) -> Result<Lowered> {
     let sizes = site.inputs[1].integers("paddings")?;
     if sizes.len() != 2 * site.inputs[0].shape().rank() || sizes.iter().any(|&size| size < 0) {
         return malformed(format!("{sizes:?} does not pad {}", site.inputs[0].shape()));
     }
     let pads = Vec::from_iter(sizes.chunks(2).map(|pair| (pair[0] as usize, pair[1] as usize)));
-    let quantization = site.output.source.quantization(&site.output.ty)?;
+    let quantization = site.kept_quantization()?;
     let zero = quantization.map_or(0, |quantization| i32::from(quantization.zero_point()));
     Ok(Lowered::unary(move |x| x.pad(&pads, zero)))
 }

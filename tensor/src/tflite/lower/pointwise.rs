@@ -62,11 +62,14 @@ pub(super) fn function(site: &Site<'_>, function: Function) -> Result<Lowered> {
         Function::Logistic => Table::logistic(from, to),
         Function::Tanh => Table::tanh(from, to),
         Function::Relu => Table::relu(from, to),
-        Function::Relu6 => Table::relu6(from),
+        Function::Relu6 => Table::relu6_rescaled(from, to),
         Function::LeakyRelu { slope } => Table::leaky_relu(from, to, slope),
         Function::HardSwish => Table::hard_swish(from, to),
     };
-    site.each(Layer::Table(Box::new(prepared(table)?)))
+    let table = prepared(table)?;
+    let differs_from_micro =
+        matches!(function, Function::Relu6) && table != prepared(Table::relu6(from))?;
+    Ok(Lowered { differs_from_micro, ..site.each(Layer::Table(Box::new(table)))? })
 }
 
 pub(super) fn quantize(site: &Site<'_>) -> Result<Lowered> {

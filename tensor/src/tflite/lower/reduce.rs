@@ -9,7 +9,6 @@ use crate::tflite::{Result, limits};
 use keepdim_kernels::int8::{Mean, Output, Softmax};
 use keepdim_shape::{AxisSet, Permutation};
 
-/// An int8 pool does not rescale, whatever the file says of its output.
 pub(super) fn pool(
     site: &Site<'_>,
     sliding: Sliding,
@@ -21,7 +20,8 @@ pub(super) fn pool(
     let cells = taps[0].min(height) * taps[1].min(width);
     limits::check("cells in a window", cells, limits::POOLED)?;
     let lowered = if is_int8 {
-        let output = prepared(Output::prepare(site.output.quantization()?, sliding.activation))?;
+        let kept = site.kept_quantization()?.map_or_else(|| site.output.quantization(), Ok)?;
+        let output = prepared(Output::prepare(kept, sliding.activation))?;
         let layer = if is_max { Layer::MaxPool } else { Layer::AveragePool };
         Lowered::layer(layer(geometry, output), shape)?
     } else {

@@ -11,6 +11,7 @@ const DEEPEST: usize = 32 << 10;
 const TIMER: *mut u32 = match env!("TARGET").as_bytes() {
     b"thumbv6m-none-eabi" => 0x4000_8000,
     b"thumbv7em-none-eabihf" => 0x4002_8018,
+    b"thumbv8m.main-none-eabi" => 0x5030_2018,
     _ => 0x4930_2018,
 } as _;
 
