@@ -107,15 +107,17 @@ fn has_built_target(triple: &str) -> Result<bool> {
 
 /// Readies a Cargo command to build for `triple`.
 pub fn for_target<'a>(command: &'a mut Command, triple: &str) -> Result<&'a mut Command> {
-    if has_target(triple)? {
-        return Ok(command);
+    // Firmware holds the paths of some source files, and its size must not depend on where the checkout is.
+    let mut flags = format!("--remap-path-prefix={}=../keepdim", shell::root().display());
+    if !has_target(triple)? {
+        ensure!(
+            has_built_target(triple)?,
+            "the target {triple} is not installed: run `cargo xtask setup`"
+        );
+        flags += &format!("\x1f--sysroot={}", sysroot()?.display());
     }
-    ensure!(
-        has_built_target(triple)?,
-        "the target {triple} is not installed: run `cargo xtask setup`"
-    );
     // With `--target`, these flags do not reach build scripts or macros.
-    Ok(command.env("CARGO_ENCODED_RUSTFLAGS", format!("--sysroot={}", sysroot()?.display())))
+    Ok(command.env("CARGO_ENCODED_RUSTFLAGS", flags))
 }
 
 /// Builds the standard library for `triple` once, so that the project itself is still built by plain

@@ -191,7 +191,7 @@ impl<'a, D: DTypes> Storage<Trainer<'a, D>> for ArenaTape {
         let id = arena.entries.tick(levels.highest == 0);
         if id == u32::MAX {
             return Err(ErrorKind::derivative(
-                "the tape has not been empty for 4 billion operations: drop the tracked arrays",
+                "the tape has run for 2^32 operations: drop the tracked arrays",
             ));
         }
         let table = &arena.entries.table;
@@ -244,8 +244,7 @@ impl<'a, D: DTypes> Storage<Trainer<'a, D>> for ArenaTape {
         }
         if holder != 0 || !gradient.value.is_in(arena) {
             // An entry has room for one gradient. The sweep that had it will find an error there.
-            let reason =
-                "on an arena, a rule cannot call `backward` on arrays that its own pass is using";
+            let reason = "on an arena, a rule cannot call `backward` on its own pass's arrays";
             gradient = arena.device().fail(ErrorKind::derivative(reason).into());
         }
         // The entry takes over the three references.

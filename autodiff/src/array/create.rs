@@ -285,7 +285,8 @@ impl<B: Backend> Device<B> {
         self.make("uniform", || {
             let shape = Shape::new(shape);
             let shape = shape.as_ref()?;
-            Takes::Floats.check(dtype).and(B::note_draw(rng, None))?;
+            Takes::Floats.check(dtype)?;
+            B::note_draw(rng, None)?;
             crate::backend::floats!(B, dtype, T => {
                 let (low, high) = (range.start as T, range.end as T);
                 if !(low < high && (high - low).is_finite()) {
@@ -306,7 +307,8 @@ impl<B: Backend> Device<B> {
     pub fn normal(&self, shape: impl IntoIntegers, dtype: DType, rng: &mut Rng) -> Array<B> {
         self.make("normal", || {
             let shape = Shape::new(shape)?;
-            Takes::Floats.check(dtype).and(B::note_draw(rng, None))?;
+            Takes::Floats.check(dtype)?;
+            B::note_draw(rng, None)?;
             crate::backend::floats!(B, dtype, T => self.generate(&shape, |_| rng.gaussian::<T>()))
         })
     }

@@ -11,7 +11,9 @@ use crate::tape::{Link, Step, Storage};
 use crate::{Backend, Caller, DType, Error, ErrorKind, Result, Type};
 pub use create::{Device, Nested};
 use keepdim_shape::Shape;
-pub(crate) use lazy::{force, is_large};
+pub(crate) use lazy::force;
+#[cfg(all(feature = "alloc", target_has_atomic = "64"))]
+pub(crate) use lazy::is_large;
 pub use operand::Operand;
 pub(crate) use operand::{Given, align};
 pub(crate) use read::CHUNK;

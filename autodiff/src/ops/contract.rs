@@ -130,7 +130,8 @@ impl<B: Backend> Array<B> {
                 self.times_matrix(weight, true, ty.shape.with_size(-1, shape[0]).as_ref()?);
             let Some(bias) = bias else { return Ok(product) };
             bias.known().require(&ty.with_shape(&shape.select(AxisSet::single(0))))?;
-            Ok(product + bias)
+            // The operator `+` would put this file's path in firmware.
+            Ok(product.binary(caller, &p::Add, bias.into(), Takes::Numbers))
         })
     }
 

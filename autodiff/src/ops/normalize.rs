@@ -127,6 +127,19 @@ impl<B: Backend> Array<B> {
         self / (self.square().averaged(axes) + epsilon).sqrt()
     }
 
+    #[track_caller]
+    #[inline(always)]
+    fn standardized_affine(
+        &self,
+        axes: AxisSet,
+        epsilon: f64,
+        weight: &Self,
+        bias: Option<&Self>,
+    ) -> Self {
+        let scaled = self.standardized(axes, epsilon) * weight;
+        if let Some(bias) = bias { scaled + bias } else { scaled }
+    }
+
     /// The last axes, which a normalisation's `weight` spans.
     fn trailing_axes(ty: &Type, weight: &Self) -> Result<AxisSet> {
         let weight = weight.known();
@@ -156,10 +169,7 @@ impl<B: Backend> Array<B> {
         self.operation(caller, &others, |ty| {
             others[1].known().require(&weight.known())?;
             let axes = Self::trailing_axes(ty, weight)?;
-            Ok(self.fused(&others, |x| {
-                let scaled = x.standardized(axes, epsilon) * weight;
-                if let Some(bias) = bias { scaled + bias } else { scaled }
-            }))
+            Ok(self.fused(&others, |x| x.standardized_affine(axes, epsilon, weight, bias)))
         })
     }
 

@@ -19,7 +19,7 @@ mod schedule;
 mod sgd;
 
 use crate::parameters::{Largest, Node, walk, walk_mut};
-use crate::{Array, Backend, Caller, Error, ErrorKind, Name, Parameters, Problem, Result};
+use crate::{Array, Backend, Caller, Error, ErrorKind, Parameters, Problem, Result};
 pub use adam::Adam;
 pub use clip::{Clipped, clip_norm, clip_value};
 pub use rmsprop::RmsProp;
@@ -68,8 +68,7 @@ fn check_settings(settings: &[f64], limit: f64) -> Result<()> {
     if settings.iter().all(|value| value.to_bits() < limit.to_bits()) {
         return Ok(());
     }
-    let reason =
-        "an optimiser's settings must be finite and not negative, and its betas or alpha below 1";
+    let reason = "settings must be finite and not negative, and betas or alpha below 1";
     Err(ErrorKind::argument(reason).into())
 }
 
@@ -89,15 +88,16 @@ fn update<B: Backend, const N: usize, const SHAPED: usize>(
         Some(_) => Ok(()),
         None => Err(name.error(Problem::Mismatched)),
     })?;
-    let is_stepped = |name: &Name<'_>, parameter: &Array<B>| {
-        name.trains(parameter) && !name.find(gradients).is_some_and(Array::is_absent)
-    };
     let mut largest = Largest::default();
     walk_mut(model, |name, parameter| {
-        if !is_stepped(name, parameter) {
+        if !name.trains(parameter) {
             return Ok(());
         }
-        name.require_counterpart(parameter, gradients)?;
+        match &name.require_counterpart(parameter, gradients) {
+            Err(error) if matches!(error.kind(), ErrorKind::NoGradient) => return Ok(()),
+            Err(error) => return Err(*error),
+            Ok(()) => {}
+        }
         for (position, state) in state.iter_mut().enumerate() {
             let Some(state) = state else { continue };
             let scalar = name.find(*state).filter(|_| position >= SHAPED).cloned();
@@ -108,18 +108,17 @@ fn update<B: Backend, const N: usize, const SHAPED: usize>(
         largest.offer(&parameter.known());
         make_unique(parameter)
     })?;
-    // Every counterpart is now known to be there.
+    // Every counterpart is now known to be there, and a gradient that has failed is an absent one.
     largest.first(|turn| {
         walk_mut(model, |name, parameter| {
-            if !is_stepped(name, parameter) || !turn.is_due() {
+            let Some(gradient) = name.find(gradients) else { return Ok(()) };
+            if !name.trains(parameter) || gradient.is_failed() || !turn.is_due() {
                 return Ok(());
             }
             let mut new = parameter.detach();
             // With no elements there is nothing to compute, and trying could take more slots than
             // the largest did.
-            if let Some(gradient) = name.find(gradients)
-                && parameter.known().shape.count() > 0
-            {
+            if parameter.known().shape.count() > 0 {
                 let mut new_state = [const { None }; N];
                 for (new, old) in new_state.iter_mut().zip(&state) {
                     *new = old.as_ref().and_then(|old| name.find(*old)).map(Array::detach);

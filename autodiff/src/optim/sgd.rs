@@ -2,7 +2,7 @@
 
 use super::{Optimizer, check_settings, methods, no_steps, required, update, zeros_like};
 use crate::parameters::fields;
-use crate::{Array, Parameters, Result};
+use crate::{Array, Backend, Parameters, Result};
 
 /// Stochastic gradient descent, with optional momentum and weight decay.
 #[derive(Clone, Debug)]
@@ -49,19 +49,32 @@ impl<M: Parameters + Clone> Sgd<M> {
         let step = required(&self.step)?.incremented()?;
         let velocity = self.momentum_buffer.as_mut().map(|velocity| velocity as _);
         update::<_, 1, 1>(model, gradients, [velocity], &move |p, g, [velocity]| {
-            let mut direction = match weight_decay {
-                Some(decay) => &p * decay + g,
-                None => g,
-            };
-            if let Some(velocity) = velocity {
-                direction = &*velocity * momentum + direction;
-                *velocity = direction.clone();
-            }
-            p - direction * rate
+            descend(p, g, velocity, [rate, momentum], weight_decay)
         })?;
         self.step = Some(step);
         Ok(())
     }
+}
+
+/// The new value of the parameter `p`. Its operations share the caller's location, which saves flash.
+#[track_caller]
+#[inline(always)]
+fn descend<B: Backend>(
+    p: Array<B>,
+    g: Array<B>,
+    velocity: &mut Option<Array<B>>,
+    [rate, momentum]: [f64; 2],
+    weight_decay: Option<f64>,
+) -> Array<B> {
+    let mut direction = match weight_decay {
+        Some(decay) => &p * decay + g,
+        None => g,
+    };
+    if let Some(velocity) = velocity {
+        direction = &*velocity * momentum + direction;
+        *velocity = direction.clone();
+    }
+    p - direction * rate
 }
 
 impl<M: Parameters + Clone> Optimizer<M> for Sgd<M> {

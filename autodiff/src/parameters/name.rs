@@ -27,7 +27,9 @@ impl Name<'_> {
     };
 
     pub(super) fn then(&self, key: Key, position: usize) -> Name<'_> {
-        Name { parent: Some(self), key, position, ..Name::ROOT }
+        let mut name: Name<'_> = Name::ROOT;
+        (name.parent, name.key, name.position) = (Some(self), key, position);
+        name
     }
 
     #[cfg(feature = "alloc")]
@@ -35,13 +37,14 @@ impl Name<'_> {
         Name { entry: Some(key), ..self.then(Key::Entry, 0) }
     }
 
-    /// Its last part, unless that is a position or nothing.
-    fn word(&self) -> Option<&str> {
+    /// Its last part, if that is a field or a map's key.
+    #[inline(always)]
+    fn word(&self) -> &str {
         match self.key {
-            Key::Field(field) | Key::Frozen(field) => Some(field),
+            Key::Field(field) | Key::Frozen(field) => field,
             #[cfg(feature = "alloc")]
-            Key::Entry => self.entry,
-            _ => None,
+            Key::Entry => self.entry.unwrap_or_default(),
+            _ => "",
         }
     }
 
@@ -139,10 +142,10 @@ impl Name<'_> {
         if has_prefix && !matches!(self.key, Key::Inner) {
             out(b".");
         }
-        match self.word() {
-            Some(word) => out(word.as_bytes()),
-            None if matches!(self.key, Key::Inner) => return has_prefix,
-            None => spell_number(self.position, out),
+        match self.key {
+            Key::Field(_) | Key::Frozen(_) | Key::Entry => out(self.word().as_bytes()),
+            Key::Position => spell_number(self.position, out),
+            Key::Inner => return has_prefix,
         }
         true
     }
@@ -197,10 +200,12 @@ impl From<&Name<'_>> for ShortName {
             if !matches!(name.key, Key::Inner) && core::mem::replace(&mut has_suffix, true) {
                 short.prepend(b'.');
             }
-            match name.word() {
-                Some(word) => word.bytes().rev().for_each(|byte| short.prepend(byte)),
-                None if matches!(name.key, Key::Inner) => {}
-                None => {
+            match name.key {
+                Key::Inner => {}
+                Key::Field(_) | Key::Frozen(_) | Key::Entry => {
+                    name.word().bytes().rev().for_each(|byte| short.prepend(byte));
+                }
+                Key::Position => {
                     let mut rest = name.position;
                     while rest >= 10 {
                         short.prepend(b'0' + (rest % 10) as u8);

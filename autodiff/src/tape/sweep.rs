@@ -29,7 +29,8 @@ impl Pass {
 
     /// `array`, detached unless a derivative that encloses this pass depends on it.
     pub fn release<B: Backend>(self, mut array: Array<B>) -> Array<B> {
-        if array.levels().is_none_or(|levels| levels.lowest >= self.outer) {
+        if array.link.as_ref().is_some_and(|link| B::Tape::header(link).levels.lowest >= self.outer)
+        {
             array.link = None;
         }
         array

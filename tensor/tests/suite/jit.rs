@@ -255,6 +255,15 @@ fn random_numbers_are_drawn_at_each_call() {
         let fast = jit(|x: &Tensor| draw(x, &mut shared.borrow_mut()));
         (0..3).for_each(|_| assert_eq!(values(&fast.call(&x)), values(&draw(&x, &mut own))));
     }
+    let traces = std::cell::Cell::new(0);
+    let seeded = jit(|x: &Tensor| {
+        traces.set(traces.get() + 1);
+        draws[1](x, &mut Rng::new(3))
+    });
+    (0..4).for_each(|_| {
+        assert_eq!(values(&seeded.call(&x)), values(&draws[1](&x, &mut Rng::new(3))))
+    });
+    assert_eq!(traces.get(), 2);
     let refused =
         keepdim::export::Export::new(|x| Ok(draws[0](x, &mut Rng::new(0))), &x).unwrap_err();
     assert!(refused.to_string().contains("`forward_with_noise`"), "{refused}");

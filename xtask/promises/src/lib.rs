@@ -70,4 +70,5 @@ pub fn sample(name: &str) -> PathBuf {
 #[doc = include_str!("../../../docs/ops.md")]
 #[doc = include_str!("../../../docs/pytorch.md")]
 #[doc = include_str!("../../../docs/tflite.md")]
+#[doc = include_str!("../../../docs/training.md")]
 struct Manual;
