@@ -49,7 +49,8 @@ fn total(terms: impl Iterator<Item = Tensor>) -> Tensor {
 fn one_value_is_used_many_times() {
     let rng = &mut Rng::new(0);
     let (x, batch) = (Tensor::normal([1024, 1024], F32, rng), Tensor::normal([32, 1024], F32, rng));
-    let losses: [(_, &dyn Fn(&Tensor) -> Tensor); 6] = [
+    type Loss<'a> = &'a dyn Fn(&Tensor) -> Tensor;
+    let losses: [(_, Loss<'_>); 6] = [
         ("rows", &|x| {
             Tensor::stack(&Vec::from_iter((0..1024).map(|t| x.index(t).tanh())), 0).sum(..)
         }),

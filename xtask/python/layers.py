@@ -245,7 +245,13 @@ OPTIMIZERS: dict[str, Recipe] = {
     "rmsprop": lambda: training(partial(optim.RMSprop, lr=RATE)),
     "rmsprop_settings": lambda: training(
         partial(
-            optim.RMSprop, lr=RATE, alpha=0.9, eps=0.01, weight_decay=0.05, momentum=0.5, centered=True
+            optim.RMSprop,
+            lr=RATE,
+            alpha=0.9,
+            eps=0.01,
+            weight_decay=0.05,
+            momentum=0.5,
+            centered=True,
         )
     ),
     "clip_norm": lambda: training(SGD, partial(nn.utils.clip_grad_norm_, max_norm=0.25)),

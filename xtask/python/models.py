@@ -305,7 +305,9 @@ def run_reference(data: bytes, inputs: list[Array], outputs: int) -> list[Array]
     for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], array)
     interpreter.invoke()
-    return [interpreter.get_tensor(it["index"]) for it in interpreter.get_output_details()[:outputs]]
+    return [
+        interpreter.get_tensor(it["index"]) for it in interpreter.get_output_details()[:outputs]
+    ]
 
 
 def run(data: bytes, inputs: list[Array]) -> list[Array]:

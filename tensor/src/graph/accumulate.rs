@@ -12,14 +12,13 @@ const MOST_INLINE: usize = 4;
 
 impl Graph {
     pub fn accumulate_in_place(&mut self) {
-        let is_long = self.long_sums();
         let mut is_changed = false;
-        for id in 0..self.values.len() {
+        for (id, is_long) in self.long_sums().into_iter().enumerate() {
             let value = &self.values[id];
             let (Some(Op::Add { .. }), &[a, b]) = (value.op(), &value.inputs[..]) else { continue };
             let is_update = |&(_, part): &(Id, Id)| match self.values[part].op() {
                 Some(Op::Unslice { .. }) => true,
-                Some(Op::ScatterAdd { .. }) => is_long[id] || !value.is_expanded(),
+                Some(Op::ScatterAdd { .. }) => is_long || !value.is_expanded(),
                 _ => false,
             };
             let Some((total, part)) = [(a, b), (b, a)].into_iter().find(is_update) else {

@@ -83,7 +83,7 @@ def mlp(system: System, arguments: Sequence[Any]) -> Work | None:
 
 
 def lstm(system: System, arguments: Sequence[Any]) -> Work | None:
-    """The gradients of an embedding and an LSTM cell. Only the shape of the last argument counts."""
+    """The gradients of an embedding and an LSTM cell. The last argument gives the sizes."""
     grad, loss = system.grad, system.lstm_loss
     if grad is None or loss is None:
         return None

@@ -1,5 +1,6 @@
 //! Outcomes, by suite and by where they ran.
 
+use crate::board::M33_WITHOUT_DSP;
 use anyhow::{Result, ensure};
 use keepdim_conformance::{Outcome, Tally};
 
@@ -68,10 +69,11 @@ impl Report {
             println!("{first:<20}{}", cells.map(|cell| format!("{cell:>14}")).collect::<String>());
         };
         println!();
-        print_row(
-            "passed/failed/skipped",
-            &mut places.iter().map(|place| place.split('-').next().unwrap_or(place).into()),
-        );
+        let title = |place: &&str| match *place {
+            _ if *place == M33_WITHOUT_DSP.triple => "M33, no DSP".into(),
+            triple => triple.split('-').next().unwrap_or(triple).into(),
+        };
+        print_row("passed/failed/skipped", &mut places.iter().map(title));
         for suite in self.distinct(|cell| &cell.suite) {
             let text = |place: &&str| match self
                 .cells
