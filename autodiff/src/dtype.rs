@@ -1,5 +1,6 @@
 //! Element types, as run-time tags and as Rust types.
 
+use crate::typed::with_element;
 use crate::{Constant, ErrorKind};
 use core::fmt;
 use keepdim_shape::Shape;
@@ -25,22 +26,6 @@ pub enum DType {
     /// `bool`, stored as a byte that is 0 or 1.
     Bool,
 }
-
-/// Evaluates `$body` with `$T` as the Rust type of `$dtype`, whichever that is.
-macro_rules! with_element {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        $crate::dtype::with_element!(@ $dtype, $T, $body; F32 f32, F64 f64, I32 i32, I64 i64, I8 i8, U8 u8, Bool bool)
-    };
-    (@ $dtype:expr, $T:ident, $body:expr; $($tag:ident $element:ty),*) => {
-        match $dtype {
-            $($crate::DType::$tag => {
-                type $T = $element;
-                $body
-            })*
-        }
-    };
-}
-pub(crate) use with_element;
 
 impl DType {
     /// Every dtype.

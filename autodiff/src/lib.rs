@@ -21,6 +21,7 @@ mod random;
 mod scalar;
 pub mod state;
 mod tape;
+mod typed;
 
 pub use array::{Array, Device, Nested, Operand};
 pub use backend::{Backend, Differentiable};
@@ -39,13 +40,14 @@ pub use random::Rng;
 pub use scalar::{Constant, Dual, Real, ScalarFn};
 pub use tape::Saved;
 
-/// What the macros expand to. It may change in any release.
+/// What the macros expand to, and what `keepdim` shares with this crate. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     #[cfg(feature = "alloc")]
     pub use crate::parameters::evidence;
     pub use crate::parameters::{Opaque, Parameters, Setting, for_each_child};
     pub use crate::scalar::{AsPlain, AsReal, Capture, Lift};
+    pub use crate::typed::{floats, movable, ordered};
     pub use crate::with_alloc;
     #[cfg(feature = "macros")]
     pub use keepdim_macros::{KeepdimParameters, expand_scalar_fn};

@@ -1,40 +1,43 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
-mod accumulate;
-mod buffer;
-mod dense;
+// These folders are layers: each imports only from those before it. `cargo xtask check` enforces the order.
+mod storage;
+
+mod ir;
+
+mod passes;
+
+mod loops;
+
+mod cpu;
+
+mod runtime;
+
 #[cfg(feature = "export")]
 pub mod export;
+
+#[cfg(feature = "tflite")]
+mod model;
+
 #[cfg(feature = "files")]
 pub mod files;
-mod fusion;
-mod graph;
-mod host;
-mod jit;
+
 #[cfg(feature = "ndarray-0_17")]
 pub mod ndarray_0_17;
 pub mod nn;
-mod parallel;
 #[cfg(any(feature = "files", feature = "tflite"))]
 mod printable;
-mod signature;
-#[cfg(feature = "tflite")]
-pub mod tflite;
-mod typed;
 
-pub use buffer::set_pool_limit;
-pub use fusion::Plan;
-pub use host::{Cpu, Dyn, Value};
-pub use jit::{Jit, jit};
 pub use keepdim_autodiff::__private::{KeepdimParameters as Parameters, Parameters};
 pub use keepdim_autodiff::*;
 pub use keepdim_kernels::{self as kernels, Level};
+#[cfg(feature = "tflite")]
+pub use model::tflite;
+pub use runtime::{Dyn, Jit, Plan, Tensor, Value, jit};
+pub use storage::{Cpu, set_pool_limit};
 
-/// An array on the heap. It is owned, cheap to clone, and `Send + Sync + 'static`.
-pub type Tensor = Array<Dyn>;
-
-/// The folder of this crate's sources, as the place of a call names it.
+/// The folder of this crate's sources, as it appears in the source location of a call.
 const SOURCES: &str = file!().split_at(file!().len() - "lib.rs".len()).0;
 
 /// What most programs use. It is the same with any features, so that those cannot clash with your names.

@@ -157,6 +157,16 @@ def residual() -> keras.Model:
     return keras.Model(image, h + layers.Conv2D(6, 3, padding="same")(layers.ReLU(6.0)(h)))
 
 
+def padded() -> keras.Model:
+    """A PAD before each kind of window, as converters from PyTorch leave them."""
+    image = keras.Input((9, 8, 3), batch_size=1)
+    x = layers.Conv2D(6, 3, strides=(1, 2))(layers.ZeroPadding2D(((2, 0), (1, 3)))(image))
+    x = layers.DepthwiseConv2D((3, 2))(layers.ZeroPadding2D(((0, 1), (3, 0)))(x))
+    x = layers.MaxPooling2D(3, strides=1)(layers.ZeroPadding2D(((2, 1), (0, 2)))(x))
+    x = layers.AveragePooling2D((2, 3), strides=2)(layers.ZeroPadding2D(((3, 1), (1, 2)))(x))
+    return keras.Model(image, x)
+
+
 def unsupported() -> keras.Model:
     image = keras.Input((3, 4, 2), batch_size=1)
     x = layers.UpSampling2D(interpolation="bilinear")(layers.Conv2D(3, 1)(image))
@@ -185,6 +195,7 @@ RECIPES = [
     Recipe("movement", movement),
     Recipe("sequence", sequence),
     Recipe("squeezed", squeezed),
+    Recipe("padded", padded),
     Recipe("residual", residual, spread=7.0, types=("int8",)),
 ]
 

@@ -4,7 +4,7 @@ use super::backend::{Handle, MIXED};
 use super::table::{Row, Table, Tag};
 use super::{Arena, DTypes, Training};
 use crate::backend::{MAX_INPUTS, Saves};
-use crate::tape::{Header, Levels, Records, Step, Storage, Time};
+use crate::tape::{Backward, Header, Levels, Records, Storage, Time};
 use crate::{Array, Backend, ErrorKind, Resource};
 use core::cell::Cell;
 use core::mem::ManuallyDrop;
@@ -22,7 +22,7 @@ impl Records for ArenaTape {}
 
 pub(super) struct Entry<B: Backend> {
     tag: Tag<B>,
-    step: Cell<Step<B>>,
+    step: Cell<Backward<B>>,
     id: Cell<u32>,
     levels: Cell<[u32; 2]>,
     inputs: Cell<u8>,
@@ -41,7 +41,7 @@ impl<B: Backend> Row for Entry<B> {
     fn free() -> Self {
         Self {
             tag: Tag::free(),
-            step: Cell::new(Step::Variable),
+            step: Cell::new(Backward::Variable),
             id: Cell::new(0),
             levels: Cell::new([0; 2]),
             inputs: Cell::new(0),
@@ -178,7 +178,7 @@ impl<'a, D: DTypes> Storage<Trainer<'a, D>> for ArenaTape {
     }
 
     fn push(
-        step: &Step<Trainer<'a, D>>,
+        step: &Backward<Trainer<'a, D>>,
         levels: Levels,
         inputs: &[&Array<Trainer<'a, D>>],
         output: &Handle<'a, Training, D>,
@@ -219,7 +219,7 @@ impl<'a, D: DTypes> Storage<Trainer<'a, D>> for ArenaTape {
         Header { id: entry.id.get().into(), levels, inputs: entry.inputs.get().into() }
     }
 
-    fn step(link: &Self::Link) -> Step<Trainer<'a, D>> {
+    fn step(link: &Self::Link) -> Backward<Trainer<'a, D>> {
         link.0.step.get()
     }
 

@@ -1,6 +1,7 @@
 //! Constructors.
 
-use crate::dtype::{Takes, with_element};
+use crate::dtype::Takes;
+use crate::typed::with_element;
 use crate::{
     Array, Backend, Caller, Constant, DType, Element, Error, ErrorKind, Result, Rng, Scalar, Type,
 };
@@ -119,7 +120,7 @@ impl<B: Backend> Device<B> {
         with_element!(dtype, T => if const { <T as Element>::DTYPE.is_among(B::DTYPES) } {
             T::from_scalar(value).map(|value| value.write(bytes)).ok_or(ErrorKind::Scalar { value, dtype })
         } else {
-            Err(crate::backend::unsupported(dtype))
+            Err(crate::typed::unsupported(dtype))
         })
     }
 
@@ -287,7 +288,7 @@ impl<B: Backend> Device<B> {
             let shape = shape.as_ref()?;
             Takes::Floats.check(dtype)?;
             B::note_draw(rng, None)?;
-            crate::backend::floats!(B, dtype, T => {
+            crate::typed::floats!(B, dtype, T => {
                 let (low, high) = (range.start as T, range.end as T);
                 if !(low < high && (high - low).is_finite()) {
                     return Err(ErrorKind::argument("the range must be finite and not empty").into());
@@ -309,7 +310,7 @@ impl<B: Backend> Device<B> {
             let shape = Shape::new(shape)?;
             Takes::Floats.check(dtype)?;
             B::note_draw(rng, None)?;
-            crate::backend::floats!(B, dtype, T => self.generate(&shape, |_| rng.gaussian::<T>()))
+            crate::typed::floats!(B, dtype, T => self.generate(&shape, |_| rng.gaussian::<T>()))
         })
     }
 }

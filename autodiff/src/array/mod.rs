@@ -7,7 +7,7 @@ mod operand;
 mod read;
 
 use crate::backend::{MAX_INPUTS, Primitive, Rule, Saves};
-use crate::tape::{Link, Step, Storage};
+use crate::tape::{Backward, Link, Storage};
 use crate::{Backend, Caller, DType, Error, ErrorKind, Result, Type};
 pub use create::{Device, Nested};
 use keepdim_shape::Shape;
@@ -191,7 +191,7 @@ pub(crate) trait Evaluated<B: Backend> {
 pub(crate) trait Recorded<B: Backend>: Evaluated<B> {
     fn saves(&self, wrt: usize) -> Saves;
     fn is_identity(&self, wrt: usize) -> bool;
-    fn step(&self) -> Step<B>;
+    fn step(&self) -> Backward<B>;
 }
 
 pub(crate) trait Pair<B: Backend>: Recorded<B> {
@@ -217,12 +217,12 @@ impl<B: Backend, P: Rule> Recorded<B> for P {
         P::is_identity(wrt)
     }
 
-    fn step(&self) -> Step<B> {
+    fn step(&self) -> Backward<B> {
         // The constant keeps rules out of a program whose back end has no tape.
         if const { <B::Tape as Storage<B>>::RECORDS } {
-            Step::primitive(*self)
+            Backward::primitive(*self)
         } else {
-            Step::Variable
+            Backward::Variable
         }
     }
 }

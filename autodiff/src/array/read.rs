@@ -1,6 +1,6 @@
 //! Reads: the only places where an array's error comes out.
 
-use crate::dtype::with_element;
+use crate::typed::with_element;
 use crate::{
     Array, Backend, Caller, Constant, DType, Element, Error, ErrorKind, Result, Scalar, Type,
 };

@@ -15,9 +15,10 @@ pub use crate::tape::HeapTape;
 pub use crate::tape::{NoTape, Tape};
 use crate::{Caller, DType, Error, ErrorKind, Rng, Type};
 pub use call::{Call, Source};
-pub(crate) use call::{floats, movable, numbers, ordered, typed, unsupported};
+#[doc(hidden)]
+pub use primitive::primitives;
 pub use primitive::{MAX_INPUTS, Op, Primitive};
-pub(crate) use primitive::{Rule, Saves, primitives};
+pub(crate) use primitive::{Rule, Saves};
 
 /// Storage for arrays, and a way to evaluate primitives on them.
 ///

@@ -85,7 +85,7 @@ pub(crate) trait Rule: Primitive + FromOp {
 macro_rules! primitive_type {
     ($name:ident) => {
         #[derive(Clone, Copy)]
-        pub(crate) struct $name;
+        pub struct $name;
 
         impl FromOp for $name {
             fn from_op(_: &Op) -> Self {
@@ -95,7 +95,7 @@ macro_rules! primitive_type {
     };
     ($name:ident $($field:ident: $type:ty),+) => {
         #[derive(Clone, Copy)]
-        pub(crate) struct $name { $(pub $field: $type),+ }
+        pub struct $name { $(pub $field: $type),+ }
 
         impl FromOp for $name {
             fn from_op(op: &Op) -> Self {
@@ -122,8 +122,9 @@ macro_rules! declare {
             $($(#[$doc])* #[non_exhaustive] $name { $($(#[$field_doc])* $field: $type),* },)*
         }
 
-        /// The primitives as types.
-        pub(crate) mod primitives {
+        /// The primitives as types. `keepdim`'s passes build an [`Op`] from one, with `into`.
+        #[doc(hidden)]
+        pub mod primitives {
             use super::*;
             $(
                 primitive_type!($name $($field: $type),*);
@@ -410,6 +411,13 @@ impl Op {
             Self::Min { .. } => Some(Self::Minimum {}),
             _ => None,
         }
+    }
+
+    /// For an elementwise primitive with `inputs` inputs: how many have the shape of its result. The
+    /// constants of a `Map` do not.
+    #[doc(hidden)]
+    pub fn elementwise_inputs(&self, inputs: usize) -> usize {
+        if let Self::Map { kernel } = self { kernel.arity() } else { inputs }
     }
 
     /// Whether it only changes how elements are addressed.

@@ -1,7 +1,7 @@
 //! A user's own derivative rule.
 
 use crate::backend::{MAX_INPUTS, Saves};
-use crate::tape::{Custom, RuleFn, Step};
+use crate::tape::{Backward, Custom, RuleFn};
 use crate::{Array, Backend, Caller};
 use core::fmt;
 
@@ -58,7 +58,7 @@ impl<B: Backend> CustomRule<B> {
                 .into());
             }
             let (step, saves) =
-                (Step::custom(Custom::Rule(*self)), Saves::INPUTS.and(Saves::OUTPUT));
+                (Backward::custom(Custom::Rule(*self)), Saves::INPUTS.and(Saves::OUTPUT));
             Ok(if ty.dtype.is_float() {
                 output.detach().record(&step, &inputs, saves)
             } else {

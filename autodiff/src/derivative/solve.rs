@@ -2,7 +2,7 @@
 
 use crate::backend::Saves;
 use crate::dtype::Takes;
-use crate::tape::{Pass, Step, Storage, Sweep, Time};
+use crate::tape::{Backward, Pass, Storage, Sweep, Time};
 use crate::{Array, Backend, DType, ErrorKind, Result, Saved};
 
 /// Solves `A x + ridge x = b`, where `A` is a symmetric, positive definite, linear function.
@@ -165,7 +165,7 @@ impl ConjugateGradient {
         if !b.is_tracked() && !a.is_tracked() {
             return x;
         }
-        let step = Step::Solve(*self, Self::rule);
+        let step = Backward::Solve(*self, Self::rule);
         // An entry links only to what is open.
         a.probe.set_open(true);
         let x = x.record(&step, &[b, &a.probe, &a.image], Saves::INPUTS.and(Saves::OUTPUT));

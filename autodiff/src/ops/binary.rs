@@ -1,7 +1,7 @@
 //! Arithmetic on two elements.
 
 use super::prelude::*;
-use crate::backend::{floats, numbers, ordered};
+use crate::typed::{floats, numbers, ordered};
 
 const LEFT: Saves = Saves::input(0);
 const RIGHT: Saves = Saves::input(1);

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::array::{Given, align};
-use crate::backend::{movable, ordered};
+use crate::typed::{movable, ordered};
 
 macro_rules! comparisons {
     ($($name:ident),*) => {$(

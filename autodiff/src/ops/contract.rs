@@ -1,7 +1,8 @@
 //! Matrix products, and `tensordot`, which lowers to one.
 
 use super::prelude::*;
-use crate::backend::{Source, numbers};
+use crate::backend::Source;
+use crate::typed::numbers;
 use keepdim_kernels::View;
 use keepdim_shape::{Layout, Matmul, Tensordot};
 

@@ -1,7 +1,8 @@
 //! Reading and adding at positions that an array gives. An index out of range is an error.
 
 use super::prelude::*;
-use crate::backend::{Source, movable, numbers};
+use crate::backend::Source;
+use crate::typed::{movable, numbers};
 
 impl Primitive for p::Gather {
     fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {

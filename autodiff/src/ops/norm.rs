@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::Constant;
 use crate::array::CHUNK;
-use crate::backend::floats;
+use crate::typed::floats;
 
 /// A sum of powers from here up to infinity has lost nothing that matters to underflow, in `f32`.
 const LEAST_SUM: f64 = 1e-30;

@@ -1,7 +1,7 @@
 //! Softmax and normalisation. Each fast path stands beside the composite that defines it.
 
 use super::prelude::*;
-use crate::backend::floats;
+use crate::typed::floats;
 
 impl Primitive for p::Softmax {
     fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {

@@ -4,7 +4,7 @@
 //! rule ever has to put an axis back.
 
 use super::prelude::*;
-use crate::backend::{numbers, ordered};
+use crate::typed::{numbers, ordered};
 use keepdim_shape::{Permutation, Reduction, step};
 
 impl Primitive for p::Sum {

@@ -1,7 +1,7 @@
 //! Sorting: a primitive finds positions, and a gather gives the values and their gradient.
 
 use super::prelude::*;
-use crate::backend::ordered;
+use crate::typed::ordered;
 
 /// Which end comes first. NaN counts as the greatest, and equal elements keep their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,7 +1,7 @@
 //! Means and spreads.
 
 use super::prelude::*;
-use crate::backend::floats;
+use crate::typed::floats;
 
 impl Primitive for p::Variance {
     fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {

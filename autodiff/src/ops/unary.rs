@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::array::{Evaluated, Recorded};
-use crate::backend::{floats, numbers, ordered};
+use crate::typed::{floats, numbers, ordered};
 
 /// Each row: the method, its primitive and kernel, the dtypes, and the rule with what it saves.
 macro_rules! unary {

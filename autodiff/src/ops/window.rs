@@ -1,7 +1,8 @@
 //! Convolution and pooling. Channels come first: `[n, c, length]` or `[n, c, h, w]`.
 
 use super::prelude::*;
-use crate::backend::{Source, floats, ordered};
+use crate::backend::Source;
+use crate::typed::{floats, ordered};
 use keepdim_shape::{Convolution, Slide, Spacing, Window};
 
 /// The three primitives are one sum of `input * weight * output` with one factor left out, so the

@@ -1,8 +1,9 @@
 //! The `Map` primitive: a scalar function, or one of its partial derivatives, over arrays.
 
 use crate::array::align;
-use crate::backend::{Call, MAX_INPUTS, Primitive, Rule, Saves, floats, primitives as p};
+use crate::backend::{Call, MAX_INPUTS, Primitive, Rule, Saves, primitives as p};
 use crate::dtype::Takes;
+use crate::typed::floats;
 use crate::{Array, Backend, Caller, Constant, DType, Dual, ErrorKind, Real, Result, Saved, Type};
 use core::any::{TypeId, type_name};
 use core::{array, fmt};

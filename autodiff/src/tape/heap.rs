@@ -1,7 +1,7 @@
 //! A tape whose entries are on the heap.
 
 use super::scopes::Scopes;
-use super::{Header, Levels, Records, Step, Storage};
+use super::{Backward, Header, Levels, Records, Storage};
 use crate::array::is_large;
 use crate::backend::{MAX_INPUTS, Saves};
 use crate::{Array, Backend, ErrorKind};
@@ -20,7 +20,7 @@ pub struct Entry<B: Backend> {
     levels: Levels,
     scopes: Scopes,
     is_virtual: bool,
-    step: Step<B>,
+    step: Backward<B>,
     inputs: Vec<Input<B>>,
     output: Option<B::Value>,
 }
@@ -64,7 +64,7 @@ impl<B: Backend<Tape = Self>> Storage<B> for HeapTape {
     }
 
     fn push(
-        step: &Step<B>,
+        step: &Backward<B>,
         levels: Levels,
         inputs: &[&Array<B>],
         output: &B::Value,
@@ -78,7 +78,7 @@ impl<B: Backend<Tape = Self>> Storage<B> for HeapTape {
         let inputs: Vec<_> = inputs.iter().enumerate().map(input).collect();
         let mut scopes = inputs.iter().filter_map(|input| Some(&input.parent.as_ref()?.scopes));
         let scopes = match step {
-            Step::Variable => Scopes::of_variable(levels.highest, scopes.next()),
+            Backward::Variable => Scopes::of_variable(levels.highest, scopes.next()),
             _ => Scopes::union(scopes),
         };
         let is_virtual =
@@ -98,7 +98,7 @@ impl<B: Backend<Tape = Self>> Storage<B> for HeapTape {
         Header { id: link.id, levels: link.levels, inputs: link.inputs.len() }
     }
 
-    fn step(link: &Self::Link) -> Step<B> {
+    fn step(link: &Self::Link) -> Backward<B> {
         link.step
     }
 

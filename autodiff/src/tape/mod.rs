@@ -54,7 +54,7 @@ pub trait Storage<B: Backend> {
 
     /// Adds an entry that links to the open entries of `inputs`, and keeps the values in `saves`.
     fn push(
-        step: &Step<B>,
+        step: &Backward<B>,
         levels: Levels,
         inputs: &[&Array<B>],
         output: &B::Value,
@@ -62,7 +62,7 @@ pub trait Storage<B: Backend> {
     ) -> Result<Self::Link, ErrorKind>;
 
     fn header(link: &Self::Link) -> Header;
-    fn step(link: &Self::Link) -> Step<B>;
+    fn step(link: &Self::Link) -> Backward<B>;
     fn parent(link: &Self::Link, position: usize) -> Option<Self::Link>;
     /// A kept value. The output is at position `MAX_INPUTS`.
     fn saved(link: &Self::Link, position: usize) -> Option<B::Value>;
@@ -119,7 +119,7 @@ pub(crate) type RuleFn<B> = fn(Array<B>, &Saved<B>) -> Array<B>;
 type Pull<B, S> = fn(&S, Array<B>, &Saved<B>) -> Array<B>;
 
 /// How an entry passes a gradient to its inputs.
-pub enum Step<B: Backend> {
+pub enum Backward<B: Backend> {
     /// It is a variable, and the identity of its input if that is tracked.
     Variable,
     /// The pointer keeps the rules of unused primitives from being linked.
@@ -142,13 +142,13 @@ pub enum Custom<B: Backend> {
     },
 }
 
-impl<B: Backend> Clone for Step<B> {
+impl<B: Backend> Clone for Backward<B> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<B: Backend> Copy for Step<B> {}
+impl<B: Backend> Copy for Backward<B> {}
 
 impl<B: Backend> Clone for Custom<B> {
     fn clone(&self) -> Self {
@@ -176,11 +176,11 @@ impl<B: Backend> Array<B> {
     }
 
     pub(crate) fn is_variable(&self) -> bool {
-        self.link.as_ref().is_some_and(|link| matches!(B::Tape::step(link), Step::Variable))
+        self.link.as_ref().is_some_and(|link| matches!(B::Tape::step(link), Backward::Variable))
     }
 
     /// This value as the result of `step` on `inputs`, if any is tracked.
-    pub(crate) fn record(self, step: &Step<B>, inputs: &[&Self], saves: Saves) -> Self {
+    pub(crate) fn record(self, step: &Backward<B>, inputs: &[&Self], saves: Saves) -> Self {
         let join = |a: Levels, b: Levels| Levels {
             lowest: a.lowest.min(b.lowest),
             highest: a.highest.max(b.highest),
@@ -197,10 +197,10 @@ impl<B: Backend> Array<B> {
             lowest: self.levels().map_or(level, |outer| outer.lowest.min(level)),
             highest: level,
         };
-        self.detach().push(&Step::Variable, levels, &[self], Saves::NOTHING)
+        self.detach().push(&Backward::Variable, levels, &[self], Saves::NOTHING)
     }
 
-    fn push(self, step: &Step<B>, levels: Levels, inputs: &[&Self], saves: Saves) -> Self {
+    fn push(self, step: &Backward<B>, levels: Levels, inputs: &[&Self], saves: Saves) -> Self {
         if self.is_failed() {
             return self;
         }
@@ -234,7 +234,7 @@ impl<B: Backend> Storage<B> for NoTape {
     }
 
     fn push(
-        _: &Step<B>,
+        _: &Backward<B>,
         _: Levels,
         _: &[&Array<B>],
         _: &B::Value,
@@ -247,7 +247,7 @@ impl<B: Backend> Storage<B> for NoTape {
         match *link {}
     }
 
-    fn step(link: &Infallible) -> Step<B> {
+    fn step(link: &Infallible) -> Backward<B> {
         match *link {}
     }
 

@@ -3,7 +3,7 @@
 //! A loop that reads one row of an array at each step would take quadratic time if each step made a
 //! whole array of zeros. These gradients are added in place, to just the elements that were read.
 
-use super::{Link, Saved, Step, Storage, Sweep};
+use super::{Backward, Link, Saved, Storage, Sweep};
 use crate::backend::{Op, Rule, primitives as p};
 use crate::{Array, Backend};
 use keepdim_shape::{Layout, Span};
@@ -74,7 +74,8 @@ impl<B: Backend> Part<B> {
     /// A loop may make a new view at each step, as in `x.transpose(0, 1).index(t)`.
     fn under_view(&self) -> Option<Self> {
         let Self { slice: slice @ p::Slice { axis, span, size }, g, .. } = self;
-        let (Step::Primitive(view, _), true) = (B::Tape::step(&self.of), span.len() <= size / 8)
+        let (Backward::Primitive(view, _), true) =
+            (B::Tape::step(&self.of), span.len() <= size / 8)
         else {
             return None;
         };

@@ -2,7 +2,7 @@
 
 use super::backlog::Backlog;
 use super::sparse::is_sparse;
-use super::{Custom, Levels, Link, Step, Storage, Time};
+use super::{Backward, Custom, Levels, Link, Storage, Time};
 use crate::backend::{MAX_INPUTS, Rule, Saves};
 use crate::{Array, Backend, Device, ErrorKind};
 use core::fmt;
@@ -153,7 +153,7 @@ impl<B: Backend> Sweep<B> {
             if id <= floor {
                 return;
             }
-            if matches!(step, Step::Variable) && header.levels.highest == self.pass.level {
+            if matches!(step, Backward::Variable) && header.levels.highest == self.pass.level {
                 continue;
             }
             if B::DEFERS {
@@ -164,7 +164,7 @@ impl<B: Backend> Sweep<B> {
                 B::DEFERS && gradient.as_mut().is_some_and(|g| self.backlog.defers(&link, g));
             let mut at =
                 Saved { device: self.device.clone(), link, wrt: 0, pass: self.pass, is_lazy };
-            if let Step::Solve(solver, rule) = &step {
+            if let Backward::Solve(solver, rule) = &step {
                 if let Some(g) = gradient {
                     rule(solver, g, &at, self);
                 }
@@ -181,7 +181,7 @@ impl<B: Backend> Sweep<B> {
                 {
                     at.wrt = wrt;
                     match &step {
-                        Step::Primitive(op, _) if B::ACCUMULATES && is_sparse(op, &g) => {
+                        Backward::Primitive(op, _) if B::ACCUMULATES && is_sparse(op, &g) => {
                             self.add_sparse(parent, op, g, &at);
                         }
                         _ => self.add(parent, if g.is_failed() { g } else { step.pull(g, &at) }),
@@ -201,7 +201,7 @@ impl<B: Backend> Sweep<B> {
     }
 }
 
-impl<B: Backend> Step<B> {
+impl<B: Backend> Backward<B> {
     pub(crate) fn primitive<P: Rule>(primitive: P) -> Self {
         Self::Primitive(primitive.into(), |op, g, at| P::from_op(op).rule(g, at))
     }
@@ -234,7 +234,7 @@ impl<B: Backend> Custom<B> {
                 let entry = Array { value: g.value.clone(), link: Some(at.link.clone()) };
                 let step = Self::Transposable { wrt: at.wrt as u8, forward, level: at.pass.level };
                 at.input(at.wrt).zeros_like().record(
-                    &Step::custom(step),
+                    &Backward::custom(step),
                     &[&g, &entry],
                     Saves::NOTHING,
                 )

@@ -1,6 +1,6 @@
-//! Runs a list of steps with the running value in vector registers.
+//! Runs a chain of elementwise operations, its *links*, with the running value in vector registers.
 //!
-//! Half the registers or more hold a piece of a row, and each step is decoded once for all of them. So a
+//! Half the registers or more hold a piece of a row, and each opcode is decoded once for all of them. So a
 //! chain costs about what its arithmetic does, and stores nothing until its end.
 
 use super::{Lookahead, Plane, Tile};
@@ -16,7 +16,7 @@ use crate::simd::{FloatLanes, Isa, Lanes, MAX_LANES, dispatch};
 /// or 0. Only the last two fuse a multiply with an add, so the others round as the plain kernels do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(missing_docs, reason = "the body of `piece` reads as their definitions")]
-pub enum Step {
+pub enum Opcode {
     Neg,
     Abs,
     Square,
@@ -55,7 +55,7 @@ pub enum Step {
 
 type Function<T> = fn(&[T], &mut [T], Hints);
 
-impl Step {
+impl Opcode {
     /// Its plain kernel, if it is too long to share the registers and so is a call of that.
     #[inline(always)]
     pub fn function<T: Float>(self) -> Option<Function<T>> {
@@ -83,11 +83,11 @@ pub struct Room<'a, T> {
     pub ahead: &'a mut Lookahead,
 }
 
-/// A step and its operands. A step with one operand reads `q`.
+/// An opcode and its operands. An opcode with one operand reads `q`.
 #[derive(Clone, Copy, Debug)]
 #[expect(missing_docs, reason = "the sentence above names them")]
 pub struct Link<'a, T> {
-    pub step: Step,
+    pub opcode: Opcode,
     pub p: Plane<'a, T>,
     pub q: Plane<'a, T>,
 }
@@ -275,39 +275,39 @@ fn piece<V: FloatLanes<Scalar: Float>, const N: usize>(
                 V::select($mask, zero.constant(1.0), zero)
             };
         }
-        match link.step {
-            Step::Neg => each!(|x| -x),
-            Step::Abs => each!(|x| abs(x)),
-            Step::Square => each!(|x| x * x),
-            Step::Relu => each!(|x| V::select(x.less_equal(zero), zero, x)),
-            Step::Sqrt => each!(|x| x.sqrt()),
-            Step::Load => each!(|_, q| q),
-            Step::Add => each!(|x, q| x + q),
-            Step::Sub => each!(|x, q| x - q),
-            Step::SubFrom => each!(|x, q| q - x),
-            Step::Mul => each!(|x, q| x * q),
-            Step::Div => each!(|x, q| x / q),
-            Step::DivInto => each!(|x, q| q / x),
-            Step::Max => each!(|x, q| Max::combine(x, q)),
-            Step::Min => each!(|x, q| Min::combine(x, q)),
-            Step::Gate => each!(|x, q| V::select(q.less_equal(zero), zero, x)),
-            Step::Equal => each!(|x, q| flag!(x.equal(q))),
-            Step::NotEqual => each!(|x, q| V::select(x.equal(q), zero, zero.constant(1.0))),
-            Step::Less => each!(|x, q| flag!(x.less(q))),
-            Step::LessEqual => each!(|x, q| flag!(x.less_equal(q))),
-            Step::Greater => each!(|x, q| flag!(q.less(x))),
-            Step::GreaterEqual => each!(|x, q| flag!(q.less_equal(x))),
-            Step::KeepIf => each!(|x, q, p| V::select(p.equal(zero), q, x)),
-            Step::ReplaceIf => each!(|x, q, p| V::select(p.equal(zero), x, q)),
-            Step::AddAbsoluteDifference => each!(|x, q, p| x + abs(p - q)),
-            Step::AddSquaredDifference => each!(|x, q, p| (p - q).mul_add(p - q, x)),
-            Step::AddProduct => each!(|x, q, p| p.mul_add(q, x)),
+        match link.opcode {
+            Opcode::Neg => each!(|x| -x),
+            Opcode::Abs => each!(|x| abs(x)),
+            Opcode::Square => each!(|x| x * x),
+            Opcode::Relu => each!(|x| V::select(x.less_equal(zero), zero, x)),
+            Opcode::Sqrt => each!(|x| x.sqrt()),
+            Opcode::Load => each!(|_, q| q),
+            Opcode::Add => each!(|x, q| x + q),
+            Opcode::Sub => each!(|x, q| x - q),
+            Opcode::SubFrom => each!(|x, q| q - x),
+            Opcode::Mul => each!(|x, q| x * q),
+            Opcode::Div => each!(|x, q| x / q),
+            Opcode::DivInto => each!(|x, q| q / x),
+            Opcode::Max => each!(|x, q| Max::combine(x, q)),
+            Opcode::Min => each!(|x, q| Min::combine(x, q)),
+            Opcode::Gate => each!(|x, q| V::select(q.less_equal(zero), zero, x)),
+            Opcode::Equal => each!(|x, q| flag!(x.equal(q))),
+            Opcode::NotEqual => each!(|x, q| V::select(x.equal(q), zero, zero.constant(1.0))),
+            Opcode::Less => each!(|x, q| flag!(x.less(q))),
+            Opcode::LessEqual => each!(|x, q| flag!(x.less_equal(q))),
+            Opcode::Greater => each!(|x, q| flag!(q.less(x))),
+            Opcode::GreaterEqual => each!(|x, q| flag!(q.less_equal(x))),
+            Opcode::KeepIf => each!(|x, q, p| V::select(p.equal(zero), q, x)),
+            Opcode::ReplaceIf => each!(|x, q, p| V::select(p.equal(zero), x, q)),
+            Opcode::AddAbsoluteDifference => each!(|x, q, p| x + abs(p - q)),
+            Opcode::AddSquaredDifference => each!(|x, q, p| (p - q).mul_add(p - q, x)),
+            Opcode::AddProduct => each!(|x, q, p| p.mul_add(q, x)),
             _ => {
                 let (x, y) = room.spill[..2 * N * V::LEN].split_at_mut(N * V::LEN);
                 for k in 0..N {
                     vectors[k].store(&mut x[k * V::LEN..]);
                 }
-                if let Some(function) = link.step.function() {
+                if let Some(function) = link.opcode.function() {
                     function(x, y, room.ahead.hints(size_of_val(x), x.as_ptr().addr()));
                 }
                 for k in 0..N {

@@ -11,7 +11,7 @@ use crate::copy::{Axis, copy_axes};
 pub use crate::lookahead::Lookahead;
 pub use crate::simd::cache::streaming_pays;
 use crate::view::step;
-pub use chain::{End, Link, Room, SPILL, Step, chain};
+pub use chain::{End, Link, Opcode, Room, SPILL, chain};
 pub use fold::{add_exactly, fold, identity, locate, rank, settle};
 pub use sparse::{Picks, pick, scatter};
 

@@ -97,7 +97,7 @@ pub use filters::Filters;
 pub use geometry::Geometry;
 pub use mean::Mean;
 pub use multiplier::Multiplier;
-pub use pool::{average_pool, max_pool};
+pub use pool::{average_pool, average_pool_filled, max_pool, max_pool_filled};
 pub use quantization::{Activation, Output, Quantization};
 pub use scratch::Scratch;
 pub use softmax::Softmax;

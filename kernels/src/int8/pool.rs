@@ -1,7 +1,6 @@
-//! The greatest and the average of each window. Padding takes no part in either.
+//! The greatest and the average of each window. Padding takes no part, unless it is given a value.
 
 use super::geometry::{Cursor, Patch};
-
 use super::{Geometry, Output, inner};
 use crate::{Error, Result};
 
@@ -19,6 +18,7 @@ use crate::{Error, Result};
 /// ```
 pub fn max_pool(geometry: &Geometry, output: Output, input: &[i8], out: &mut [i8]) -> Result {
     pool(geometry, input, out, |cells, out| {
+        cells.check()?;
         inner::greatest(cells, output, out);
         Ok(())
     })
@@ -27,20 +27,65 @@ pub fn max_pool(geometry: &Geometry, output: Output, input: &[i8], out: &mut [i8
 /// Like [`max_pool`], but writes the average, with halves rounded away from zero.
 pub fn average_pool(geometry: &Geometry, output: Output, input: &[i8], out: &mut [i8]) -> Result {
     pool(geometry, input, out, |cells, out| {
-        check_count(cells.rows * cells.columns)?;
-        let count = (cells.rows * cells.columns) as i32;
-        let half = count / 2;
-        cells.finish_totals(out, |sum| {
-            output.clamp((if sum > 0 { sum + half } else { sum - half }) / count)
-        });
+        cells.check()?;
+        check_count(cells.count())?;
+        let count = cells.count() as i32;
+        cells.finish_totals(out, |sum| output.clamp(rounded_quotient(sum, count)));
         Ok(())
     })
+}
+
+/// Like [`max_pool`], but each cell of padding holds `fill` and takes part. It gives what padding the
+/// images first would, with no padded copy.
+pub fn max_pool_filled(
+    geometry: &Geometry,
+    output: Output,
+    fill: i8,
+    input: &[i8],
+    out: &mut [i8],
+) -> Result {
+    let (taps, floor) =
+        (geometry.down.taps.saturating_mul(geometry.across.taps), output.clamp(fill.into()));
+    let at_border = Output::new(output.zero_point(), floor, output.max());
+    pool(geometry, input, out, |cells, out| {
+        match cells.count() {
+            0 => out.fill(floor),
+            count => inner::greatest(cells, if count < taps { at_border } else { output }, out),
+        }
+        Ok(())
+    })
+}
+
+/// Like [`average_pool`], but each cell of padding holds `fill` and is counted.
+pub fn average_pool_filled(
+    geometry: &Geometry,
+    output: Output,
+    fill: i8,
+    input: &[i8],
+    out: &mut [i8],
+) -> Result {
+    let taps = geometry.down.taps.saturating_mul(geometry.across.taps);
+    check_count(taps)?;
+    pool(geometry, input, out, |cells, out| {
+        let padding = (taps - cells.count()) as i32 * i32::from(fill);
+        let average = |sum: i32| output.clamp(rounded_quotient(sum + padding, taps as i32));
+        match cells.count() {
+            0 => out.fill(average(0)),
+            _ => cells.finish_totals(out, average),
+        }
+        Ok(())
+    })
+}
+
+#[inline(always)]
+fn rounded_quotient(sum: i32, count: i32) -> i32 {
+    (if sum > 0 { sum + count / 2 } else { sum - count / 2 }) / count
 }
 
 /// The number of channels whose sums are kept on the stack.
 const BLOCK: usize = 32;
 
-/// The pixels of a window that lie in the image. There is at least one.
+/// The pixels of a window that lie in the image. The loops over them need at least one.
 #[derive(Clone, Copy)]
 pub(super) struct Cells<'a> {
     /// The input, from the first pixel on.
@@ -52,6 +97,19 @@ pub(super) struct Cells<'a> {
 }
 
 impl Cells<'_> {
+    #[inline(always)]
+    fn count(&self) -> usize {
+        self.rows * self.columns
+    }
+
+    #[inline(always)]
+    fn check(&self) -> Result {
+        if self.rows == 0 || self.columns == 0 {
+            return Err(Error::argument("a pool's window lies wholly in the padding"));
+        }
+        Ok(())
+    }
+
     /// Writes `finish` of the sum of each channel.
     #[inline(always)]
     pub fn finish_totals(&self, out: &mut [i8], finish: impl Fn(i32) -> i8) {
@@ -108,9 +166,6 @@ fn pool(
     for out in out.chunks_exact_mut(geometry.channels) {
         let Patch { start, rows, columns } = cursor.patch();
         let (rows, columns) = (rows.count, columns.count);
-        if rows == 0 || columns == 0 {
-            return Err(Error::argument("a pool's window lies wholly in the padding"));
-        }
         window(&Cells { input: &input[start..], rows, row_step, columns, column_step }, out)?;
         cursor.advance(1);
     }

@@ -104,11 +104,11 @@ macro_rules! convolutions {
 }
 
 macro_rules! pools {
-    ($($step:ident: $kernel:ident;)*) => {$(
+    ($($step:ident: $kernel:ident($($fill:ident)?);)*) => {$(
         #[doc = concat!("[`int8::", stringify!($kernel), "`].")]
         #[inline(never)]
-        pub fn $step(&mut self, geometry: &Geometry, output: &Output, x: &Place<'_, i8>, out: &Place<'_, i8>) {
-            self.layer(x, out, &|x, out| int8::$kernel(geometry, *output, x, out));
+        pub fn $step(&mut self, geometry: &Geometry, output: &Output, $($fill: i8,)? x: &Place<'_, i8>, out: &Place<'_, i8>) {
+            self.layer(x, out, &|x, out| int8::$kernel(geometry, *output, $($fill,)? x, out));
         }
     )*};
 }
@@ -150,8 +150,10 @@ impl Memory<'_> {
     }
 
     pools! {
-        max_pool_int8: max_pool;
-        average_pool_int8: average_pool;
+        max_pool_int8: max_pool();
+        max_pool_filled_int8: max_pool_filled(fill);
+        average_pool_int8: average_pool();
+        average_pool_filled_int8: average_pool_filled(fill);
     }
 
     arithmetic! {

@@ -86,7 +86,7 @@ struct Rest<'a> {
     after: &'a [u64],
 }
 
-type Step<'f, U> = dyn Fn(&Rest<'_>, &mut [U]) -> Result + 'f;
+type Kernel<'f, U> = dyn Fn(&Rest<'_>, &mut [U]) -> Result + 'f;
 
 impl<'a> Memory<'a> {
     /// Starts a run over `words`.
@@ -99,7 +99,7 @@ impl<'a> Memory<'a> {
         self.outcome
     }
 
-    fn step<U: Number>(&mut self, out: &Place<'_, U>, step: &Step<'_, U>) {
+    fn step<U: Number>(&mut self, out: &Place<'_, U>, step: &Kernel<'_, U>) {
         if self.outcome.is_ok() {
             let len = out.axes.iter().fold(1, |len: usize, &(size, _)| len.saturating_mul(size));
             self.outcome = match split(self.words, out.offset, len, 8 / size_of::<U>()) {

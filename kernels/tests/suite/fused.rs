@@ -1,11 +1,12 @@
 use crate::support::at_every_level;
-use keepdim_kernels::fused::{End, Link, Lookahead, Plane, Room, SPILL, Step, chain};
+use keepdim_kernels::fused::{End, Link, Lookahead, Opcode, Plane, Room, SPILL, chain};
 
 #[test]
 fn a_chain_covers_a_row_of_any_length() {
     let x: Vec<_> = (0..700).map(|k| (k % 23) as f32 - 9.0).collect();
     let q = Plane { data: &x[..], pitch: 0, is_scalar: false };
-    let links = [Step::Load, Step::Sign, Step::Add].map(|step| Link { step, p: Plane::EMPTY, q });
+    let links =
+        [Opcode::Load, Opcode::Sign, Opcode::Add].map(|opcode| Link { opcode, p: Plane::EMPTY, q });
     let expected: Vec<_> = x.iter().map(|&x| x.clamp(-1.0, 1.0) + x).collect();
     at_every_level(|| {
         for len in 1..=x.len() {

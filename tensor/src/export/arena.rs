@@ -2,13 +2,13 @@
 
 use std::ops::RangeInclusive;
 
-/// How many placements the search may try for one size of arena.
-const PATIENCE: usize = 20_000;
+/// How often the search may back up before it gives up on one size of arena.
+const MOST_BACKTRACKS: usize = 20_000;
 
 #[derive(Clone)]
 pub(super) struct Block {
     pub words: usize,
-    /// The steps during which it holds something.
+    /// The times at which it holds something.
     pub life: RangeInclusive<usize>,
 }
 
@@ -17,21 +17,23 @@ pub(super) struct Block {
 /// Placing the largest first is good in general, but wastes a third on a plain chain of layers. So a
 /// search then looks for smaller arenas, down to the most that is ever live.
 pub(super) fn place(blocks: &[Block]) -> (Vec<usize>, usize) {
-    let neighbours = neighbours(blocks);
+    let conflicts = conflicts(blocks);
     let size = |offsets: &[usize]| {
         blocks.iter().zip(offsets).map(|(block, offset)| offset + block.words).max().unwrap_or(0)
     };
     let mut by_size: Vec<_> = (0..blocks.len()).collect();
-    by_size.sort_by_key(|&block| (!lasts(blocks, block), std::cmp::Reverse(blocks[block].words)));
+    by_size.sort_by_key(|&block| {
+        (!is_permanent(blocks, block), std::cmp::Reverse(blocks[block].words))
+    });
     let mut by_time = by_size.clone();
-    by_time.sort_by_key(|&block| (!lasts(blocks, block), *blocks[block].life.start()));
+    by_time.sort_by_key(|&block| (!is_permanent(blocks, block), *blocks[block].life.start()));
 
-    let mut best = search(blocks, &neighbours, &by_size, usize::MAX).unwrap_or_default();
+    let mut best = search(blocks, &conflicts, &by_size, usize::MAX).unwrap_or_default();
     let (mut low, mut goal) = (most_live(blocks), most_live(blocks));
     while low < size(&best) {
         match [&by_time, &by_size]
             .into_iter()
-            .find_map(|order| search(blocks, &neighbours, order, goal))
+            .find_map(|order| search(blocks, &conflicts, order, goal))
         {
             Some(offsets) => best = offsets,
             None => low = goal + 1,
@@ -43,7 +45,7 @@ pub(super) fn place(blocks: &[Block]) -> (Vec<usize>, usize) {
 }
 
 /// Whether the block is live from the first step to the last.
-fn lasts(blocks: &[Block], block: usize) -> bool {
+fn is_permanent(blocks: &[Block], block: usize) -> bool {
     blocks[block].life == (0..=usize::MAX)
 }
 
@@ -62,31 +64,31 @@ pub(super) fn most_live(blocks: &[Block]) -> usize {
 }
 
 /// For each block, those that are live at some time that it is.
-fn neighbours(blocks: &[Block]) -> Vec<Vec<usize>> {
+fn conflicts(blocks: &[Block]) -> Vec<Vec<usize>> {
     let mut order: Vec<_> = (0..blocks.len()).filter(|&block| blocks[block].words > 0).collect();
     order.sort_by_key(|&block| blocks[block].life.start());
-    let (mut live, mut neighbours) = (Vec::<usize>::new(), vec![Vec::new(); blocks.len()]);
+    let (mut live, mut conflicts) = (Vec::<usize>::new(), vec![Vec::new(); blocks.len()]);
     for block in order {
         live.retain(|&other| blocks[other].life.end() >= blocks[block].life.start());
-        live.iter().for_each(|&other| neighbours[other].push(block));
-        neighbours[block].extend(&live);
+        live.iter().for_each(|&other| conflicts[other].push(block));
+        conflicts[block].extend(&live);
         live.push(block);
     }
-    neighbours
+    conflicts
 }
 
 /// Places the blocks in `order` within `size`, each at one end of a gap, and backs up when stuck.
 fn search(
     blocks: &[Block],
-    neighbours: &[Vec<usize>],
+    conflicts: &[Vec<usize>],
     order: &[usize],
     size: usize,
 ) -> Option<Vec<usize>> {
     let (mut offsets, mut untried) = (vec![None; blocks.len()], Vec::<Vec<usize>>::new());
-    let (mut depth, mut patience) = (0, PATIENCE);
+    let (mut depth, mut backtracks_left) = (0, MOST_BACKTRACKS);
     while let Some(&block) = order.get(depth) {
         if untried.len() == depth {
-            let taken = neighbours[block]
+            let taken = conflicts[block]
                 .iter()
                 .filter_map(|&other| Some((offsets[other]?, blocks[other].words)));
             untried.push(choices(taken.collect(), blocks[block].words, size));
@@ -96,7 +98,7 @@ fn search(
             depth += 1;
         } else {
             untried.pop();
-            (depth, patience) = (depth.checked_sub(1)?, patience.checked_sub(1)?);
+            (depth, backtracks_left) = (depth.checked_sub(1)?, backtracks_left.checked_sub(1)?);
         }
     }
     offsets.into_iter().collect()

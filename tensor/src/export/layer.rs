@@ -1,7 +1,7 @@
 //! An int8 layer as the arguments of its call, and the statics that those name.
 
 use super::literal;
-use crate::graph::{Layer, Weights};
+use crate::cpu::int8::{Kernel, PackedWeights};
 use keepdim_kernels::int8::{Geometry, Multiplier, Output, Quantization};
 use std::collections::HashMap;
 
@@ -16,30 +16,31 @@ pub(super) struct Statics {
 }
 
 impl Statics {
-    /// The arguments of `layer` that go before its inputs, and those that go after.
-    pub fn arguments(&mut self, layer: &Layer) -> (Vec<String>, Vec<String>) {
-        let before = match layer {
-            Layer::Convolve(geometry, weights) | Layer::ConvolveDepthwise(geometry, weights) => {
+    /// The arguments of `kernel` that go before its inputs, and those that go after.
+    pub fn arguments(&mut self, kernel: &Kernel) -> (Vec<String>, Vec<String>) {
+        let before = match kernel {
+            Kernel::Convolve(geometry, weights) | Kernel::ConvolveDepthwise(geometry, weights) => {
                 vec![self.geometry(geometry), self.filters(weights)]
             }
-            Layer::Dense(weights) => vec![self.filters(weights)],
-            Layer::MaxPool(geometry, range) | Layer::AveragePool(geometry, range) => {
-                vec![self.geometry(geometry), self.add("Output", output(*range), 0)]
+            Kernel::Dense(weights) => vec![self.filters(weights)],
+            Kernel::Pool { geometry, output: range, fill, .. } => {
+                let window = [self.geometry(geometry), self.add("Output", output(*range), 0)];
+                window.into_iter().chain(fill.map(|fill| fill.to_string())).collect()
             }
-            Layer::Mean { mean, .. } => {
+            Kernel::Mean { mean, .. } => {
                 let (count, zero) = (mean.count(), mean.input_zero_point());
                 let (by, to) = (multiplier(mean.multiplier()), output(mean.output()));
                 vec![self.add("Mean", format!("Mean::new({count}, {zero}, {by}, {to})"), 0)]
             }
-            Layer::Softmax { softmax, .. } => {
+            Kernel::Softmax { softmax, .. } => {
                 let by = multiplier(softmax.multiplier());
                 vec![self.add("Softmax", format!("Softmax::new({by})"), 0)]
             }
-            Layer::Table(table) => {
+            Kernel::Table(table) => {
                 let entries = literal::array(table.entries().iter().map(i8::to_string));
                 vec![self.add("Table", format!("Table::new({entries})"), 256)]
             }
-            Layer::Add { add, .. } => {
+            Kernel::Add { add, .. } => {
                 let (zeros, [a, b]) =
                     (add.zero_points(), add.operand_multipliers().map(multiplier));
                 let (by, to) = (multiplier(add.multiplier()), output(add.output()));
@@ -50,24 +51,24 @@ impl Statics {
                     0,
                 )]
             }
-            Layer::Mul { mul, .. } => {
+            Kernel::Mul { mul, .. } => {
                 let zeros = mul.zero_points();
                 let (by, to) = (multiplier(mul.multiplier()), output(mul.output()));
                 vec![self.add("Mul", format!("Mul::new({zeros:?}, {by}, {to})"), 0)]
             }
-            Layer::Quantize(meaning) | Layer::Dequantize(meaning) => {
+            Kernel::Quantize(meaning) | Kernel::Dequantize(meaning) => {
                 vec![self.add("Quantization", quantization(*meaning), 0)]
             }
         };
-        match layer {
-            Layer::Mean { inner: size, .. } | Layer::Softmax { size, .. } => {
+        match kernel {
+            Kernel::Mean { inner: size, .. } | Kernel::Softmax { size, .. } => {
                 (before, vec![size.to_string()])
             }
             _ => (before, Vec::new()),
         }
     }
 
-    /// A reference to a static with this value.
+    /// An expression that borrows a static with this `value`, whose elements take `bytes`.
     fn add(&mut self, ty: &str, value: String, bytes: usize) -> String {
         let next = self.numbers.len();
         let number = self.numbers.entry(format!("{ty} = {value}")).or_insert_with_key(|item| {
@@ -83,8 +84,9 @@ impl Statics {
         self.add(&ty, literal::array(items.into_iter()), bytes)
     }
 
-    fn filters(&mut self, weights: &Weights) -> String {
-        let Weights { packed, depth, multipliers, input_zero_point: zero, output: range } = weights;
+    fn filters(&mut self, weights: &PackedWeights) -> String {
+        let PackedWeights { packed, depth, multipliers, input_zero_point: zero, output: range } =
+            weights;
         let words = packed.iter().map(|word| format!("{word:#010x}")).collect();
         let packed = self.array("u32", size_of::<u32>(), words);
         let each = multipliers.iter().copied().map(multiplier).collect();

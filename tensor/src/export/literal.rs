@@ -46,6 +46,6 @@ pub(super) fn elements(dtype: DType, bytes: &[u8]) -> String {
         DType::F64 => each(bytes, |x: f64| {
             (!x.is_finite()).then(|| format!("f64::from_bits({:#x})", x.to_bits()))
         }),
-        _ => crate::typed::numbers!(dtype, T => each(bytes, |_: T| None)),
+        _ => keepdim_autodiff::__private::ordered!(dtype, T => each(bytes, |_: T| None)),
     }
 }

@@ -25,21 +25,26 @@
 //!
 //! A `bool` is a `u8` that is 0 or 1.
 
+// `program` lays a graph out as instructions over arrays, and `allocate` gives those their places in the
+// arena, with `arena` and `scratch`. `calls` and `layer` write each instruction, and `module` the text around.
+mod allocate;
 mod arena;
+mod calls;
 mod layer;
 mod literal;
 mod module;
-mod pool;
 mod port;
 mod program;
 mod scratch;
-mod step;
 
-use crate::graph::{Purpose, Trace};
-use crate::{Dyn, Parameters, Tensor};
+use crate::ir::Graph;
+use crate::runtime::{Purpose, Trace};
+use crate::storage::Dense;
+use crate::{Dyn, Parameters, Tensor, passes};
 pub use port::Port;
 use program::Program;
 use std::fmt;
+use std::sync::Arc;
 
 /// A function as the source of a module. The same function always gives the same text.
 #[derive(Clone)]
@@ -116,20 +121,34 @@ impl Export {
             return Err(Error { problems });
         }
         let ports = Ports { inputs, outputs, state: first };
-        module::write(&Program::new(&graph, &ports, &values), ports, &[])
+        Self::of_graph(graph, ports, &values, &[])
     }
 
     /// Exports the graph of an imported model, whose sizes have been checked. Each of `headings` is
-    /// a comment for the nodes from a serial on.
+    /// a serial, and a comment that goes above the code for the values from that serial on.
     #[cfg(feature = "tflite")]
     pub(crate) fn imported(
-        graph: crate::Result<crate::graph::Graph>,
+        graph: crate::Result<Graph>,
         [inputs, outputs]: [&[Port]; 2],
         headings: &[(u64, String)],
     ) -> Result<Self, Error> {
         let graph = graph.map_err(|error| Error::of(Vec::new(), error))?;
         let ports = Ports { inputs: inputs.into(), outputs: outputs.into(), state: Vec::new() };
-        module::write(&Program::new(&graph, &ports, &[]), ports, headings)
+        Self::of_graph(graph, ports, &[], headings)
+    }
+
+    /// The exporter's pipeline: its passes, the layout of the program, and the text.
+    fn of_graph(
+        mut graph: Graph,
+        ports: Ports,
+        first_state: &[Arc<Dense>],
+        headings: &[(u64, String)],
+    ) -> Result<Self, Error> {
+        passes::fold_pads(&mut graph);
+        passes::recover_max_pools(&mut graph);
+        let program = Program::new(&graph, &ports, first_state)
+            .map_err(|error| Error::of(Vec::new(), error))?;
+        module::write(&program, ports, headings)
     }
 
     /// The text of the module.

@@ -1,36 +1,41 @@
-//! The text of a module, around its steps.
+//! The text of a module, around its calls.
 //!
 //! A name from outside appears only as a string literal, or reduced to ASCII letters and digits.
 
+use super::calls::Writer;
 use super::program::{Array, MOST_BYTES, Program};
-use super::step::Writer;
 use super::{Error, Export, Port, Ports, layer, literal};
 use crate::Caller;
 
 /// Firmware need not use every item, and `cargo fmt` need not touch them.
 const QUIET: &str = "#[allow(dead_code)]\n#[rustfmt::skip]";
 
-/// Each of `headings` is a comment for the steps from a serial on.
+/// Each of `headings` is a serial, and a comment that goes above the code for the values from that serial on.
 pub(super) fn write(
     program: &Program,
     ports: Ports,
     mut headings: &[(u64, String)],
 ) -> Result<Export, Error> {
     let (mut writer, mut problems) = (Writer::new(program), Vec::new());
-    let (mut steps, mut last) = (String::new(), None);
-    for step in program.steps.iter().filter(|step| step.output.layout.shape().count() > 0) {
-        let due = headings.partition_point(|&(serial, _)| Some(serial) < step.serial);
+    let (mut body, mut last) = (String::new(), None);
+    for instruction in program
+        .instructions
+        .iter()
+        .filter(|instruction| instruction.output.layout.shape().count() > 0)
+    {
+        let due = headings.partition_point(|&(serial, _)| Some(serial) < instruction.serial);
         if let Some([.., (_, heading)]) = headings.split_off(..due) {
-            steps += &format!("        // {heading}\n");
+            body += &format!("        // {heading}\n");
         }
-        if let Some(caller) = step.caller.filter(|&caller| last.replace(caller) != Some(caller)) {
-            steps += &format!("        // {}\n", describe(caller));
+        if let Some(caller) =
+            instruction.caller.filter(|&caller| last.replace(caller) != Some(caller))
+        {
+            body += &format!("        // {}\n", describe(caller));
         }
-        match writer.step(step) {
-            Ok(calls) => calls.iter().for_each(|call| steps += &format!("        {call}\n")),
-            Err(kind) => {
-                problems.push(format!("{}: {kind}", step.caller.map_or("a step".into(), describe)))
-            }
+        match writer.instruction(instruction) {
+            Ok(calls) => calls.iter().for_each(|call| body += &format!("        {call}\n")),
+            Err(kind) => problems
+                .push(format!("{}: {kind}", instruction.caller.map_or("a step".into(), describe))),
         }
     }
     let firsts = program.state.iter().filter(|(array, _)| array.layout.shape().count() > 0);
@@ -62,7 +67,7 @@ pub(super) fn write(
         },
         Side { name: "State", ports: &ports.state, arrays: &state, is_mutable: true },
     ];
-    let source = source(&writer, &sides, program.words, &steps, &resets);
+    let source = source(&writer, &sides, program.words, &body, &resets);
     let functions = writer.functions.iter().map(|function| function.name).collect();
     Ok(Export { source, arena_bytes, constant_bytes, ports, functions })
 }
@@ -82,7 +87,7 @@ fn source(
     writer: &Writer<'_>,
     [inputs, outputs, state]: &[Side<'_>; 3],
     words: usize,
-    steps: &str,
+    body: &str,
     resets: &str,
 ) -> String {
     let has_state = !state.ports.is_empty();
@@ -156,7 +161,7 @@ impl Model {{
     /// Computes the outputs. It fails only for an index out of range, or an integer division by zero.
 {notes}    pub fn run(&mut self{parameters}) -> keepdim_kernels::Result<Outputs<'_>> {{
 {start}        let mut memory = planned::Memory::new(&mut self.words);
-{steps}        memory.finish()?;
+{body}        memory.finish()?;
 {}    }}
 }}
 
@@ -270,7 +275,7 @@ pub const {}: [(&str, &[usize]); {}] = {};
         format!("\n{lints}\n{QUIET}\nimpl {}<'_> {{\n{items}}}\n", self.name)
     }
 
-    /// The statements that end with its struct, between `open` and `close`.
+    /// The body of a method that returns its struct. `open` and `close` wrap the final expression.
     fn value(&self, writer: &Writer<'_>, open: &str, close: &str) -> String {
         let offset = |array: &Array| {
             if array.layout.shape().count() == 0 { 0 } else { writer.offset(array) }

@@ -1,10 +1,11 @@
 //! The arrays that go into a module, and come out of it.
 
-use crate::graph::Layer;
+use crate::ir::Layer;
+use crate::ir::layer::Operation;
+use crate::runtime::PreparedLayer;
 use crate::{Backend, Caller, DType, Dyn, Parameters, Tensor, Type};
 use keepdim_kernels::int8::Quantization;
 use std::collections::HashSet;
-use std::sync::Arc;
 
 /// An input, an output, or an array of the state.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,14 +52,22 @@ impl Port {
     #[track_caller]
     pub fn quantize(&self, values: &Tensor) -> Tensor {
         let Some(to) = self.quantization else { return values.clone() };
-        convert(Layer::Quantize(to), &values.cast(DType::F32), DType::I8, Caller::of("quantize"))
+        convert(
+            Layer::new(Operation::Quantize, &[], to),
+            &values.cast(DType::F32),
+            Caller::of("quantize"),
+        )
     }
 
     /// The `f32` values that these `i8` stand for. If it is not quantised, they stay as they are.
     #[track_caller]
     pub fn dequantize(&self, integers: &Tensor) -> Tensor {
         let Some(from) = self.quantization else { return integers.clone() };
-        convert(Layer::Dequantize(from), integers, DType::F32, Caller::of("dequantize"))
+        convert(
+            Layer::new(Operation::Dequantize, &[from], from),
+            integers,
+            Caller::of("dequantize"),
+        )
     }
 
     /// The same field, for an array that a file describes.
@@ -108,10 +117,12 @@ impl Port {
     }
 }
 
-fn convert(layer: Layer, x: &Tensor, dtype: DType, caller: Caller) -> Tensor {
+fn convert(layer: Layer, x: &Tensor, caller: Caller) -> Tensor {
     let Ok(shape) = x.shape() else { return x.clone() };
-    let mut result =
-        Arc::new(layer).apply(std::slice::from_ref(x), &Type::new(dtype, shape)).value().clone();
+    let mut result = match PreparedLayer::new(layer, &[shape], shape) {
+        Ok(layer) => layer.apply(std::slice::from_ref(x)).value().clone(),
+        Err(error) => Dyn::fail(&crate::Cpu, crate::ErrorKind::from(error).into()),
+    };
     Dyn::blame(&mut result, caller);
     Tensor::from_value(result)
 }
@@ -120,7 +131,7 @@ fn describe(role: &str, name: &str) -> String {
     if name.is_empty() { format!("the {role}") } else { format!("{role} {name:?}") }
 }
 
-/// Checks that a run leaves the state in the form that it found.
+/// Checks that a run leaves the state with the same names and types.
 pub(super) fn compare(first: &[Port], next: &[Port], problems: &mut Vec<String>) {
     if !first.iter().map(Port::name).eq(next.iter().map(Port::name)) {
         return problems.push("the state gains or loses arrays".into());

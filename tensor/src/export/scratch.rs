@@ -7,7 +7,7 @@ use keepdim_kernels::int8::Scratch;
 /// and any other layer whose filters have up to 200 weights, is at its fastest within this.
 const ALLOWANCE: usize = 2304 / 8;
 
-/// The words for each of `needs`, which are a time and what the step at that time asks for.
+/// The words of scratch for each of `needs`, which is a time and what the layer at that time asks for.
 ///
 /// A layer gets all that it can use, unless that would raise the peak of `blocks` by more than an
 /// eighth and more than the allowance. Then it gets what is free under the peak, or its least.

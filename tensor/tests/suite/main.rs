@@ -8,6 +8,7 @@ mod fusion;
 mod jit;
 mod long_sums;
 mod loops;
+mod pads;
 mod primitives;
 mod programs;
 mod scalar_functions;

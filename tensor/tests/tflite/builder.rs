@@ -119,8 +119,10 @@ impl Builder {
 }
 
 pub const ADD: (i32, u8) = (0, 11);
+pub const AVERAGE_POOL_2D: (i32, u8) = (1, 5);
 pub const CONCATENATION: (i32, u8) = (2, 10);
 pub const CONV_2D: (i32, u8) = (3, 1);
+pub const DEPTHWISE_CONV_2D: (i32, u8) = (4, 2);
 pub const DEQUANTIZE: (i32, u8) = (6, 38);
 pub const FULLY_CONNECTED: (i32, u8) = (9, 8);
 pub const MAX_POOL_2D: (i32, u8) = (17, 5);

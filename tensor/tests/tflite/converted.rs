@@ -8,7 +8,7 @@ use keepdim::tflite::{ErrorKind, Model, Operator, Quantization};
 use std::path::{Path, PathBuf};
 
 const NETWORKS: &str =
-    "arithmetic convolutions dense depthwise functions movement pools sequence squeezed";
+    "arithmetic convolutions dense depthwise functions movement padded pools sequence squeezed";
 
 pub fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/models").join(name)

@@ -3,6 +3,7 @@
 mod builder;
 mod converted;
 mod operators;
+mod pads;
 mod refusals;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;

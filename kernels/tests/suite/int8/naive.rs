@@ -271,18 +271,33 @@ pub fn pools(mut cases: usize) {
         let cells = |k: usize| {
             taps(geometry, k / channels).flatten().map(move |at| input[at + k % channels])
         };
+        let (fill, clamp) = (random.next() as i8, |x: i8| x.clamp(output.min(), output.max()));
+        let rounded = |sum: i32, count: usize| {
+            clamp(((2 * sum + sum.signum() * count as i32) / (2 * count as i32)) as i8)
+        };
+        let filled = |k: usize| {
+            taps(geometry, k / channels)
+                .map(move |at| at.map_or(fill, |at| input[at + k % channels]))
+        };
+        let max = |out: &mut [i8]| int8::max_pool_filled(geometry, output, fill, input, out);
+        random.assert_writes(len, |k| clamp(filled(k).max().unwrap()), max, geometry);
+        let average =
+            |out: &mut [i8]| int8::average_pool_filled(geometry, output, fill, input, out);
+        random.assert_writes(
+            len,
+            |k| rounded(filled(k).map(i32::from).sum(), filled(k).count()),
+            average,
+            geometry,
+        );
+
         let max = |out: &mut [i8]| int8::max_pool(geometry, output, input, out);
         let average = |out: &mut [i8]| int8::average_pool(geometry, output, input, out);
         if (0..len).step_by(channels).any(|k| cells(k).next().is_none()) {
             assert!(max(&mut [0; ROOM][..len]).is_err() && average(&mut [0; ROOM][..len]).is_err());
             continue;
         }
-        let clamp = |x: i8| x.clamp(output.min(), output.max());
         random.assert_writes(len, |k| clamp(cells(k).max().unwrap()), max, geometry);
-        let mean = |k| {
-            let (sum, count) = (cells(k).map(i32::from).sum::<i32>(), cells(k).count() as i32);
-            clamp(((2 * sum + sum.signum() * count) / (2 * count)) as i8)
-        };
+        let mean = |k| rounded(cells(k).map(i32::from).sum(), cells(k).count());
         random.assert_writes(len, mean, average, geometry);
         cases -= 1;
     }

@@ -1,0 +1,72 @@
+//! The CPU's pipeline: its passes, fusion, and then a task for each call and loop.
+
+use super::Executable;
+use super::bands::Bands;
+use super::task::{Kernel, Task, Whole, Work};
+use super::tiled::TiledLoop;
+use crate::cpu::int8;
+use crate::ir::{Graph, Kind, Value};
+use crate::loops::{self, Fusion, Loop, Operand};
+use crate::{Error, Result, Type, passes};
+
+impl Executable {
+    pub fn new(mut graph: Graph) -> Result<Self> {
+        passes::accumulate_in_place(&mut graph);
+        passes::fold_pads(&mut graph);
+        passes::flatten_concats(&mut graph);
+
+        let fusion = Fusion::new(&graph);
+        let owners = || fusion.owners().iter().map(|&id| &graph.values[id]);
+        let types = Vec::from_iter(owners().map(stored_type));
+        let mut bands = Bands::new(&types);
+        fusion.for_each_task(|task| {
+            match task {
+                loops::Task::Loop(fused) => bands.push(looping(*fused, &types), || None),
+                loops::Task::Call(id, inputs) => {
+                    let value = &graph.values[id];
+                    let results = vec![(fusion.operand(id).slot, value.ty)];
+                    let task = Task { work: call(value, inputs)?, results, caller: value.caller() };
+                    bands.push(task, || Some(looping(fusion.call_as_loop(id)?, &types)));
+                }
+            }
+            Ok::<_, Error>(())
+        })?;
+        let outputs = Vec::from_iter(graph.outputs.iter().map(|&id| fusion.operand(id)));
+        let steps = bands.finish(outputs.iter().map(|output| output.slot));
+        let given = owners().enumerate().filter(|(_, value)| value.inputs.is_empty());
+        let given = given.map(|(slot, value)| (slot, types[slot], value.kind.clone())).collect();
+        Ok(Self { slots: types.len(), given, steps, outputs })
+    }
+}
+
+fn looping(mut fused: Loop, types: &[Type]) -> Task {
+    let (results, caller) = (std::mem::take(&mut fused.results), fused.caller);
+    Task { work: Work::Loop(Box::new(TiledLoop::new(fused, &results, types))), results, caller }
+}
+
+fn call(value: &Value, inputs: Vec<Operand>) -> Result<Work> {
+    let whole = match &value.kind {
+        &Kind::Op(op) => return Ok(Work::Kernel(Box::new(Kernel::new(op, inputs)))),
+        Kind::Layer(layer) => {
+            let shapes = Vec::from_iter(inputs.iter().map(|input| *input.layout.shape()));
+            Whole::Int8(
+                int8::Kernel::new(layer, &shapes, value.shape()).map_err(crate::ErrorKind::from)?,
+            )
+        }
+        &Kind::Accumulate(op) => Whole::Accumulate(op),
+        &Kind::Join(axis) => Whole::Join(axis),
+        Kind::Argument(_) | Kind::Constant(_) => unreachable!("these are in memory from the start"),
+        Kind::MaxPool { .. } => unreachable!("the CPU's passes make none"),
+    };
+    Ok(Work::Whole(Box::new(whole), inputs))
+}
+
+/// The type of `value` without the axes along which it is only broadcast.
+fn stored_type(value: &Value) -> Type {
+    match &value.kind {
+        Kind::Constant(dense) => {
+            Type::new(value.ty.dtype(), value.ty.shape().reduced(dense.stretched()))
+        }
+        _ => value.ty,
+    }
+}

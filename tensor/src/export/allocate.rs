@@ -1,0 +1,108 @@
+//! Memory planning: gives each array of a program a block of the arena, for as long as it is live.
+//!
+//! An instruction writes over an input that nothing reads later, if its kernel can. Instruction `k` happens
+//! at time `k + 1`, and the inputs are written at time 0.
+
+use super::arena::{self, Block};
+use super::program::{Array, Instruction, Program, Storage, Work};
+use super::scratch;
+use crate::ir::Liveness;
+use crate::{DType, Type};
+use keepdim_shape::Shape;
+
+impl Program {
+    /// Sets the offsets, and adds the instructions that copy `next` into the state.
+    pub fn allocate(&mut self, next: &[Array]) {
+        // The block that holds each storage, if that is in the arena.
+        let (mut blocks, mut homes) = self.blocks(next);
+        for (&(state, _), &array) in self.state.iter().zip(next) {
+            if homes[array.storage] != homes[state.storage] || array.layout != state.layout {
+                self.instructions.push(Instruction::new(Work::Copy, vec![array], state, None));
+            }
+        }
+        self.lend_scratch(&mut blocks, &mut homes);
+        let (offsets, words) = arena::place(&blocks);
+        (self.offsets, self.words) =
+            (homes.iter().map(|home| home.map_or(0, |home| offsets[home])).collect(), words);
+    }
+
+    /// The blocks, and which of them holds each storage. The state's come first.
+    fn blocks(&self, next: &[Array]) -> (Vec<Block>, Vec<Option<usize>>) {
+        let (states, liveness) = (self.state.len(), self.liveness(&[&self.outputs, next].concat()));
+        let last_time = |storage: usize| {
+            liveness.last_read(storage).map_or(0, |instruction| instruction.saturating_add(1))
+        };
+        // The state may change only once nothing more can fail.
+        let last_failure = self
+            .instructions
+            .iter()
+            .rposition(Instruction::may_fail)
+            .map_or(0, |instruction| instruction + 1);
+        // For each storage, the array of the state whose next value it is. It is best computed right there.
+        let mut next_of = vec![None; self.storages.len()];
+        for (state, array) in next.iter().enumerate().rev() {
+            if array.layout == self.state[state].0.layout {
+                next_of[array.storage] = Some(state);
+            }
+        }
+
+        let words =
+            |array: &Array| Type::new(array.dtype, *array.layout.shape()).bytes().div_ceil(8);
+        let (mut blocks, mut homes) = (Vec::new(), vec![None; self.storages.len()]);
+        for (position, array) in
+            self.state.iter().map(|(array, _)| array).chain(&self.inputs).enumerate()
+        {
+            homes[array.storage] = Some(position);
+            let end = if position < states { Liveness::END } else { last_time(array.storage) };
+            blocks.push(Block { words: words(array), life: 0..=end });
+        }
+        for (time, instruction) in (1..).zip(&self.instructions) {
+            let (storage, end) =
+                (instruction.output.storage, last_time(instruction.output.storage));
+            let is_free =
+                |old: &usize| last_time(*old) <= time && self.may_overwrite(instruction, *old);
+            let state = next_of[storage].filter(|state| time > last_failure && is_free(state));
+            let operand = || {
+                instruction
+                    .inputs
+                    .iter()
+                    .map(|input| input.storage)
+                    .filter(|&old| old >= states)
+                    .find(is_free)
+            };
+            let home = state.or_else(|| homes[operand()?]).unwrap_or(blocks.len());
+            match blocks.get_mut(home) {
+                Some(block) => block.life = *block.life.start()..=end.max(*block.life.end()),
+                None => blocks.push(Block { words: words(&instruction.output), life: time..=end }),
+            }
+            homes[storage] = Some(home);
+        }
+        (blocks, homes)
+    }
+
+    /// Whether `instruction` can write its result where `storage` is, if nothing reads that later.
+    fn may_overwrite(&self, instruction: &Instruction, storage: usize) -> bool {
+        let Storage::Arena(ty) = &self.storages[storage] else { return false };
+        let is_same = |input: &Array| {
+            instruction.works_in_place() && input.layout == instruction.output.layout
+        };
+        (ty.dtype(), ty.shape().count())
+            == (instruction.output.dtype, instruction.output.layout.shape().count())
+            && instruction.inputs.iter().filter(|input| input.storage == storage).all(is_same)
+    }
+
+    /// Gives each layer that needs scratch a storage, with a block that lives for just that instruction.
+    fn lend_scratch(&mut self, blocks: &mut Vec<Block>, homes: &mut Vec<Option<usize>>) {
+        let need = |(time, instruction): (usize, &Instruction)| match &instruction.work {
+            Work::Int8(kernel) => Some((time, kernel.scratch().ok()??)),
+            _ => None,
+        };
+        let needs: Vec<_> = (1..).zip(&self.instructions).filter_map(need).collect();
+        for (&(time, _), words) in needs.iter().zip(scratch::share(blocks, &needs)) {
+            let shape = Shape::new([words * 8]).unwrap_or_default();
+            self.instructions[time - 1].scratch = Some(self.fresh(&Type::new(DType::I8, shape)));
+            homes.push(Some(blocks.len()));
+            blocks.push(Block { words, life: time..=time });
+        }
+    }
+}

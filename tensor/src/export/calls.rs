@@ -1,0 +1,291 @@
+//! Writes each instruction as calls of `keepdim_kernels::planned::Memory`, and the `Place`s of the arrays that those take.
+
+use super::layer::Statics;
+use super::literal;
+use super::program::{Array, Instruction, Program, Storage, Work, is_comparison};
+use crate::cpu::eager;
+use crate::storage::Dense;
+use crate::{DType, ErrorKind, Type};
+use keepdim_autodiff::backend::{Op, ScalarKernel};
+use keepdim_shape::{Layout, Permutation, Spacing, Span, merge_axes};
+use std::any::TypeId;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// A user's scalar function, which becomes a parameter of `run`.
+pub(super) struct Function {
+    /// Its type, and the bytes of its constants.
+    identity: (Option<TypeId>, Vec<u8>),
+    pub name: &'static str,
+    pub arity: usize,
+}
+
+pub(super) struct Writer<'a> {
+    program: &'a Program,
+    /// The text of the `Place` items that the calls refer to.
+    pub places: String,
+    /// The text of the statics that hold constant arrays.
+    pub constants: String,
+    pub constant_bytes: usize,
+    pub layers: Statics,
+    pub functions: Vec<Function>,
+    names: HashMap<Array, String>,
+    /// The number of places so far in each storage.
+    views: HashMap<usize, usize>,
+    /// The number of each constant, by its elements.
+    statics: HashMap<(DType, Vec<u8>), usize>,
+}
+
+type Result<T = String> = std::result::Result<T, ErrorKind>;
+
+impl<'a> Writer<'a> {
+    pub fn new(program: &'a Program) -> Self {
+        let (places, constants, constant_bytes, layers, functions, names, views, statics) =
+            Default::default();
+        Self {
+            program,
+            places,
+            constants,
+            constant_bytes,
+            layers,
+            functions,
+            names,
+            views,
+            statics,
+        }
+    }
+
+    /// The offset of `array` from the start of the arena, in elements.
+    pub fn offset(&self, array: &Array) -> usize {
+        self.program.offsets[array.storage] * 8 / array.dtype.bytes() + array.layout.offset()
+    }
+
+    /// An expression for the `Place` of `array`. The first call for an array declares that.
+    fn place(&mut self, array: Array) -> Result {
+        if let Some(name) = self.names.get(&array) {
+            return Ok(name.clone());
+        }
+        let count = self.views.entry(array.storage).and_modify(|count| *count += 1).or_default();
+        let name = if *count == 0 {
+            format!("V{}", array.storage)
+        } else {
+            format!("V{}_{count}", array.storage)
+        };
+        let (start, layout) = match &self.program.storages[array.storage] {
+            Storage::Arena(_) => (format!("arena({}", self.offset(&array)), array.layout),
+            Storage::Constant(dense) => {
+                let (number, layout) = self.constant(dense, array.layout)?;
+                (format!("constant(&C{number}, {}", layout.offset()), layout)
+            }
+        };
+        let (element, axes) = (literal::element(array.dtype), layout.axes().collect::<Vec<_>>());
+        self.places +=
+            &format!("    pub const {name}: Place<'_, {element}> = Place::{start}, &{axes:?});\n");
+        self.names.insert(array, format!("&{name}"));
+        Ok(format!("&{name}"))
+    }
+
+    /// Declares a static for the elements that `layout` picks from `dense`, unless there is an equal one. It
+    /// gives the static's number, and the layout within it.
+    fn constant(&mut self, dense: &Arc<Dense>, mut layout: Layout) -> Result<(usize, Layout)> {
+        let (shape, dtype) = (*layout.shape(), dense.ty().dtype());
+        let view = dense.view(layout);
+        let distinct = *view.first_along(view.stretched())?.layout();
+        let size = Type::new(dtype, *distinct.shape()).bytes();
+        // Of a larger array, only the part that is read is kept.
+        let mut bytes = dense.bytes();
+        let part =
+            if size < bytes.len() { Some(eager::contiguous(&dense.view(distinct))?) } else { None };
+        if let Some(part) = &part {
+            (bytes, layout) = (
+                &part.bytes()[..size],
+                Layout::contiguous(*distinct.shape()).broadcast_to(&shape)?,
+            );
+        }
+        let next = self.statics.len();
+        let number = *self.statics.entry((dtype, bytes.to_vec())).or_insert(next);
+        if number == next {
+            let (element, len, items) = (
+                literal::element(dtype),
+                bytes.len() / dtype.bytes(),
+                literal::elements(dtype, bytes),
+            );
+            self.constants += &format!(
+                "    pub static C{number}: [{element}; {len}] = {};\n",
+                items.replace('\n', "\n    ")
+            );
+            self.constant_bytes += bytes.len();
+        }
+        Ok((number, layout))
+    }
+
+    /// One call of `method`, with `before` and `after` around the places of `inputs`.
+    fn call(
+        &mut self,
+        method: &str,
+        before: &[String],
+        inputs: &[Array],
+        after: &[String],
+        output: Array,
+    ) -> Result {
+        let inputs = inputs.iter().map(|&input| self.place(input)).collect::<Result<Vec<_>>>()?;
+        let arguments = [before, &inputs, after, &[self.place(output)?]].concat();
+        Ok(format!("memory.{method}({});", arguments.join(", ")))
+    }
+
+    /// Sets `to` to the constant `first`, with `repeat`, which links less code than a strided copy.
+    pub fn start(&mut self, first: &Arc<Dense>, to: Array) -> Result {
+        let is_uniform = first.layout().strides().iter().all(|&stride| stride == 0);
+        let first = if is_uniform { first.clone() } else { eager::contiguous(first)? };
+        let (number, _) = self.constant(&first, *first.layout())?;
+        self.call("repeat", &[format!("&C{number}")], &[], &[], to)
+    }
+
+    fn copy(&mut self, from: Array, to: Array) -> Result {
+        if to.dtype == DType::I8 {
+            let part = Array { layout: Layout::contiguous(*from.layout.shape()), ..to };
+            return self.copy_int8(from, part, to);
+        }
+        self.call("copy", &[], &[from], &[], to)
+    }
+
+    /// Copies `input` to the positions `span` on `axis` of `output`.
+    fn copy_into(&mut self, input: Array, axis: usize, span: Span, output: Array) -> Result {
+        let part = Array { layout: output.layout.span(span, axis)?, ..output };
+        if output.dtype == DType::I8 {
+            return self.copy_int8(input, part, output);
+        }
+        self.call("copy_into", &[], &[input, part], &[], output)
+    }
+
+    /// Beside an int8 layer, a copy of an element at a time would be slow. This one goes by runs.
+    fn copy_int8(&mut self, mut from: Array, mut part: Array, output: Array) -> Result {
+        let mut layouts = [from.layout, part.layout];
+        merge_axes(&mut layouts)?;
+        [from.layout, part.layout] = layouts;
+        self.call("copy_int8", &[], &[from, part], &[], output)
+    }
+
+    /// The statements for `instruction`.
+    pub fn instruction(&mut self, instruction: &Instruction) -> Result<Vec<String>> {
+        let (inputs, output) = (&instruction.inputs[..], instruction.output);
+        let op = match &instruction.work {
+            Work::Op(op) if !op.is_view() && !matches!(op, Op::Contiguous { .. }) => *op,
+            Work::MaxPool { spacing, taps } => {
+                let after = window(spacing, taps)?;
+                return Ok(vec![self.call("window_max", &[], inputs, &after, output)?]);
+            }
+            Work::Int8(kernel) => {
+                let (before, after) = self.layers.arguments(kernel);
+                let places = [inputs, instruction.scratch.as_slice()].concat();
+                return Ok(vec![self.call(kernel.name(), &before, &places, &after, output)?]);
+            }
+            _ => return Ok(vec![self.copy(inputs[0], output)?]),
+        };
+        let named = |name: &str| vec![format!("op::{name}")];
+        let extreme = |is_max: bool| named(if is_max { "Max" } else { "Min" });
+        let (method, before, after) = match op {
+            Op::Concat { axis, ends, .. } => {
+                let span =
+                    |k: usize| (k.checked_sub(1).map_or(0, |before| ends[before])..ends[k]).into();
+                let filled =
+                    inputs.iter().enumerate().filter(|(_, input)| input.layout.shape().count() > 0);
+                return filled
+                    .map(|(k, &input)| self.copy_into(input, axis, span(k), output))
+                    .collect();
+            }
+            Op::Unslice { axis, span, .. } => {
+                let mut calls = vec![self.call("clear", &[], &[], &[], output)?];
+                if inputs[0].layout.shape().count() > 0 {
+                    calls.push(self.copy_into(inputs[0], axis, span, output)?);
+                }
+                return Ok(calls);
+            }
+            Op::Matmul { transposes, .. } => {
+                let mut operands = [inputs[0], inputs[1]];
+                for (operand, _) in
+                    operands.iter_mut().zip(transposes).filter(|&(_, is_transposed)| is_transposed)
+                {
+                    operand.layout = operand.layout.permute_by(&Permutation::swap(
+                        -1,
+                        -2,
+                        operand.layout.shape(),
+                    )?)?;
+                }
+                return Ok(vec![self.call("matmul", &[], &operands, &[], output)?]);
+            }
+            Op::Map { kernel, .. } => return Ok(vec![self.map(&kernel, inputs, output)?]),
+            Op::Cast { .. } => {
+                (if output.dtype == DType::Bool { "nonzero" } else { "cast" }, vec![], vec![])
+            }
+            Op::Select { .. } => ("select", vec![], vec![]),
+            _ if is_comparison(&op) => ("compare", named(op.name()), vec![]),
+            _ if op.is_elementwise() => {
+                (if inputs.len() == 1 { "unary" } else { "binary" }, named(op.name()), vec![])
+            }
+            Op::Sum { axes, .. } | Op::Max { axes, .. } | Op::Min { axes, .. } => {
+                ("reduce", named(op.name()), vec![format!("&{axes:?}")])
+            }
+            Op::ArgMax { axis, .. } | Op::ArgMin { axis, .. } => {
+                ("arg_reduce", extreme(matches!(op, Op::ArgMax { .. })), vec![axis.to_string()])
+            }
+            Op::ArgTopK { largest, .. } => {
+                ("arg_top_k", extreme(largest), vec![output.layout.shape().size(-1)?.to_string()])
+            }
+            Op::CumSum { axis, .. } => ("cumsum", vec![], vec![axis.to_string()]),
+            Op::Gather { axis, .. } => ("gather", vec![], vec![axis.to_string()]),
+            Op::ScatterAdd { axis, .. } => ("scatter_add", vec![], vec![axis.to_string()]),
+            Op::Convolve { spacing, groups, .. } => ("convolve", vec![], window(&spacing, groups)?),
+            Op::ConvolveInputAdjoint { spacing, groups, .. } => {
+                ("convolve_input_adjoint", vec![], window(&spacing, groups)?)
+            }
+            Op::ConvolveWeightAdjoint { spacing, groups, .. } => {
+                ("convolve_weight_adjoint", vec![], window(&spacing, groups)?)
+            }
+            Op::WindowArgMax { spacing, taps, .. } => {
+                ("window_argmax", vec![], window(&spacing, taps)?)
+            }
+            _ => return Err(ErrorKind::Unsupported { what: op.name() }),
+        };
+        Ok(vec![self.call(method, &before, inputs, &after, output)?])
+    }
+
+    fn map(&mut self, kernel: &ScalarKernel, inputs: &[Array], output: Array) -> Result {
+        let (operands, constants) = inputs.split_at(kernel.arity());
+        let constants = match constants.first().map(|array| &self.program.storages[array.storage]) {
+            Some(Storage::Constant(dense)) => dense.bytes().to_vec(),
+            _ => Vec::new(),
+        };
+        let (id, name) = kernel.function().unzip();
+        let function = Function {
+            identity: (id, constants),
+            name: name.unwrap_or_default(),
+            arity: kernel.arity(),
+        };
+        let number = self
+            .functions
+            .iter()
+            .position(|known| known.identity == function.identity)
+            .unwrap_or_else(|| {
+                self.functions.push(function);
+                self.functions.len() - 1
+            });
+        let operands =
+            operands.iter().map(|&operand| self.place(operand)).collect::<Result<Vec<_>>>()?;
+        let closure = format!("|x, out| function_{number}.partial(&{:?}, x, out)", kernel.wrt());
+        self.call("map", &[closure, format!("[{}]", operands.join(", "))], &[], &[], output)
+    }
+}
+
+fn window(spacing: &Spacing, more: impl std::fmt::Debug) -> Result<Vec<String>> {
+    let (stride, dilation, before) = (spacing.stride(), spacing.dilation(), spacing.before());
+    if [stride, dilation, before].as_flattened().iter().any(|&size| size > i32::MAX as usize) {
+        return Err(ErrorKind::Unsupported {
+            what: "a window that is too large for a 32-bit processor",
+        });
+    }
+    Ok(vec![
+        format!("&shape::Spacing::new({stride:?}, {dilation:?}, {before:?})"),
+        format!("{more:?}"),
+    ])
+}

@@ -1,0 +1,13 @@
+//! The intermediate representation: one graph, which every importer produces and every target consumes.
+//!
+//! It says what is computed, and nothing about how or where.
+
+mod graph;
+pub(crate) mod layer;
+mod liveness;
+mod value;
+
+pub(crate) use graph::{Graph, Id};
+pub(crate) use layer::Layer;
+pub(crate) use liveness::Liveness;
+pub(crate) use value::{Kind, MOST_UNROLLED, Value, footprint};

@@ -1,0 +1,18 @@
+//! Passes from a graph to a better graph. Each is one or more [rules](rewrite), and knows no target's
+//! instructions. A target calls the passes that suit it.
+
+mod accumulate;
+mod concat;
+mod max_pool;
+mod pad;
+mod rewrite;
+mod share;
+pub(crate) mod simplify;
+
+pub(crate) use accumulate::accumulate_in_place;
+pub(crate) use concat::flatten_concats;
+#[cfg(feature = "export")]
+pub(crate) use max_pool::recover_max_pools;
+pub(crate) use pad::fold_pads;
+pub(crate) use rewrite::Builder;
+pub(crate) use share::Interner;

@@ -1,0 +1,74 @@
+//! Turns lazy values into a graph, and computes them.
+
+use super::lazy::Lazy;
+use crate::cpu::fused::Executable;
+use crate::ir::{Graph, Id, Kind, Value};
+use crate::passes::Interner;
+use crate::storage::Dense;
+use crate::{ErrorKind, Result};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// Computes `outputs` together.
+pub(super) fn evaluate(outputs: Vec<Arc<Lazy>>) -> Result<Vec<Arc<Dense>>> {
+    let executable = Executable::new(graph(&outputs, None)?)?;
+    // A constant that only the formulas held is now freed as soon as the run is done with it.
+    drop(outputs);
+    executable.run_once()
+}
+
+/// The graph of `outputs`, in the order of the program, with equal values shared.
+///
+/// Given the `arguments` of a traced function, it also folds constants: it computes now whatever does not
+/// depend on them. An argument of any other function is the error `Traced`.
+pub(super) fn graph(outputs: &[Arc<Lazy>], arguments: Option<&[Arc<Lazy>]>) -> Result<Graph> {
+    let is_foldable = |lazy: &Lazy| {
+        arguments.is_some()
+            && lazy.purpose.is_none()
+            && !lazy.value.is_expanded()
+            && !lazy.value.inputs.is_empty()
+    };
+    let (mut needed, mut waiting, mut ids) = (Vec::new(), Vec::from_iter(outputs), HashMap::new());
+    while let Some(lazy) = waiting.pop() {
+        if ids.insert(Arc::as_ptr(lazy), Id::MAX).is_none() {
+            needed.push(lazy);
+            waiting.extend(lazy.value.inputs.iter().filter(|_| !is_foldable(lazy)));
+        }
+    }
+    needed.sort_unstable_by_key(|lazy| lazy.value.serial);
+
+    let mut graph = Graph { values: Vec::with_capacity(needed.len()), outputs: Vec::new() };
+    let (mut interner, mut folded, mut formulas) = (Interner::default(), Vec::new(), Vec::new());
+    for lazy in needed {
+        let Value { ref kind, ref inputs, ty, footprint, serial, ref caller } = lazy.value;
+        if let Kind::Argument(position) = *kind {
+            let own = arguments.and_then(|arguments| arguments.get(position));
+            own.filter(|own| Arc::ptr_eq(own, lazy)).ok_or(ErrorKind::Traced)?;
+        }
+        let mut value = Value {
+            kind: kind.clone(),
+            inputs: Vec::new(),
+            ty,
+            footprint,
+            serial,
+            caller: caller.clone(),
+        };
+        let id = if is_foldable(lazy) {
+            folded.push(graph.values.len());
+            formulas.push(lazy.clone());
+            graph.push(value)
+        } else {
+            value.inputs = inputs.iter().map(|input| ids[&Arc::as_ptr(input)]).collect();
+            interner.add(&mut graph, value)
+        };
+        ids.insert(Arc::as_ptr(lazy), id);
+    }
+    if !folded.is_empty() {
+        for (id, result) in folded.into_iter().zip(evaluate(formulas)?) {
+            graph.values[id].kind = Kind::Constant(result);
+        }
+    }
+    graph.outputs = outputs.iter().map(|lazy| ids[&Arc::as_ptr(lazy)]).collect();
+    graph.values.shrink_to_fit();
+    Ok(graph)
+}

@@ -1,0 +1,60 @@
+//! A quantised layer as a function of tensors.
+
+use super::backend::State;
+use super::lazy::Simplifier;
+use super::{Dyn, Tensor, Value};
+use crate::cpu::int8::Kernel;
+use crate::ir::layer::Operation;
+use crate::ir::{Kind, Layer};
+use crate::passes::Builder;
+use crate::storage::Cpu;
+use crate::{Backend, DType, Error, ErrorKind, Type};
+use keepdim_shape::Shape;
+use std::sync::Arc;
+
+/// A layer between arrays of fixed shapes. It keeps its kernel, so that eager calls pack no weights.
+pub(crate) struct PreparedLayer {
+    layer: Arc<Layer>,
+    kernel: Kernel,
+    ty: Type,
+}
+
+impl PreparedLayer {
+    /// It fails if the layer's scales are beyond its kernel, or if its parts do not fit each other.
+    pub fn new(layer: Layer, inputs: &[Shape], result: Shape) -> keepdim_kernels::Result<Self> {
+        let kernel = Kernel::new(&layer, inputs, &result)?;
+        kernel.scratch()?;
+        let dtype =
+            if let Operation::Dequantize = layer.operation { DType::F32 } else { DType::I8 };
+        Ok(Self { layer: Arc::new(layer), kernel, ty: Type::new(dtype, result) })
+    }
+
+    /// Its result, which is lazy if an input is. The inputs must have the shapes that it was prepared for.
+    pub fn apply(&self, inputs: &[Tensor]) -> Tensor {
+        Tensor::from_value(
+            self.try_apply(inputs).map_or_else(|error| Dyn::fail(&Cpu, error), Value),
+        )
+    }
+
+    fn try_apply(&self, inputs: &[Tensor]) -> Result<State, Error> {
+        let expected =
+            if let Operation::Quantize = self.layer.operation { DType::F32 } else { DType::I8 };
+        for input in inputs {
+            let found = input.dtype()?;
+            if found != expected {
+                return Err(ErrorKind::DType { expected: expected.name(), found }.into());
+            }
+        }
+        if inputs.iter().any(Tensor::is_lazy) {
+            let inputs =
+                inputs.iter().map(|input| input.value().formula()).collect::<Result<_, _>>()?;
+            return Ok(State::Lazy(Simplifier.add(
+                Kind::Layer(self.layer.clone()),
+                inputs,
+                self.ty,
+            )));
+        }
+        let arrays = inputs.iter().map(|input| input.value().dense().cloned());
+        Ok(State::Dense(self.kernel.evaluate(&arrays.collect::<Result<Vec<_>, _>>()?, &self.ty)?))
+    }
+}

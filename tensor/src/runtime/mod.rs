@@ -1,0 +1,25 @@
+//! What a [`Tensor`] is at run time: an array in memory, a lazy formula, or an error. Tracing and `jit` are
+//! built on the lazy kind.
+
+mod backend;
+mod capture;
+mod jit;
+#[cfg(feature = "export")]
+mod layer;
+mod lazy;
+mod plan;
+mod signature;
+mod trace;
+
+pub use backend::{Dyn, Value};
+pub use jit::{Jit, jit};
+#[cfg(feature = "export")]
+pub(crate) use layer::PreparedLayer;
+pub use plan::Plan;
+#[cfg(feature = "export")]
+pub(crate) use {lazy::Purpose, trace::Trace};
+#[cfg(feature = "tflite")]
+pub(crate) use {lazy::next_serial, trace::placeholder};
+
+/// An array on the heap. It is owned, cheap to clone, and `Send + Sync + 'static`.
+pub type Tensor = crate::Array<Dyn>;

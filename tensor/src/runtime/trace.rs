@@ -1,0 +1,60 @@
+//! Calls a function on tensors that have types and no elements, to learn its formula.
+
+use super::backend::State;
+use super::lazy::{Lazy, Purpose};
+use super::{Dyn, Tensor, Value, capture};
+use crate::ir::Graph;
+use crate::{Parameters, Result, Rng};
+use std::cell::Cell;
+
+/// One call of a function.
+pub(crate) struct Trace<Y> {
+    /// Its arguments are the arrays of the function's, and its outputs the lazy arrays of `result`,
+    /// each in order. Failed arrays are left out of both. It is the error `Traced` if the function
+    /// captured a tensor from a trace that encloses this one.
+    pub graph: Result<Graph>,
+    /// What the function returned.
+    pub result: Y,
+    /// If it drew random numbers, which are now constants of the graph: a hash of where they came from.
+    pub draws: Option<u64>,
+}
+
+thread_local! {
+    /// The [`draws`](Trace::draws) of the innermost trace that is in progress on this thread.
+    static DRAWS: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// Tells the trace in progress that random numbers are drawn from a generator in this `state`.
+pub(super) fn note_draw(state: u64) {
+    DRAWS.set(Some(Rng::new(DRAWS.get().unwrap_or(0)).next_u64() ^ state));
+}
+
+impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
+    pub fn new<X: Parameters<Backend = Dyn> + Clone>(
+        f: impl FnOnce(&X) -> Y,
+        x: &X,
+        purpose: Purpose,
+    ) -> Self {
+        let (mut x, mut arguments) = (x.clone(), Vec::new());
+        x.visit_mut(|_, tensor| {
+            if let Ok(ty) = tensor.ty() {
+                let node = Lazy::argument(arguments.len(), ty, purpose);
+                *tensor = Tensor::from_value(Value(State::Lazy(node.clone())));
+                arguments.push(node);
+            }
+        });
+        let outer = DRAWS.take();
+        let (result, mut outputs) = (f(&x), Vec::new());
+        let draws = DRAWS.replace(outer).inspect(|&hash| note_draw(hash));
+        result.visit(|_, tensor| {
+            outputs.extend(tensor.value().formula().ok().filter(|_| tensor.is_lazy()))
+        });
+        Self { graph: capture::graph(&outputs, Some(&arguments)), result, draws }
+    }
+}
+
+/// A tensor with a type and no elements, on which a function can be tried to learn the type of its result.
+#[cfg(feature = "tflite")]
+pub(crate) fn placeholder(ty: crate::Type) -> Tensor {
+    Tensor::from_value(Value(State::Lazy(Lazy::argument(0, ty, Purpose::Export))))
+}

@@ -1,0 +1,131 @@
+//! Arrays whose elements are in memory.
+
+use super::Buffer;
+use crate::{DType, ErrorKind, Type};
+use bytemuck::{Pod, cast_slice};
+use keepdim_autodiff::backend::Source;
+use keepdim_kernels::View;
+use keepdim_shape::{AxisSet, Layout};
+use std::sync::Arc;
+
+/// A buffer, and a layout that says where each element is in it. The layout may have any strides.
+pub(crate) struct Dense {
+    dtype: DType,
+    layout: Layout,
+    memory: Memory,
+}
+
+/// An array that is not a view holds its buffer itself, which saves an allocation for each op.
+enum Memory {
+    Own(Buffer),
+    /// The array that holds the buffer. It is never a view itself.
+    Of(Arc<Dense>),
+}
+
+impl Dense {
+    /// A row-major array whose bytes `fill` writes.
+    pub fn new(
+        ty: &Type,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), ErrorKind>,
+    ) -> Result<Arc<Self>, ErrorKind> {
+        let mut buffer = Buffer::new(ty.bytes())?;
+        fill(&mut buffer)?;
+        Ok(Self::holding(ty, buffer))
+    }
+
+    /// A row-major array of what `buffer` holds.
+    pub fn holding(ty: &Type, buffer: Buffer) -> Arc<Self> {
+        let layout = Layout::contiguous(*ty.shape());
+        Arc::new(Self { dtype: ty.dtype(), layout, memory: Memory::Own(buffer) })
+    }
+
+    #[inline]
+    pub fn ty(&self) -> Type {
+        Type::new(self.dtype, *self.layout.shape())
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The axes along which it is broadcast, and so has stride 0.
+    pub fn stretched(&self) -> AxisSet {
+        let axes = self.layout.axes().enumerate();
+        axes.filter(|&(_, (size, stride))| size > 1 && stride == 0).map(|(axis, _)| axis).collect()
+    }
+
+    /// All the memory that its layout points into.
+    pub fn bytes(&self) -> &[u8] {
+        match &self.memory {
+            Memory::Own(buffer) => buffer,
+            Memory::Of(owner) => owner.bytes(),
+        }
+    }
+
+    /// The one element in its memory, if that is a float.
+    pub fn only_float(&self) -> Option<f64> {
+        match self.dtype {
+            DType::F32 => self.bytes().try_into().ok().map(f32::from_ne_bytes).map(f64::from),
+            DType::F64 => self.bytes().try_into().ok().map(f64::from_ne_bytes),
+            _ => None,
+        }
+    }
+
+    /// The value of every element, if they are all equal and are floats or `i8`.
+    pub fn uniform(&self) -> Option<f64> {
+        fn of<T: Pod + PartialEq + Into<f64>>(dense: &Dense) -> Option<f64> {
+            let elements = cast_slice::<u8, T>(dense.bytes());
+            let distinct = dense.layout.select(!dense.stretched())?;
+            let mut values = distinct.offsets().map(|at| elements[at]);
+            let first = values.next()?;
+            values.all(|value| value == first).then(|| first.into())
+        }
+        match self.dtype {
+            DType::F32 => of::<f32>(self),
+            DType::F64 => of::<f64>(self),
+            DType::I8 => of::<i8>(self),
+            _ => None,
+        }
+    }
+
+    /// A view of the first position on each of `axes`.
+    pub fn first_along(self: &Arc<Self>, axes: AxisSet) -> Result<Arc<Self>, ErrorKind> {
+        let layout =
+            axes.iter().try_fold(self.layout, |layout, axis| layout.span((0..1).into(), axis));
+        Ok(self.view(layout?))
+    }
+
+    pub fn source(&self) -> Source<'_> {
+        Source::new(self.dtype, &self.layout, self.bytes())
+    }
+
+    /// The same memory through a layout that was derived from this one's.
+    pub fn view(self: &Arc<Self>, layout: Layout) -> Arc<Self> {
+        if layout == self.layout {
+            return self.clone();
+        }
+        let owner = match &self.memory {
+            Memory::Own(_) => self,
+            Memory::Of(owner) => owner,
+        };
+        Arc::new(Self { dtype: self.dtype, layout, memory: Memory::Of(owner.clone()) })
+    }
+
+    /// All its memory, if nothing else can see that, and it is exactly this array in row-major order.
+    pub fn exclusive(self: &mut Arc<Self>) -> Option<&mut [u8]> {
+        if Arc::strong_count(self) > 1
+            || !self.layout.is_contiguous()
+            || self.bytes().len() != self.ty().bytes()
+        {
+            return None;
+        }
+        match &mut Arc::get_mut(self)?.memory {
+            Memory::Own(buffer) => Some(buffer),
+            Memory::Of(owner) => owner.exclusive(),
+        }
+    }
+
+    pub fn typed<T: Pod>(&self) -> keepdim_kernels::Result<View<'_, T>> {
+        View::strided(cast_slice(self.bytes()), self.layout)
+    }
+}

@@ -1,0 +1,13 @@
+//! Where elements are kept: buffers, the pool that reuses them, and arrays over them.
+
+mod buffer;
+mod dense;
+
+pub(crate) use buffer::Buffer;
+pub use buffer::set_pool_limit;
+pub(crate) use dense::Dense;
+
+/// Where a [`Tensor`](crate::Tensor) lives. There is one so far, which is the default.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cpu;
