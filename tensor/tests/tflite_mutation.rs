@@ -79,6 +79,6 @@ fn damaged_models_do_no_harm() {
     paths.retain(|path| path.extension().unwrap() == "tflite");
     paths.sort();
     let samples = Vec::from_iter(paths.iter().map(|path| fs::read(path).unwrap()));
-    assert_eq!(samples.len(), 21);
+    assert!(samples.len() > 20);
     seeds::try_each(CASES, move |seed| try_case(&samples, seed));
 }

@@ -13,6 +13,7 @@ import transformers
 from safetensors.torch import save_file
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 MAX_TOKENS = 256
 # The example's own sentences. The first is the query.
 RANKED = [
@@ -34,8 +35,8 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     out = parser.parse_args().out
     library: Any = transformers
-    tokenizer = library.AutoTokenizer.from_pretrained(MODEL)
-    model = library.AutoModel.from_pretrained(MODEL).eval()
+    tokenizer = library.AutoTokenizer.from_pretrained(MODEL, revision=REVISION)
+    model = library.AutoModel.from_pretrained(MODEL, revision=REVISION).eval()
 
     def embed(sentence: str) -> torch.Tensor:
         """One at a time, so that the reference owes nothing to padding or masks."""

@@ -17,47 +17,55 @@ const IMPLIED: &[&str] = &["::clone(", "::fmt(", "::eq(&self, &", "::hash<"];
 
 #[derive(clap::Args, Default)]
 pub struct Options {
-    /// Write the listing anew. Lines may be added; one that goes breaks a promise.
+    /// Add the new items to the listing. No item may go, since that would break a promise.
     #[arg(long)]
     update: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let mut changes = String::new();
     let mut rustdoc = cargo("doc --quiet --locked --workspace --all-features --no-deps");
     shell::run(rustdoc.env("RUSTDOC", root().join("xtask/promises/rustdoc-json")))?;
     for library in libraries::all()? {
-        let Some(lines) = listing(&library)? else {
-            ensure!(!options.update, "this Rust's rustdoc has another format: use Rust 1.95");
-            eprintln!(
-                "the public API was not compared: this Rust's rustdoc has another format than 1.95's"
-            );
-            return Ok(());
-        };
-        let path = root().join(format!("xtask/promises/api/{}.txt", library.name));
+        let (lines, path) =
+            (listing(&library)?, root().join(format!("xtask/promises/api/{}.txt", library.name)));
+        let listed = fs::read_to_string(&path)
+            .with_context(|| format!("could not read {}", path.display()))?;
+        compare(&listed, &lines, options.update)
+            .with_context(|| format!("the API of {}", library.name))?;
         if options.update {
             fs::write(&path, String::from_iter(lines.iter().map(|line| format!("{line}\n"))))?;
         }
-        let text = fs::read_to_string(&path)
-            .with_context(|| format!("could not read {}", path.display()))?;
-        let listed: BTreeSet<_> = text.lines().map(String::from).collect();
-        changes.extend(listed.difference(&lines).map(|line| format!("- {line}\n")));
-        changes.extend(lines.difference(&listed).map(|line| format!("+ {line}\n")));
     }
+    Ok(())
+}
+
+/// Fails if an item that is `listed` is not `found`, or if there is a new one and not `allows_additions`.
+fn compare(listed: &str, found: &BTreeSet<String>, allows_additions: bool) -> Result<()> {
+    let listed = BTreeSet::from_iter(listed.lines().map(String::from));
+    let gone = String::from_iter(listed.difference(found).map(|line| format!("\n- {line}")));
+    ensure!(gone.is_empty(), "these items are promised, and have gone or changed:{gone}");
+    let new = String::from_iter(found.difference(&listed).map(|line| format!("\n+ {line}")));
     ensure!(
-        changes.is_empty(),
-        "the public API has changed:\n{changes}If nothing breaks, run `cargo xtask api --update`."
+        allows_additions || new.is_empty(),
+        "these items are new. If users need them, run `cargo xtask api --update`:{new}"
     );
     Ok(())
 }
 
-/// Its features and its items, or `None` if rustdoc's format is unknown.
-fn listing(Library { name, features }: &Library) -> Result<Option<BTreeSet<String>>> {
+fn check_format(json: &[u8]) -> Result<()> {
+    let found = &serde_json::from_slice::<serde_json::Value>(json)?["format_version"];
+    ensure!(
+        *found == FORMAT,
+        "the public API cannot be compared: this rustdoc writes JSON of format {found}, and not {FORMAT}. Use Rust 1.95."
+    );
+    Ok(())
+}
+
+/// Its features and its items.
+fn listing(Library { name, features }: &Library) -> Result<BTreeSet<String>> {
     let name = name.replace('-', "_");
     let path = target().join(format!("doc/{name}.json"));
-    if serde_json::from_slice::<serde_json::Value>(&fs::read(&path)?)?["format_version"] != FORMAT {
-        return Ok(None);
-    }
+    check_format(&fs::read(&path)?)?;
     let api = public_api::Builder::from_rustdoc_json(path).omit_blanket_impls(true).build()?;
     let items = api.items().map(|item| shorten(&item.to_string(), &name)).filter(|line| {
         let is_implied = line.starts_with("pub fn")
@@ -67,7 +75,7 @@ fn listing(Library { name, features }: &Library) -> Result<Option<BTreeSet<Strin
     });
     let features =
         features.iter().map(|(feature, implied)| format!("feature {feature} {implied:?}"));
-    Ok(Some(features.chain(items).collect()))
+    Ok(features.chain(items).collect())
 }
 
 /// Leaves out the modules of other crates' items. They are mostly private, and so free to change.
@@ -82,4 +90,16 @@ fn shorten(line: &str, own: &str) -> String {
         segments[if is_foreign && modules > 1 { modules } else { 0 }..].join("::")
     };
     line.split_inclusive(is_outside).map(short).collect()
+}
+
+#[test]
+fn a_removal_never_passes_and_nor_does_another_format() {
+    let found = BTreeSet::from(["a", "b"].map(String::from));
+    let passes = |listed| [false, true].map(|update| compare(listed, &found, update).is_ok());
+    assert_eq!(
+        ["a\nb\n", "a\n", "a\nb\nc\n"].map(passes),
+        [[true, true], [false, true], [false, false]]
+    );
+    let check = |format: u64| check_format(format!(r#"{{"format_version": {format}}}"#).as_bytes());
+    assert!(check(FORMAT).is_ok() && check(FORMAT + 1).is_err());
 }

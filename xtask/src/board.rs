@@ -71,12 +71,17 @@ pub const ALL: [Board; 5] = [BOARDS[0], BOARDS[1], BOARDS[2], M33_WITHOUT_DSP, B
 /// The example of `keepdim-kernels`, as a package for [`firmware_cargo`].
 pub const KERNELS_EXAMPLE: &str = "../../kernels/examples/firmware";
 
+/// Where everything for another processor is built.
+pub fn firmware_target() -> PathBuf {
+    target().join("firmware")
+}
+
 /// Cargo on a package whose path is relative to `xtask/firmware`. Each is a workspace of its own.
 pub fn firmware_cargo(package: &str, arguments: &str) -> Command {
     let mut command = cargo(arguments);
     command
         .current_dir(root().join("xtask/firmware").join(package))
-        .env("CARGO_TARGET_DIR", target().join("firmware"));
+        .env("CARGO_TARGET_DIR", firmware_target());
     command
 }
 
@@ -126,7 +131,7 @@ impl Board {
             command.env("KEEPDIM_DSP", "1");
         }
         shell::run(setup::for_target(command.envs(variables.iter().copied()), self.triple)?)?;
-        Ok(target().join("firmware").join(self.triple).join(profile).join(program))
+        Ok(firmware_target().join(self.triple).join(profile).join(program))
     }
 
     /// Starts `firmware`, which sees the files in `folder`.

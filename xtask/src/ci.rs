@@ -1,33 +1,31 @@
 //! `cargo xtask ci`.
+//!
+//! Much of the work keeps only one core busy, so it runs as two halves at once. Each half has a build
+//! folder of its own, since Cargo locks that: the host's is `target`, and the boards' is `target/firmware`.
 
-use crate::board::{BOARDS, CORTEX_M4, KERNELS_EXAMPLE, STOCK_CORTEX_M0, firmware_cargo};
-use crate::shell::{self, cargo, root, run as check, target};
-use crate::{api, conformance, libraries, python, setup, tutorial};
+use crate::board::{
+    BOARDS, CORTEX_M4, KERNELS_EXAMPLE, STOCK_CORTEX_M0, firmware_cargo, firmware_target,
+};
+use crate::shell::{self, cargo, run as check, target};
+use crate::{apart, api, conformance, layers, libraries, python, setup, tutorial};
 use anyhow::Result;
-use std::process::Command;
 
 pub fn run() -> Result<()> {
     setup::run()?;
     check(&mut cargo("fmt --all --check"))?;
-    // Much of each half keeps only one core busy.
-    std::thread::scope(|scope| {
-        let host = scope.spawn(|| lint().and_then(|()| test()));
-        // This half has the main thread's larger stack, for the tables of an arena.
-        let boards = boards();
-        host.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(boards)
-    })
-}
-
-fn boards() -> Result<()> {
-    lint_other_targets()?;
-    tutorial::run()?;
-    conformance::run(&conformance::Options::default())?;
-    // It includes the model that has just been trained.
+    layers::run()?;
+    let boards = || {
+        python::lint()?;
+        apart::lint(false)?;
+        lint_other_targets()?;
+        tutorial::run()
+    };
+    conformance::everything(|| lint().and_then(|()| test()), boards)?;
+    // It includes the model that the conformance run has just trained.
     clippy(Some("adapt"), "--bin board", STOCK_CORTEX_M0.triple)
 }
 
 fn lint() -> Result<()> {
-    python::lint()?;
     check(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
     for library in libraries::all()? {
         library.lint(library.single_features())?;
@@ -35,30 +33,16 @@ fn lint() -> Result<()> {
     api::run(&api::Options::default())?;
     // Alone, it gets none of the features that the rest of the workspace turns on.
     check(&mut cargo("clippy --package naive-backend -- -D warnings"))?;
-    check(cargo("doc --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
-    let (minilm, peers) = ("tensor/examples/minilm", "xtask/bench/peers");
-    for folder in [minilm, peers] {
-        check(&mut apart(folder, "fmt --check"))?;
-    }
-    check(&mut apart(minilm, "clippy --locked --all-targets -- -D warnings"))?;
-    check(&mut apart(peers, "clippy --locked --all-features -- -D warnings"))
+    check(cargo("doc --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
 }
 
 fn test() -> Result<()> {
     check(&mut cargo("test --workspace --all-features"))?;
     python::check_files(&target().join("debug/keepdim"))?;
     check(&mut cargo("test --package keepdim-kernels --test allocation"))?;
-    for name in ["infer", "curve_fit", "kernels"] {
-        check(&mut shell::example(name))?;
-    }
-    check(&mut apart("tensor/examples/minilm", "test --locked"))
-}
-
-/// Cargo on a package that is a workspace of its own, so that its dependencies stay out of ours.
-fn apart(folder: &str, arguments: &str) -> Command {
-    let mut command = cargo(arguments);
-    command.current_dir(root().join(folder)).env("CARGO_TARGET_DIR", target().join("apart"));
-    command
+    ["infer", "curve_fit", "kernels"]
+        .into_iter()
+        .try_for_each(|name| check(&mut shell::example(name)))
 }
 
 /// The firmware, and the libraries' code that the host does not compile.
@@ -88,5 +72,5 @@ fn clippy(package: Option<&str>, arguments: &str, triple: &str) -> Result<()> {
         Some(package) => firmware_cargo(package, &format!("clippy --release {arguments}")),
         None => cargo(&format!("clippy {arguments}")),
     };
-    check(setup::for_target(&mut command, triple)?)
+    check(setup::for_target(command.env("CARGO_TARGET_DIR", firmware_target()), triple)?)
 }

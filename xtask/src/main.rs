@@ -1,10 +1,13 @@
 //! The project's own commands, one to a module.
 
+mod apart;
 mod api;
 mod bench;
 mod board;
+mod check;
 mod ci;
 mod conformance;
+mod layers;
 mod libraries;
 mod measure;
 mod model;
@@ -21,6 +24,8 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
+    /// The quick checks for everyday work on `tensor`.
+    Check,
     /// Run every check that a change must pass.
     Ci,
     /// Install the Rust targets, emulators and linkers that the checks need.
@@ -35,13 +40,14 @@ enum Command {
     Cases,
     /// Compare the public API with its listing.
     Api(api::Options),
-    /// Package the crates, use them from outside, and run the kernels under valgrind.
+    /// The slow checks before publishing: the packages, valgrind, and the published MiniLM.
     Release,
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Setup => setup::run(),
+        Command::Check => check::run(),
         Command::Ci => ci::run(),
         Command::Conformance(options) => conformance::run(&options),
         Command::Board(options) => measure::run(&options),

@@ -2,6 +2,7 @@
 
 use crate::libraries::{self, Library};
 use crate::shell::{self, cargo, root, target};
+use crate::{apart, conformance};
 use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::Path;
@@ -14,6 +15,9 @@ pub fn run() -> Result<()> {
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(folder.join("project/src"))?;
     libraries.iter().try_for_each(|library| library.lint(library.combinations()))?;
+    apart::lint(true)?;
+    shell::run(&mut apart::command(apart::MINILM, "test --locked"))?;
+    conformance::without_dsp()?;
     shell::run(&mut cargo("package --locked --workspace"))?;
 
     let mut patches = String::from("[patch.crates-io]\n");

@@ -30,6 +30,7 @@
 //! |---|---|
 //! | `CONV_2D`, `DEPTHWISE_CONV_2D`, `FULLY_CONNECTED` | [`convolve`], [`convolve_depthwise`], [`dense`] |
 //! | `AVERAGE_POOL_2D`, `MAX_POOL_2D`, `MEAN` | [`average_pool`], [`max_pool`], [`Mean`] |
+//! | `PAD` and then a pool | [`average_pool_filled`], [`max_pool_filled`] |
 //! | `ADD`, `SUB`, `MUL` | [`Add`], [`Mul`] |
 //! | `SOFTMAX` | [`Softmax`] |
 //! | `LOGISTIC`, `TANH`, `RELU`, `RELU6`, `LEAKY_RELU`, `HARD_SWISH`, `QUANTIZE` of int8 | [`Table`] |

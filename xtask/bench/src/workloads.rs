@@ -131,3 +131,24 @@ fn minilm(draw: &mut dyn FnMut(&[usize]) -> Tensor, factor: usize) -> Work {
     );
     Box::new(move || vec![model.embed(&tokens, &mask).unwrap()])
 }
+
+/// The example's model on drawn weights, which needs no download.
+#[test]
+fn minilm_gives_pytorchs_embeddings() {
+    /// The samples that `echo | python -m bench torch minilm` prints in `xtask/python`, with PyTorch 2.16.
+    const PYTORCH: [f32; 64] = [
+        0.030979, -0.013301, -0.069090, -0.007238, 0.043826, -0.047493, 0.003882, -0.007683,
+        -0.003754, 0.023294, -0.057775, -0.001477, -0.026902, -0.021232, 0.077981, -0.010950,
+        0.049981, -0.013229, 0.043021, -0.006645, 0.078031, 0.020929, 0.021916, 0.054993,
+        -0.043912, 0.011533, 0.036412, 0.078247, -0.046294, -0.112088, 0.034135, 0.075469,
+        -0.024679, 0.106691, -0.055964, -0.034648, -0.034868, -0.067887, -0.049751, -0.097242,
+        -0.027729, -0.013255, -0.048025, -0.024515, -0.008389, 0.032065, 0.051641, -0.016249,
+        0.015590, -0.018278, -0.029114, -0.022422, 0.060119, 0.012293, 0.088189, -0.046946,
+        0.020226, 0.033294, -0.047884, 0.005651, -0.047776, 0.005387, -0.004200, -0.018830,
+    ];
+    let workload = Workload { name: "minilm", work: "minilm", shapes: Vec::new() };
+    let found = prepare(&workload, 1, false)()[0].to_vec::<f32>().unwrap();
+    for (position, expected) in crate::protocol::spread(found.len()).zip(PYTORCH) {
+        assert!((found[position] - expected).abs() < 1e-5, "{} != {expected}", found[position]);
+    }
+}

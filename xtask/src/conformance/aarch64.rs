@@ -1,6 +1,7 @@
 //! The kernels' tests with NEON, under emulation unless the host has it.
 
 use super::Report;
+use crate::board::firmware_target;
 use crate::setup::{self, AARCH64};
 use crate::shell::{self, cargo};
 use anyhow::{Context, Result};
@@ -9,6 +10,7 @@ pub fn run(report: &mut Report) -> Result<()> {
     let mut command = cargo("test --quiet --package keepdim-kernels --all-features --test suite");
     if !cfg!(target_arch = "aarch64") {
         setup::for_target(command.args(["--target", AARCH64]), AARCH64)?;
+        command.env("CARGO_TARGET_DIR", firmware_target());
         command.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
         command.env(
             "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER",

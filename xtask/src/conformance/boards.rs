@@ -2,9 +2,9 @@
 
 use super::Suite;
 use super::report::{Cell, Report};
-use crate::board::{Board, CORTEX_M4};
+use crate::board::Board;
 use crate::shell::target;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use keepdim_conformance::Cases;
 use std::fs;
 use std::path::Path;
@@ -20,8 +20,15 @@ pub fn cases<'a>(
 ) -> Result<()> {
     let firmware = board.build("checks", "checked", "cases", "cases")?;
     for suite in suites {
-        let ran =
-            run(board, &firmware, &suite.stream, PATIENCE, report.cell(&suite.name, board.triple))?;
+        let may_skip = |name: &str, why: &str| suite.allows_skip(name, why);
+        let ran = run(
+            board,
+            &firmware,
+            &suite.stream,
+            &may_skip,
+            PATIENCE,
+            report.cell(&suite.name, board.triple),
+        )?;
         ensure!(
             ran == Cases::new(&suite.stream).count(),
             "{} ran only {ran} cases of {}",
@@ -32,24 +39,49 @@ pub fn cases<'a>(
     Ok(())
 }
 
+impl Suite {
+    /// The host judges a board's reason, so that a broken board cannot pass by skipping its cases.
+    fn allows_skip(&self, name: &str, why: &str) -> bool {
+        if why.contains("f64") { self.with_f64.contains(name) } else { !self.fits_boards }
+    }
+}
+
 pub fn crates_alone(board: Board, report: &mut Report) -> Result<()> {
     for name in ["shape", "kernels"] {
         let firmware = board.build("checks", "checked", name, name)?;
-        run(board, &firmware, &[], PATIENCE, report.cell(&format!("{name} alone"), board.triple))?;
+        run(
+            board,
+            &firmware,
+            &[],
+            NO_SKIPS,
+            PATIENCE,
+            report.cell(&format!("{name} alone"), board.triple),
+        )?;
     }
-    int8(board, report)?;
-    if board == CORTEX_M4 {
-        let firmware =
-            board.build_with(&[("KEEPDIM_DSP", "0")], "checks", "checked", "int8", "kernels")?;
-        run(board, &firmware, &[], PATIENCE, report.cell("int8 without DSP", board.triple))?;
-    }
+    int8(board, &[], report)
+}
+
+/// The int8 suite, built with some environment `variables`.
+pub fn int8(board: Board, variables: &[(&str, &str)], report: &mut Report) -> Result<()> {
+    let firmware = board.build_with(variables, "checks", "checked", "int8", "kernels")?;
+    run(board, &firmware, &[], NO_SKIPS, PATIENCE, report.cell("int8", board.triple)).map(drop)
+}
+
+/// Checks the runner itself: a panic, a fault, a hang and a skip must each fail one check.
+pub fn faults(board: Board, report: &mut Report) -> Result<()> {
+    let (firmware, mut cell) =
+        (board.build("checks", "checked", "faults", "kernels")?, Cell::silent());
+    run(board, &firmware, &[], NO_SKIPS, Duration::from_secs(3), &mut cell)?;
+    let tally = cell.tally.to_string();
+    let outcome =
+        if tally == "1 passed, 4 failed, 0 skipped" { Ok(()) } else { Err(anyhow!(tally)) };
+    report.cell("faults are caught", board.triple).check("faults", outcome);
     Ok(())
 }
 
-pub fn int8(board: Board, report: &mut Report) -> Result<()> {
-    let firmware = board.build("checks", "checked", "int8", "kernels")?;
-    run(board, &firmware, &[], PATIENCE, report.cell("int8", board.triple)).map(drop)
-}
+/// Whether a board may skip the check of this name, for this reason.
+type MaySkip<'a> = &'a dyn Fn(&str, &str) -> bool;
+const NO_SKIPS: MaySkip<'_> = &|_, _| false;
 
 /// Runs a suite to its end, starting the board again after each check that stops it. Gives the
 /// number of checks.
@@ -57,6 +89,7 @@ fn run(
     board: Board,
     firmware: &Path,
     cases: &[u8],
+    may_skip: MaySkip<'_>,
     patience: Duration,
     cell: &mut Cell,
 ) -> Result<usize> {
@@ -81,7 +114,10 @@ fn run(
                 ((">", name), None) => (current, started) = (Some(name.to_owned()), started + 1),
                 (("passed", ""), Some(_)) => cell.tally.passed += 1,
                 (("failed", why), Some(name)) => cell.fail(&name, why),
-                (("skipped", why), Some(name)) => cell.skip(&name, why),
+                (("skipped", why), Some(name)) if may_skip(&name, why) => cell.skip(&name, why),
+                (("skipped", why), Some(name)) => {
+                    cell.fail(&name, &format!("it must run, but was skipped: {why}"))
+                }
                 (_, name) => (current, said) = (name, format!("{said} {line}")),
             }
         };
@@ -92,18 +128,17 @@ fn run(
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_panic_a_fault_and_a_hang_each_fail_one_check() {
-        for board in crate::board::BOARDS {
-            let (firmware, mut report) =
-                (board.build("checks", "checked", "faults", "").unwrap(), Report::default());
-            let cell = report.cell("faults", board.triple);
-            assert_eq!(run(board, &firmware, &[], Duration::from_secs(3), cell).unwrap(), 4);
-            assert_eq!(cell.tally.to_string(), "1 passed, 3 failed, 0 skipped");
-        }
-    }
+#[test]
+fn a_skip_needs_a_true_reason() {
+    let mut suite = Suite {
+        name: "own".into(),
+        stream: Vec::new(),
+        with_f64: ["wide".into()].into(),
+        fits_boards: true,
+    };
+    let (f64, memory) = ("it uses f64", "it needs more memory than the board has");
+    assert!(suite.allows_skip("wide", f64));
+    assert!(!suite.allows_skip("narrow", f64) && !suite.allows_skip("narrow", memory));
+    suite.fits_boards = false;
+    assert!(!suite.allows_skip("narrow", f64) && suite.allows_skip("narrow", memory));
 }

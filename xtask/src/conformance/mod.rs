@@ -10,11 +10,12 @@ mod modules;
 mod report;
 mod tflite;
 
-use crate::board::{self, BOARDS, Board, M33_WITHOUT_DSP};
+use crate::board::{self, BOARDS, Board, CORTEX_M4, M33_WITHOUT_DSP};
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use keepdim_conformance::{Cases, SUITES, encode};
 use report::Report;
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 #[derive(Args, Default, PartialEq)]
@@ -48,12 +49,20 @@ enum Mode {
 struct Suite {
     name: String,
     stream: Vec<u8>,
+    /// The names of the cases that mention `f64`, which boards lack.
+    with_f64: HashSet<String>,
+    /// Whether every case is known to be small enough for a board.
+    fits_boards: bool,
 }
 
+const LARGE: &str = "large";
+
 pub fn run(options: &Options) -> Result<()> {
+    if *options == Options::default() {
+        return everything(|| Ok(()), || Ok(()));
+    }
     let (suites, mut report) = (suites(options)?, Report::default());
     match (options.mode, &options.target) {
-        _ if *options == Options::default() => everything(&suites, &mut report)?,
         (Some(Mode::Tflite), _) if options.cases.is_some() || options.only.is_some() => {
             bail!("--cases and --only choose cases, and not models")
         }
@@ -76,24 +85,64 @@ pub fn run(options: &Options) -> Result<()> {
     report.finish()
 }
 
-fn everything(suites: &[Suite], report: &mut Report) -> Result<()> {
-    host::eager(suites, report);
-    host::fused(suites, report);
-    host::arena(suites, report);
-    export::run(suites, report)?;
-    modules::run(report);
+/// The project's cases, eagerly and fused.
+pub fn quick() -> Result<()> {
+    let (suites, mut report) = (suites(&Options::default())?, Report::default());
+    host::eager(&suites, &mut report);
+    host::fused(&suites, &mut report);
+    report.finish()
+}
+
+/// The int8 suite on a Cortex-M4 that is built with `KEEPDIM_DSP=0`. The same portable loops run on three
+/// boards in every full run, so this only adds the setting.
+pub fn without_dsp() -> Result<()> {
+    let mut report = Report::default();
+    boards::int8(CORTEX_M4, &[("KEEPDIM_DSP", "0")], &mut report)?;
+    report.finish()
+}
+
+/// Every suite. The host's and the boards' run at the same time, each after some other work of its own.
+pub fn everything(
+    before_host: impl FnOnce() -> Result<()>,
+    before_boards: impl FnOnce() -> Result<()> + Send,
+) -> Result<()> {
+    let suites = &suites(&Options::default())?;
+    let (host, boards) = std::thread::scope(|scope| {
+        let boards = scope.spawn(|| before_boards().and_then(|()| on_boards(suites)));
+        // The host has the main thread's larger stack, for the tables of an arena.
+        (before_host().and_then(|()| on_host(suites)), boards.join())
+    });
+    let mut report = host?;
+    report.append(boards.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+    report.print_table();
+    report.finish()
+}
+
+fn on_host(suites: &[Suite]) -> Result<Report> {
+    let mut report = Report::default();
+    host::eager(suites, &mut report);
+    host::fused(suites, &mut report);
+    host::arena(suites, &mut report);
+    export::run(suites, &mut report)?;
+    modules::run(&mut report);
+    Ok(report)
+}
+
+fn on_boards(suites: &[Suite]) -> Result<Report> {
+    let mut report = Report::default();
     for board in BOARDS {
         // The large cases are for the host's vectors and threads, and few fit a board.
-        boards::cases(board, suites.iter().filter(|suite| suite.name != "large"), report)?;
-        boards::crates_alone(board, report)?;
+        boards::cases(board, suites.iter().filter(|suite| suite.name != LARGE), &mut report)?;
+        boards::crates_alone(board, &mut report)?;
+        boards::faults(board, &mut report)?;
     }
-    boards::int8(M33_WITHOUT_DSP, report)?;
-    firmware::run(report)?;
-    digits::run(report)?;
-    tflite::run(&board::ALL, report)?;
-    aarch64::run(report)?;
-    report.print_table();
-    Ok(())
+    boards::int8(M33_WITHOUT_DSP, &[], &mut report)?;
+    firmware::run(&mut report)?;
+    tflite::run(&board::ALL, &mut report)?;
+    aarch64::run(&mut report)?;
+    // It comes last, since it needs the host's build folder to run the example.
+    digits::run(&mut report)?;
+    Ok(report)
 }
 
 fn suites(options: &Options) -> Result<Vec<Suite>> {
@@ -106,7 +155,16 @@ fn suites(options: &Options) -> Result<Vec<Suite>> {
                 .flatten()
                 .collect();
         }
-        Ok(Suite { name: name.into(), stream })
+        let mut with_f64 = HashSet::new();
+        for case in lines.lines().filter(|line| line.contains("\"f64\"")).flat_map(encode) {
+            with_f64.extend(Cases::new(&case).map(|case| case.name().as_str().to_owned()));
+        }
+        Ok(Suite {
+            name: name.into(),
+            stream,
+            with_f64,
+            fits_boards: options.cases.is_none() && name != LARGE,
+        })
     };
     let Some(path) = &options.cases else {
         return SUITES.iter().map(|own| suite(own.name, own.lines)).collect();

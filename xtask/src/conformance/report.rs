@@ -13,15 +13,21 @@ pub struct Cell {
     suite: String,
     place: &'static str,
     pub tally: Tally,
+    is_silent: bool,
 }
 
 impl Cell {
+    /// A cell that only counts, for failures that are expected.
+    pub fn silent() -> Self {
+        Self { suite: String::new(), place: "", tally: Tally::default(), is_silent: true }
+    }
+
     pub fn record(&mut self, name: &str, outcome: &Outcome) {
         match outcome {
             Outcome::Passed => self.tally.passed += 1,
             Outcome::Failed(why) => self.fail(name, why.as_str()),
             Outcome::Unsupported(what) => self.fail(name, &format!("{what} is unsupported")),
-            Outcome::Skipped(why) => self.skip(name, why),
+            Outcome::Skipped(why) => self.fail(name, &format!("a host skipped it: {why}")),
             other => self.fail(name, &format!("{other:?}")),
         }
     }
@@ -34,7 +40,9 @@ impl Cell {
     }
 
     pub fn fail(&mut self, name: &str, why: &str) {
-        println!("FAILED {name} ({}): {why}", self.place);
+        if !self.is_silent {
+            println!("FAILED {name} ({}): {why}", self.place);
+        }
         self.tally.failed += 1;
     }
 
@@ -47,8 +55,17 @@ impl Cell {
 impl Report {
     /// Starts the outcomes of one suite in one place.
     pub fn cell(&mut self, suite: &str, place: &'static str) -> &mut Cell {
-        self.cells.push(Cell { suite: suite.into(), place, tally: Tally::default() });
+        self.cells.push(Cell {
+            suite: suite.into(),
+            place,
+            tally: Tally::default(),
+            is_silent: false,
+        });
         self.cells.last_mut().expect("a cell was just added")
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.cells.extend(other.cells);
     }
 
     fn distinct(&self, key: fn(&Cell) -> &str) -> Vec<&str> {

@@ -6,13 +6,15 @@ use std::{env, fs, io, sync::Arc, time::Duration};
 use ureq::tls::{RootCerts, TlsConfig};
 
 const MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
+/// The commit of its repository from which `reference.safetensors` was made.
+const REVISION: &str = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41";
 
 /// The folder, under this package's `target`, that holds the weights and the tokenizer.
 pub fn folder() -> Result<PathBuf> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("target").join(MODEL);
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("target").join(MODEL).join(REVISION);
     let hub = env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
     for name in [TOKENIZER, WEIGHTS].into_iter().filter(|name| !folder.join(name).exists()) {
-        let url = format!("{}/{MODEL}/resolve/main/{name}", hub.trim_end_matches('/'));
+        let url = format!("{}/{MODEL}/resolve/{REVISION}/{name}", hub.trim_end_matches('/'));
         eprintln!("downloading {url}");
         fetch(&url, &folder, name).map_err(|error| {
             format!("{url}: {error}; `--model FOLDER` uses a copy that you already have")

@@ -3,7 +3,7 @@
 #![no_std]
 #![no_main]
 
-keepdim_board_checks::suite!(panics, faults, hangs, passes);
+keepdim_board_checks::suite!(panics, faults, hangs, skips, passes);
 
 fn panics() {
     panic!("on purpose");
@@ -20,6 +20,10 @@ fn hangs() {
     loop {
         core::hint::spin_loop();
     }
+}
+
+fn skips() {
+    semihosting::println!("skipped for no good reason");
 }
 
 fn passes() {}
