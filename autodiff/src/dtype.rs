@@ -25,12 +25,14 @@ pub enum DType {
     U8,
     /// `bool`, stored as a byte that is 0 or 1.
     Bool,
+    /// `i16`, for audio and for quantised models. Files load it as `I32`.
+    I16,
 }
 
 impl DType {
     /// Every dtype.
     pub const ALL: &[Self] =
-        &[Self::F32, Self::F64, Self::I32, Self::I64, Self::I8, Self::U8, Self::Bool];
+        &[Self::F32, Self::F64, Self::I32, Self::I64, Self::I8, Self::U8, Self::Bool, Self::I16];
 
     /// The bytes in one element.
     pub const fn bytes(self) -> usize {
@@ -44,6 +46,7 @@ impl DType {
             Self::F64 => "f64",
             Self::I32 => "i32",
             Self::I64 => "i64",
+            Self::I16 => "i16",
             Self::I8 => "i8",
             Self::U8 => "u8",
             Self::Bool => "bool",
@@ -248,6 +251,7 @@ elements! {
     f64: F64, Float, |scalar| Some(scalar.to_f64());
     i32: I32, Integer, |scalar| scalar.to_i64()?.try_into().ok();
     i64: I64, Integer, |scalar| scalar.to_i64();
+    i16: I16, Integer, |scalar| scalar.to_i64()?.try_into().ok();
     i8: I8, Integer, |scalar| scalar.to_i64()?.try_into().ok();
     u8: U8, Integer, |scalar| scalar.to_i64()?.try_into().ok();
     bool: Bool, Bool, |scalar| scalar.to_i64().filter(|n| matches!(n, 0 | 1)).map(|n| n == 1);

@@ -45,26 +45,26 @@ macro_rules! __floats {
 
 /// Floats and integers.
 macro_rules! numbers {
-    ($($call:tt)*) => { $crate::__typed!($($call)*; F32 f32, F64 f64, I32 i32, I64 i64, I8 i8, U8 u8) };
+    ($($call:tt)*) => { $crate::__typed!($($call)*; F32 f32, F64 f64, I32 i32, I64 i64, I16 i16, I8 i8, U8 u8) };
 }
 
 /// Numbers, and `bool` as the bytes 0 and 1.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __ordered {
-    ($($call:tt)*) => { $crate::__typed!($($call)*; F32 f32, F64 f64, I32 i32, I64 i64, I8 i8, U8 u8, Bool u8) };
+    ($($call:tt)*) => { $crate::__typed!($($call)*; F32 f32, F64 f64, I32 i32, I64 i64, I16 i16, I8 i8, U8 u8, Bool u8) };
 }
 
 /// Any dtype, as some type of its size, for kernels that only move elements.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __movable {
-    ($($call:tt)*) => { $crate::__typed!($($call)*; F32 f32, F64 i64, I32 i32, I64 i64, I8 u8, U8 u8, Bool u8) };
+    ($($call:tt)*) => { $crate::__typed!($($call)*; F32 f32, F64 i64, I32 i32, I64 i64, I16 i16, I8 u8, U8 u8, Bool u8) };
 }
 
 /// Any dtype, as the type that users read and write.
 macro_rules! with_element {
-    ($($call:tt)*) => { $crate::__typed!($($call)*; F32 f32, F64 f64, I32 i32, I64 i64, I8 i8, U8 u8, Bool bool) };
+    ($($call:tt)*) => { $crate::__typed!($($call)*; F32 f32, F64 f64, I32 i32, I64 i64, I16 i16, I8 i8, U8 u8, Bool bool) };
 }
 
 pub use {__floats as floats, __movable as movable, __ordered as ordered};

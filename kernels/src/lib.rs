@@ -16,6 +16,8 @@ mod convolution;
 #[forbid(unsafe_code)]
 mod copy;
 #[forbid(unsafe_code)]
+mod detection;
+#[forbid(unsafe_code)]
 mod elementwise;
 #[forbid(unsafe_code)]
 mod error;
@@ -41,7 +43,13 @@ pub mod planned;
 #[forbid(unsafe_code)]
 mod pool;
 #[forbid(unsafe_code)]
+pub mod quantized;
+#[forbid(unsafe_code)]
+mod recurrent;
+#[forbid(unsafe_code)]
 mod reduce;
+#[forbid(unsafe_code)]
+pub mod signal;
 mod simd;
 #[forbid(unsafe_code)]
 mod sort;
@@ -52,6 +60,7 @@ pub use convolution::{
     convolution_scratch, convolve, convolve_input_adjoint, convolve_weight_adjoint,
 };
 pub use copy::{copy, copy_into};
+pub use detection::{Suppression, suppress};
 pub use elementwise::{BinaryKernel, UnaryKernel, map, map_tiles, map2, map3};
 pub use elementwise::{MAX_OPERANDS, Operand, binary, cast, compare, select, unary};
 pub use error::{Error, Result};
@@ -64,6 +73,7 @@ pub use matmul::matmul_allocating;
 pub use matmul::{matmul, matmul_scratch};
 pub use number::{Float, Number};
 pub use pool::window_argmax;
+pub use recurrent::lstm;
 pub use reduce::{
     ReduceKernel, arg_reduce, cumsum, log_softmax, reduce, softmax, standardize, variance,
 };

@@ -53,7 +53,9 @@ fn errors_go_to_standard_error() {
         ("convert common/plain.npy plain.txt", 1, "plain.txt: the name must end in"),
         ("convert python/zeros.npz no/x.npz --limit 100", 1, "the limit is 100"),
         ("convert common/plain.npy", 2, "<OUTPUT>"),
-        ("inspect models/unsupported.tflite", 1, "\n  the operator COS (operator "),
+        ("inspect models/unsupported.tflite", 1, "\n  the operator SIGN (operator "),
+        ("compile models/squeezed_f32.tflite -o no/x.rs", 1, "axis 1 open"),
+        ("inspect models/squeezed_f32.tflite --shape 1,9,1,6", 1, "cannot be [1, 9, 1, 6]"),
         ("compile models/dense_f32.tflite -o no/x.tflite", 1, "the name must end in .rs"),
         ("run models/dense_int8.tflite -i models/dense_f32.in.npy -o no/x.npy", 1, "add --real"),
         ("run models/dense_f32.tflite -i models/pools_f32.in.npy -o no/x.npy", 1, "f32[1, 6, 13]"),
@@ -124,6 +126,9 @@ fn inspect_lists_a_models_layers() {
     assert!(
         residual.contains("Micro would differ at operator 1, RELU6") && !listing.contains("note")
     );
+    assert!(
+        run(&mut keepdim("inspect models/convolutions_f16.tflite")).1.contains("runs in floats")
+    );
 }
 
 #[test]
@@ -158,5 +163,25 @@ fn compile_writes_a_module() -> Result<()> {
     let path = folder.path().join("model.rs");
     assert_eq!(run(keepdim("compile models/dense_int8.tflite --output").arg(&path)).0, 0);
     assert!(std::fs::read_to_string(path)?.contains("pub fn dequantize_output(&self) -> [f32; 5]"));
+    Ok(())
+}
+
+#[test]
+fn run_carries_state_unless_it_is_reset() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let [input, output] = ["in.npy", "out.npy"].map(|name| folder.path().join(name));
+    let vectors = StateDict::load(
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/operators/wake_word.npz"),
+    )?;
+    let [frames, scores] = ["input0", "output0"].map(|name| vectors.get(name).unwrap());
+    let results = |flag: &str, frames: &Tensor| -> Result<Vec<u8>> {
+        frames.save(&input)?;
+        let mut command = keepdim(&format!("run operators/wake_word.tflite{flag}"));
+        assert_eq!(run(command.arg("-i").arg(&input).arg("-o").arg(&output)).0, 0);
+        Ok(Tensor::load(&output)?.to_vec::<u8>()?)
+    };
+    let scores = scores.to_vec::<u8>()?;
+    assert_eq!(results("", frames)?, scores);
+    assert_eq!(results(" --reset", &frames.flip(0))?.last(), scores.first());
     Ok(())
 }

@@ -13,7 +13,7 @@ use std::{fs, path::Path};
 static ALLOCATOR: PeakAlloc = PeakAlloc;
 
 const CASES: u64 = 20_000;
-/// No sample has over 8 KB, and importing may unpack 16 MiB from any file.
+/// No sample has over 50 KB, and importing may unpack 64 times that plus 16 MiB.
 const MOST_BYTES: usize = 20 << 20;
 const EXTREMES: [i32; 8] = [-1, -2, 127, 255, 1 << 16, 1 << 24, i32::MAX, i32::MIN];
 const SCALES: [f32; 7] = [0.0, -1.0, 1e-44, 1e-20, 1e30, f32::INFINITY, f32::NAN];
@@ -64,7 +64,14 @@ fn try_case(samples: &[Vec<u8>], seed: u64) -> bool {
             let ones = |port: &Port| Tensor::ones(port.ty().shape(), port.ty().dtype());
             let outputs = model.forward_all(&Vec::from_iter(model.inputs().iter().map(ones)));
             for (output, port) in outputs.iter().zip(model.outputs()) {
-                assert_eq!(output.ty().unwrap(), *port.ty());
+                match output.ty() {
+                    Ok(ty) => assert_eq!(ty, *port.ty()),
+                    // These two depend on the values.
+                    Err(error) => assert!(
+                        ["index", "division"].iter().any(|it| error.to_string().contains(it)),
+                        "{error}"
+                    ),
+                }
             }
         }
     }
@@ -74,8 +81,11 @@ fn try_case(samples: &[Vec<u8>], seed: u64) -> bool {
 #[test]
 fn damaged_models_do_no_harm() {
     keepdim::set_pool_limit(0);
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/models");
-    let mut paths = Vec::from_iter(fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()));
+    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
+    let files = ["models", "operators"]
+        .into_iter()
+        .flat_map(|folder| fs::read_dir(data.join(folder)).unwrap());
+    let mut paths = Vec::from_iter(files.map(|file| file.unwrap().path()));
     paths.retain(|path| path.extension().unwrap() == "tflite");
     paths.sort();
     let samples = Vec::from_iter(paths.iter().map(|path| fs::read(path).unwrap()));

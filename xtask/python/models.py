@@ -1,6 +1,6 @@
 """`python -m models OUT_FOLDER` writes small TFLite models, and what TFLite Micro gives for them.
 
-Each network is converted twice, as `NAME_int8` and `NAME_f32`. Beside `MODEL.tflite` are
+Most networks are converted twice, as `NAME_int8` and `NAME_f32`. Beside `MODEL.tflite` are
 `MODEL.in.npy` and `MODEL.out.npy`, which hold samples along their first axis. A model with several
 inputs or outputs has `in0`, `in1` and so on, in the order of its graph. `unsupported` has none.
 
@@ -8,7 +8,8 @@ The converter decides which operators a network becomes, so this reads each mode
 unless they cover everything in `NEEDED`.
 
 TFLite Micro ignores the scale of a RELU6's output. So each RELU6 that changes the scale is run by
-TFLite's reference kernels, and the operators before and after it by TFLite Micro.
+TFLite's reference kernels, and the operators before and after it by TFLite Micro. It also
+cannot run what Keras makes of an open batch or a recurrent layer, so those kernels run all of that.
 """
 
 import argparse
@@ -26,7 +27,8 @@ import tensorflow as tf
 from keras import layers, ops
 from numpy.typing import NDArray
 from tensorflow.lite.python import schema_py_generated as schema
-from tflite_micro.python.tflite_micro import runtime
+
+from operators.oracle import micro, reference
 
 SAMPLES = 4
 CALIBRATION_SAMPLES = 32
@@ -38,7 +40,8 @@ OPERATORS = """
     FULLY_CONNECTED HARD_SWISH LEAKY_RELU LOGISTIC MAX_POOL_2D MEAN MUL PAD RELU RELU6 RESHAPE
     SOFTMAX SPACE_TO_DEPTH SQUEEZE STRIDED_SLICE SUB TANH TRANSPOSE
 """
-SHAPE_OPERATORS = {"SHAPE", "PACK"}
+SHAPE_OPERATORS = {"SHAPE", "PACK", "GATHER", "REDUCE_PROD"}
+OPEN_BATCH = {"SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"}
 WINDOWS = ["CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D"]
 EITHER_TYPE = {
     *OPERATORS.split(),
@@ -55,13 +58,18 @@ EITHER_TYPE = {
     "several outputs",
 }
 NEEDED = {
-    "f32": EITHER_TYPE | SHAPE_OPERATORS,
+    "f32": EITHER_TYPE | SHAPE_OPERATORS | OPEN_BATCH | {"WHILE"},
     "int8": EITHER_TYPE
+    | OPEN_BATCH
     | SHAPE_OPERATORS
     | {"FULLY_CONNECTED per-tensor", "FULLY_CONNECTED per-channel"}
     | {"QUANTIZE", "QUANTIZE from floats", "DEQUANTIZE"},
 }
-UNSUPPORTED = {"ABS", "COS", "MAXIMUM", "RESIZE_BILINEAR"}
+OPERATOR_SETS = {
+    "int8": tf.lite.OpsSet.TFLITE_BUILTINS_INT8,
+    "int16": tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8,
+}
+UNSUPPORTED = {"ATAN2", "SIGN", "TOPK_V2"}
 
 
 def convolutions() -> keras.Model:
@@ -167,10 +175,41 @@ def padded() -> keras.Model:
     return keras.Model(image, x)
 
 
-def unsupported() -> keras.Model:
+def open_batch() -> keras.Model:
+    """Keras's default. A dense layer then computes its sizes, and a dilation becomes a batch."""
+    steps = keras.Input((14, 3))
+    x = layers.Conv1D(6, 3, dilation_rate=2, padding="causal", activation="relu")(steps)
+    x = layers.Conv1D(4, 2, dilation_rate=3)(layers.Dense(5)(x))
+    image = layers.Conv2D(3, 3, dilation_rate=2, padding="same")(layers.Reshape((11, 4, 1))(x))
+    return keras.Model(steps, layers.DepthwiseConv2D((3, 2), dilation_rate=2)(image))
+
+
+def recurrent() -> keras.Model:
+    """Each layer becomes a WHILE."""
+    steps = keras.Input((5, 3), batch_size=1)
+    x = layers.Bidirectional(layers.LSTM(4, return_sequences=True))(steps)
+    return keras.Model(steps, layers.Dense(2)(layers.GRU(3)(x)))
+
+
+def attention() -> keras.Model:
+    tokens = keras.Input((6, 8), batch_size=1)
+    x = layers.LayerNormalization()(tokens + layers.MultiHeadAttention(2, 4)(tokens, tokens))
+    return keras.Model(tokens, layers.Dense(3)(layers.GlobalMaxPooling1D()(x)))
+
+
+def decoder() -> keras.Model:
     image = keras.Input((3, 4, 2), batch_size=1)
-    x = layers.UpSampling2D(interpolation="bilinear")(layers.Conv2D(3, 1)(image))
-    return keras.Model(image, ops.maximum(ops.abs(x), ops.cos(x)))
+    x = layers.Conv2DTranspose(3, 3, strides=2, padding="same")(image)
+    x = layers.UpSampling2D(interpolation="bilinear")(
+        layers.PReLU("uniform", shared_axes=[1, 2])(x)
+    )
+    return keras.Model(image, layers.Conv2D(2, 3, strides=3)(x))
+
+
+def unsupported() -> keras.Model:
+    row = keras.Input((6,), batch_size=1)
+    angles = layers.Lambda(lambda x: tf.math.top_k(tf.atan2(x, tf.sign(x)), 2)[0])
+    return keras.Model(row, angles(row))
 
 
 @dataclass(frozen=True)
@@ -181,6 +220,9 @@ class Recipe:
     spread: float = 2.0
     is_per_tensor: bool = False
     has_float_ends: bool = False
+    #: Whether TFLite Micro runs it wrongly or not at all.
+    needs_reference: bool = False
+    #: `f16` has narrow weights, and `int16` has 16-bit activations.
     types: tuple[str, ...] = ("int8", "f32")
 
 
@@ -197,6 +239,12 @@ RECIPES = [
     Recipe("squeezed", squeezed),
     Recipe("padded", padded),
     Recipe("residual", residual, spread=7.0, types=("int8",)),
+    Recipe("open_batch", open_batch, needs_reference=True),
+    Recipe("recurrent", recurrent, needs_reference=True, types=("f32",)),
+    Recipe("attention", attention),
+    Recipe("decoder", decoder),
+    Recipe("pools", pools, types=("int16",)),
+    Recipe("convolutions", convolutions, needs_reference=True, types=("f16",)),
 ]
 
 
@@ -219,7 +267,10 @@ def draw(recipe: Recipe, shape: Any) -> Array:
 def convert(recipe: Recipe, kind: str) -> bytes:
     network = build(recipe)
     converter = tf.lite.TFLiteConverter.from_keras_model(network)
-    if kind == "int8":
+    if kind == "f16":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.target_spec.supported_types = [tf.float16]
+    if kind in OPERATOR_SETS:
         # By name, since the converter does not keep the order of the inputs.
         samples = [
             {tensor.name: draw(recipe, tensor.shape) for tensor in network.inputs}
@@ -227,12 +278,12 @@ def convert(recipe: Recipe, kind: str) -> bytes:
         ]
         converter.representative_dataset = lambda: samples
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        converter.target_spec.supported_ops = [OPERATOR_SETS[kind]]
         converter._experimental_disable_per_channel_quantization_for_dense_layers = (
             recipe.is_per_tensor
         )
         if not recipe.has_float_ends:
-            converter.inference_input_type = converter.inference_output_type = tf.int8
+            converter.inference_input_type = converter.inference_output_type = tf.as_dtype(kind)
     return bytes(converter.convert())
 
 
@@ -265,7 +316,7 @@ def options_of(name: str, options: Any, tensors: list[Any]) -> Iterator[str]:
 def features(data: bytes, kind: str) -> Iterator[str]:
     """The names in `NEEDED` that a model has. An operator counts only if it works on `kind`."""
     model = schema.ModelT.InitFromPackedBuf(data, 0)
-    (graph,) = model.subgraphs
+    graph = model.subgraphs[0]
     wanted = schema.TensorType.INT8 if kind == "int8" else schema.TensorType.FLOAT32
     if len(graph.inputs) > 1:
         yield "several inputs"
@@ -278,7 +329,7 @@ def features(data: bytes, kind: str) -> Iterator[str]:
         tensors = [graph.tensors[index] for index in operator.inputs if index >= 0]
         if name == "QUANTIZE" and tensors[0].type != wanted:
             yield "QUANTIZE from floats"
-        if tensors[0].type != wanted and name not in SHAPE_OPERATORS:
+        if tensors[0].type != wanted and name not in {*SHAPE_OPERATORS, "WHILE"}:
             continue
         yield name
         yield from (f"{name} {it}" for it in options_of(name, operator.builtinOptions, tensors))
@@ -301,32 +352,14 @@ def is_rescaling_relu6(model: Any, operator: Any) -> bool:
     )
 
 
-def run_micro(data: bytes, inputs: list[Array], outputs: int) -> list[Array]:
-    interpreter = runtime.Interpreter.from_bytes(data, arena_size=1 << 20)
-    for index, array in enumerate(inputs):
-        interpreter.set_input(array, index)
-    interpreter.invoke()
-    return [interpreter.get_output(k).copy() for k in range(outputs)]
-
-
-def run_reference(data: bytes, inputs: list[Array], outputs: int) -> list[Array]:
-    kernels = tf.lite.experimental.OpResolverType.BUILTIN_REF
-    interpreter = tf.lite.Interpreter(model_content=data, experimental_op_resolver_type=kernels)
-    interpreter.allocate_tensors()
-    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
-        interpreter.set_tensor(details["index"], array)
-    interpreter.invoke()
-    return [
-        interpreter.get_tensor(it["index"]) for it in interpreter.get_output_details()[:outputs]
-    ]
-
-
-def run(data: bytes, inputs: list[Array]) -> list[Array]:
+def run(recipe: Recipe, data: bytes, inputs: list[Array]) -> list[Array]:
     """TFLite Micro's outputs, but for what the module's description says of RELU6."""
     model = schema.ModelT.InitFromPackedBuf(data, 0)
-    (graph,) = model.subgraphs
+    graph = model.subgraphs[0]
+    if recipe.needs_reference:
+        return reference(data, [inputs], len(graph.outputs))[0]
     if not any(is_rescaling_relu6(model, operator) for operator in graph.operators):
-        return run_micro(data, inputs, len(graph.outputs))
+        return micro(data, [inputs], len(graph.outputs))[0]
     values = dict(zip(graph.inputs, inputs, strict=True))
     for operator in graph.operators:
         alone, builder = copy.deepcopy(model), flatbuffers.Builder()
@@ -334,25 +367,27 @@ def run(data: bytes, inputs: list[Array]) -> list[Array]:
         part.operators, part.outputs = [operator], operator.outputs
         part.inputs = [tensor for tensor in operator.inputs if tensor in values]
         builder.Finish(alone.Pack(builder), b"TFL3")
-        runner = run_reference if is_rescaling_relu6(model, operator) else run_micro
+        runner = reference if is_rescaling_relu6(model, operator) else micro
         operands = [values[tensor] for tensor in part.inputs]
-        (values[operator.outputs[0]],) = runner(bytes(builder.Output()), operands, 1)
+        values[operator.outputs[0]] = runner(bytes(builder.Output()), [operands], 1)[0][0]
     return [values[tensor] for tensor in graph.outputs]
 
 
 def vectors(recipe: Recipe, data: bytes) -> dict[str, list[Array]]:
     """Random inputs, and their outputs. Integer inputs take the whole of their range."""
-    (graph,) = schema.ModelT.InitFromPackedBuf(data, 0).subgraphs
+    graph = schema.ModelT.InitFromPackedBuf(data, 0).subgraphs[0]
     inputs, outputs = [], []
     for _ in range(SAMPLES):
         sample = [
             np.random.randint(-128, 128, tensor.shape, np.int8)
             if tensor.type == schema.TensorType.INT8
+            else np.random.randint(-32768, 32768, tensor.shape, np.int16)
+            if tensor.type == schema.TensorType.INT16
             else draw(recipe, tensor.shape)
             for tensor in (graph.tensors[index] for index in graph.inputs)
         ]
         inputs.append(sample)
-        outputs.append(run(data, sample))
+        outputs.append(run(recipe, data, sample))
     return {
         side: [np.concatenate(arrays) for arrays in zip(*samples, strict=True)]
         for side, samples in [("in", inputs), ("out", outputs)]
@@ -369,7 +404,7 @@ def main() -> None:
     for recipe in RECIPES:
         for kind in recipe.types:
             name, data = f"{recipe.name}_{kind}", convert(recipe, kind)
-            missing[kind] -= set(features(data, kind))
+            missing.get(kind, set()).difference_update(features(data, kind))
             (folder / f"{name}.tflite").write_bytes(data)
             for side, arrays in vectors(recipe, data).items():
                 for index, array in enumerate(arrays):

@@ -3,10 +3,11 @@
 use crate::board::{Board, CORTEX_M4};
 use crate::model::{Firmware, Job};
 use crate::vectors::{Vectors, Verdict};
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use keepdim::export::Export;
 use keepdim::prelude::*;
+use keepdim::tflite::Model;
 use std::path::PathBuf;
 
 /// How the comment above each of a model's operators starts, and the line after the last.
@@ -17,12 +18,20 @@ const END: &str = "        memory.finish()";
 pub struct Options {
     /// A .tflite file.
     model: PathBuf,
-    /// A .npy file with samples along its first axis. Give one for each input.
+    /// A .npy file with samples along its first axis. Give one for each input, or one .npz file with
+    /// `input0`, `input1` and so on.
     #[arg(long, value_name = "FILE", required = true)]
     input: Vec<PathBuf>,
-    /// A .npy file with the results. Give one for each output [default: the host's results].
+    /// A .npy file with the results. Give one for each output, or one .npz file with `output0` and so on
+    /// [default: the host's results].
     #[arg(long, value_name = "FILE")]
     expect: Vec<PathBuf>,
+    /// Starts each sample from the model's first state. Without this, state carries over from one to the next.
+    #[arg(long)]
+    reset: bool,
+    /// The shape of an input, such as 1,49,10, for a model that leaves sizes open. Give one for each input.
+    #[arg(long, value_name = "SIZES")]
+    shape: Vec<String>,
     /// The emulated board.
     #[arg(long, value_name = "TRIPLE", default_value = CORTEX_M4.triple)]
     target: String,
@@ -45,7 +54,14 @@ enum Level {
 pub fn run(options: &Options) -> Result<()> {
     let board = Board::named(&options.target)?;
     let profile = if let Level::Speed = options.opt_level { "speed" } else { "release" };
-    let vectors = Vectors::load(&options.model, &options.input, &options.expect)?;
+    let parse = |text: &String| {
+        let sizes =
+            text.split(',').map(|size| size.trim().parse()).collect::<Result<Vec<usize>, _>>();
+        Ok(Shape::new(&sizes.context("--shape takes sizes, such as 1,49,10")?[..])?)
+    };
+    let shapes = options.shape.iter().map(parse).collect::<Result<Vec<_>>>()?;
+    let model = Model::load_with_shapes(&options.model, &shapes)?;
+    let vectors = Vectors::load(&model, &options.input, &options.expect, options.reset)?;
     if options.layers {
         print_layers(vectors.job()?, board, profile)?;
     }
@@ -81,8 +97,7 @@ fn print_layers(job: Job, board: Board, profile: &str) -> Result<()> {
     let headings = Vec::from_iter(job.source.lines().filter_map(|it| it.strip_prefix(HEADING)));
     let marked = |source: String, start| source.replace(start, &format!("crate::mark();\n{start}"));
     let source = [HEADING, END].into_iter().fold(job.source.clone(), marked);
-    let (inputs, outputs) = (job.inputs.clone(), job.outputs.clone());
-    let jobs = [Job { source, inputs, outputs, samples: 1, bytes: job.bytes.clone() }];
+    let jobs = [Job { source, samples: 1, ..job.clone() }];
     let (_, marks) = Firmware::write(&jobs)?.run(board, profile)?;
     let Some(counts) = marks.get(1..).filter(|counts| counts.len() == headings.len()) else {
         bail!("the board gave {} counts for {} operators", marks.len(), headings.len());

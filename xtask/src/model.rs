@@ -13,11 +13,14 @@ use std::path::PathBuf;
 const VARIABLE: &str = "KEEPDIM_JOBS";
 
 /// The source of a module, the fields of its inputs and outputs, and what to run it on.
+#[derive(Clone)]
 pub struct Job {
     pub source: String,
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub samples: usize,
+    /// Whether to reset the module's state before each sample.
+    pub resets: bool,
     /// The bytes of each input of each sample in turn.
     pub bytes: Vec<u8>,
 }
@@ -36,7 +39,7 @@ impl Job {
     pub fn of(export: &Export, samples: usize, bytes: Vec<u8>) -> Self {
         let fields = |ports: &[Port]| ports.iter().map(|port| port.field().into()).collect();
         let (inputs, outputs) = (fields(export.inputs()), fields(export.outputs()));
-        Self { source: export.source().into(), inputs, outputs, samples, bytes }
+        Self { source: export.source().into(), inputs, outputs, samples, resets: false, bytes }
     }
 }
 
@@ -58,7 +61,8 @@ impl<'a> Firmware<'a> {
         for (number, job) in jobs.iter().enumerate() {
             let (inputs, outputs) = (job.inputs.join(", "), job.outputs.join(", "));
             modules += &format!("mod module_{number} {{\n{}}}\n", job.source);
-            rows += &format!("    module_{number}: [{inputs}] [{outputs}];\n");
+            let before = if job.resets { " reset" } else { "" };
+            rows += &format!("    module_{number}: [{inputs}] [{outputs}]{before};\n");
             bytes.extend(u32::try_from(job.samples)?.to_le_bytes().iter().chain(&job.bytes));
         }
         fs::write(folder.join("modules.rs"), format!("{modules}jobs! {{\n{rows}}}\n"))?;

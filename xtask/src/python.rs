@@ -69,5 +69,6 @@ pub fn regenerate_cases() -> Result<()> {
     shell::run(torch.module("layers").arg(root().join("autodiff/tests/data/layers.json")))?;
     let tflite = Environment::with("tflite", TFLITE)?;
     shell::run(tflite.module("models").arg(root().join("tensor/tests/data/models")))?;
+    shell::run(tflite.module("operators").arg(root().join("tensor/tests/data/operators")))?;
     shell::run(tflite.module("int8_cases").arg(root().join("kernels/tests/suite/int8/oracle.txt")))
 }

@@ -2,11 +2,12 @@
 
 use crate::model::Job;
 use anyhow::{Context, Result, ensure};
+use keepdim::DType;
 use keepdim::export::{Export, Port};
 use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 use keepdim::tflite::{Model, Operator};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// How far a float may be off. Above 1 it is relative, since from 128 on floats are further apart.
 const TOLERANCE: f64 = 1e-5;
@@ -15,6 +16,8 @@ pub struct Vectors {
     pub export: Export,
     pub samples: usize,
     pub macs: u64,
+    /// Whether each sample starts from the model's first state.
+    resets: bool,
     inputs: Vec<Tensor>,
     expected: Vec<Vec<f64>>,
     /// What the host gives.
@@ -31,12 +34,21 @@ pub struct Verdict {
 
 impl Vectors {
     /// With no `expected` files, the host's results are expected.
-    pub fn load(model: &Path, inputs: &[PathBuf], expected: &[PathBuf]) -> Result<Self> {
-        let model = Model::load(model)?;
-        let load =
-            |paths: &[PathBuf]| paths.iter().map(Tensor::load).collect::<Result<Vec<_>, _>>();
-        let (inputs, given) = (load(inputs)?, load(expected)?);
-        let host = model.run_samples(&inputs)?;
+    pub fn load(
+        model: &Model,
+        inputs: &[PathBuf],
+        expected: &[PathBuf],
+        resets: bool,
+    ) -> Result<Self> {
+        let (inputs, given) = (read(inputs, "input")?, read(expected, "output")?);
+        let host = if resets {
+            model.run_samples_with_reset(&inputs)
+        } else {
+            model.run_samples(&inputs)
+        }?;
+        let inputs = Vec::from_iter(
+            inputs.iter().zip(model.inputs()).map(|(x, port)| x.cast(port.ty().dtype())),
+        );
         let samples = inputs[0].shape()?.count() / model.inputs()[0].ty().shape().count();
         ensure!(
             given.is_empty() || given.len() == host.len(),
@@ -44,23 +56,26 @@ impl Vectors {
             host.len(),
             given.len()
         );
-        for ((given, host), path) in given.iter().zip(&host).zip(expected) {
+        for (k, (given, host)) in given.iter().zip(&host).enumerate() {
             let (given, host) = (given.ty()?, host.ty()?);
             let sizes = |shape: &Shape| Vec::from_iter(shape.iter().copied().filter(|&n| n != 1));
+            // A file of `i16` loads as `i32`.
+            let is_same_dtype =
+                given.dtype() == host.dtype() || (given.dtype(), host.dtype()) == (I32, DType::I16);
             ensure!(
-                given.dtype() == host.dtype() && sizes(given.shape()) == sizes(host.shape()),
-                "{} holds {given}, and the model gives {host}",
-                path.display()
+                is_same_dtype && sizes(given.shape()) == sizes(host.shape()),
+                "output {k} is expected to be {given}, and the model gives {host}"
             );
         }
         let expected = if given.is_empty() { &host } else { &given };
         let expected = expected.iter().map(|it| it.cast(F64).to_vec()).collect::<Result<_, _>>()?;
         let macs = model.operators().iter().map(Operator::macs).sum();
-        Ok(Self { export: model.export()?, samples, macs, inputs, expected, host })
+        Ok(Self { export: model.export()?, samples, macs, resets, inputs, expected, host })
     }
 
     pub fn job(&self) -> Result<Job> {
-        Ok(Job::of(&self.export, self.samples, interleave(&self.inputs, self.samples)?))
+        let job = Job::of(&self.export, self.samples, interleave(&self.inputs, self.samples)?);
+        Ok(Job { resets: self.resets && !self.export.state().is_empty(), ..job })
     }
 
     pub fn judge_host(&self) -> Result<Verdict> {
@@ -92,6 +107,17 @@ impl Vectors {
     }
 }
 
+/// The array of each `.npy` file. An `.npz` file gives those that are named `stem` with a number, from 0 up.
+fn read(paths: &[PathBuf], stem: &str) -> Result<Vec<Tensor>> {
+    let mut arrays = Vec::new();
+    for path in paths {
+        let mut all = StateDict::load(path)?;
+        let numbered = Vec::from_iter((0..).map_while(|k| all.remove(&format!("{stem}{k}"))));
+        arrays.extend(if numbered.is_empty() { vec![Tensor::load(path)?] } else { numbered });
+    }
+    Ok(arrays)
+}
+
 fn agree(port: &Port, found: f64, expected: f64) -> bool {
     let is_near = (found - expected).abs() <= TOLERANCE * expected.abs().max(1.0);
     found == expected
@@ -103,6 +129,7 @@ fn decode(port: &Port, bytes: &[u8]) -> impl Iterator<Item = f64> {
     let dtype = port.ty().dtype();
     bytes.chunks_exact(dtype.bytes()).map(move |bytes| match (dtype, bytes) {
         (F32, &[a, b, c, d]) => f32::from_le_bytes([a, b, c, d]).into(),
+        (U8, &[byte]) => byte.into(),
         // The highest byte carries the sign.
         _ => bytes
             .iter()
@@ -141,8 +168,12 @@ mod tests {
     fn one_step_or_twice_the_tolerance_is_a_mismatch() -> Result<()> {
         for name in ["dense_int8", "dense_f32"] {
             let path = |end| root().join(format!("tensor/tests/data/models/{name}.{end}"));
-            let mut vectors =
-                Vectors::load(&path("tflite"), &[path("in.npy")], &[path("out.npy")])?;
+            let mut vectors = Vectors::load(
+                &Model::load(path("tflite"))?,
+                &[path("in.npy")],
+                &[path("out.npy")],
+                false,
+            )?;
             assert_eq!(vectors.judge_host()?.matched, 4);
             vectors.expected[0][7] += if name == "dense_f32" { 2e-5 } else { 1.0 };
             let Verdict { matched, mismatch, .. } = vectors.judge_host()?;

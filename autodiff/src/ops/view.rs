@@ -8,7 +8,10 @@ use keepdim_shape::{Broadcast, Indexing, IntoIndices, Layout, Permutation, Slice
 const _: () = {
     let mut k = 0;
     while k < DType::ALL.len() {
-        assert!(matches!(DType::ALL[k].bytes(), 1 | 4 | 8), "`place` needs an arm for a new size");
+        assert!(
+            matches!(DType::ALL[k].bytes(), 1 | 2 | 4 | 8),
+            "`place` needs an arm for a new size"
+        );
         k += 1;
     }
 };
@@ -18,6 +21,7 @@ const _: () = {
 pub(super) fn place(x: &Source<'_>, layout: &Layout, call: &mut Call<'_>) -> Result<(), ErrorKind> {
     call.run(|call| match x.dtype().bytes() {
         1 => kernels::copy_into(call.view_of::<u8>(Some(x)), call.output(), layout),
+        2 => kernels::copy_into(call.view_of::<i16>(Some(x)), call.output(), layout),
         4 => kernels::copy_into(call.view_of::<i32>(Some(x)), call.output(), layout),
         _ => kernels::copy_into(call.view_of::<i64>(Some(x)), call.output(), layout),
     })

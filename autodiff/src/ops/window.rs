@@ -237,6 +237,9 @@ impl<B: Backend> Array<B> {
         let ones = device.ones(plan.weight(), dtype);
         let sums = |x: &Self, shape| p::Convolve::of(window_of(plan), [x, &ones], &shape);
         Ok(sums(self, plan.output())
-            / sums(&device.ones(one_plane(plan.input()), dtype), one_plane(plan.output())))
+            / sums(
+                &device.ones(one_plane(plan.input()), dtype).lazy_like(self),
+                one_plane(plan.output()),
+            ))
     }
 }

@@ -77,3 +77,18 @@ pub(super) fn multiply_row(filters: &Filters<'_>, row: &[i8], out: &mut [i8], wi
         first += count;
     }
 }
+
+impl Filters<'_> {
+    /// Writes the sums of the filters from `first` on with `row`, before they are requantised. It needs no
+    /// scratch, since it widens the row on the stack, a piece at a time.
+    #[inline(never)]
+    pub(crate) fn sum_row(&self, first: usize, row: &[i8], sums: &mut [i32]) {
+        const PIECE: usize = 32;
+        let (block, mut wide) = (self.part(first, sums.len()), [0; 2 * PIECE]);
+        for (index, piece) in row.chunks(4 * PIECE).enumerate() {
+            let wide = &mut wide[..2 * piece.len().div_ceil(4)];
+            inner::widen_row(piece, wide);
+            inner::dot_row(&block, index * PIECE, wide, sums);
+        }
+    }
+}

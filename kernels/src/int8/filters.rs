@@ -117,7 +117,7 @@ impl<'a> Filters<'a> {
         self.output
     }
 
-    pub(super) fn check(&self) -> Result {
+    pub(crate) fn check(&self) -> Result {
         if self.depth == 0 || self.count == 0 {
             return Err(Error::argument("a layer needs a filter, and a filter needs a weight"));
         }
@@ -158,7 +158,7 @@ impl<'a> Filters<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn multiplier(&self, filter: usize) -> Multiplier {
+    pub(crate) fn multiplier(&self, filter: usize) -> Multiplier {
         self.multipliers[filter * self.is_per_channel() as usize]
     }
 
@@ -195,7 +195,7 @@ impl<'a> Filters<'a> {
 }
 
 /// The depth of the filters.
-fn check_packing(weights: &[i8], bias: &[i32], packed: &[u32]) -> Result<usize> {
+pub(super) fn check_packing(weights: &[i8], bias: &[i32], packed: &[u32]) -> Result<usize> {
     if weights.is_empty() || !weights.len().is_multiple_of(bias.len()) {
         return Err(Error::argument("the weights must be one whole filter for each bias"));
     }

@@ -2,6 +2,8 @@
 //!
 //! `Qn` is an `i32` with `n` integer bits and `31 - n` fractional ones.
 
+use super::Multiplier;
+
 /// The nearest that Q0 comes to 1.
 pub const ONE: i32 = i32::MAX;
 
@@ -82,4 +84,48 @@ pub fn tanh(x: i32) -> i32 {
     // Reading Q4 as Q5 doubles it.
     let decay = exp(x.wrapping_abs().wrapping_neg(), 5);
     (two_over_one_plus(decay) - (1 << 29)).saturating_mul(4).saturating_mul(x.signum())
+}
+
+/// `1 / sqrt(x)` for a whole number, by five steps of Newton's method. An `x` below 1 counts as 1.
+pub fn inverse_sqrt(x: i32) -> Multiplier {
+    const SQRT_HALF: i32 = 1_518_500_250;
+    if x <= 1 {
+        return Multiplier::new(ONE, 0);
+    }
+    // Powers of 4 bring it to 2^27..2^29, where half of it is from 1/4 to 1 in Q3.
+    let pairs = (x.leading_zeros() as i32 - 1) / 2 - 1;
+    let scaled = if pairs < 0 { x >> 2 } else { x << (2 * pairs) };
+    let (half, mut root) = (shift_right(scaled >> 1, 1), 1 << 28);
+    for _ in 0..5 {
+        let cube = multiply(multiply(root, root), root).saturating_mul(1 << 6);
+        root = (multiply(3 << 27, root) - multiply(half, cube)).saturating_mul(1 << 3);
+    }
+    let (mantissa, shift) = (multiply(root, SQRT_HALF), pairs - 11);
+    Multiplier::new(mantissa << shift.max(0), shift.min(0))
+}
+
+/// The natural logarithm of a Q12 that is at least 1, in Q5.
+///
+/// The argument is split into a power of √2 and a rest near the fourth root of 1/2. A rational function gives
+/// the logarithm of the rest.
+pub fn log(x: i32) -> i32 {
+    const LN_2: i32 = 1_488_522_236;
+    const SQRT_HALF: i32 = 1_518_500_250;
+    const CENTRE: i32 = 1_805_811_301;
+    const NUMERATOR: i32 = 117_049_297;
+    const DENOMINATOR: [i32; 3] = [1_057_819_769, 127_690_142, 638_450_708];
+    let double = |x: i32, times: u32| (i64::from(x) << times).min(ONE.into()) as i32;
+    // There are two ways to split it. The powers are Q6, and each includes the centre's quarter.
+    let (zeros, other_zeros) = (x.leading_zeros(), multiply(x, SQRT_HALF).leading_zeros() - 1);
+    let rest = double(multiply(x << (zeros - 1), SQRT_HALF), 1).min(double(x, other_zeros));
+    let power = (4 * (12 - zeros as i32) + 1).max(4 * (12 - other_zeros as i32) - 1) << 23;
+
+    let (mean, gap) = (((i64::from(rest) + i64::from(CENTRE) + 1) / 2) as i32, 2 * (rest - CENTRE));
+    let square = multiply(gap, gap);
+    let numerator = multiply(gap, rest) + multiply(multiply(gap, square), NUMERATOR);
+    let [constant, of_square, of_gap] = DENOMINATOR;
+    let excess =
+        multiply(mean, constant + gap + multiply(of_square, square)) + multiply(of_gap, gap);
+    let of_rest = multiply(shift_right(numerator, 6), one_over_one_plus(excess));
+    (multiply(power, LN_2) + of_rest).saturating_mul(2)
 }

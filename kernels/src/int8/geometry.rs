@@ -91,7 +91,7 @@ impl Geometry {
     }
 
     /// Checks this, and the lengths of an input and of an output with `out_channels`.
-    pub(super) fn check_slices(&self, input: &[i8], out: &[i8], out_channels: usize) -> Result {
+    pub(crate) fn check_slices<T>(&self, input: &[T], out: &[T], out_channels: usize) -> Result {
         self.check()?;
         Error::check_length(product(&self.input()), input.len())?;
         let output = [self.batch, self.down.outputs, self.across.outputs, out_channels];
@@ -101,13 +101,13 @@ impl Geometry {
     /// The distance in the input from one row of taps to the next. It wraps only if no window has
     /// two rows inside the image, and the same goes for the other steps.
     #[inline(always)]
-    pub(super) fn row_step(&self) -> usize {
+    pub(crate) fn row_step(&self) -> usize {
         self.down.dilation.wrapping_mul(self.across.size).wrapping_mul(self.channels)
     }
 
     /// The distance in the input from one tap to the next across.
     #[inline(always)]
-    pub(super) fn tap_step(&self) -> usize {
+    pub(crate) fn tap_step(&self) -> usize {
         self.across.dilation.wrapping_mul(self.channels)
     }
 
@@ -184,7 +184,7 @@ impl Axis {
 
 /// The taps along one axis of a window that read the image and not padding.
 #[derive(Clone, Copy)]
-pub(super) struct Span {
+pub(crate) struct Span {
     pub first: usize,
     pub count: usize,
     /// The element that the first reads.
@@ -193,7 +193,7 @@ pub(super) struct Span {
 
 /// The part of one window that lies in the image.
 #[derive(Clone, Copy)]
-pub(super) struct Patch {
+pub(crate) struct Patch {
     /// Where its first channel is in the input.
     pub start: usize,
     pub rows: Span,
@@ -201,7 +201,7 @@ pub(super) struct Patch {
 }
 
 /// Walks the windows of a checked geometry in the order of the output.
-pub(super) struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     geometry: &'a Geometry,
     interior: Range<usize>,
     image: usize,

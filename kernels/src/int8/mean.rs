@@ -4,6 +4,7 @@ use super::pool::{Cells, check_count};
 use super::quantization::check_scale;
 use super::{Multiplier, Output, Quantization};
 use crate::{Error, Result};
+use core::num::NonZeroU32;
 
 /// The mean along one axis, or along several that are adjacent.
 ///
@@ -42,10 +43,7 @@ impl Mean {
         check_count(count)?;
         let ratio =
             Multiplier::from_real(check_scale(input.scale())? / check_scale(output.scale())?)?;
-        // The division is folded into the mantissa, and rounds down.
-        let bits = (count.ilog2() as i32).min(31 + ratio.shift());
-        let mantissa = (i64::from(ratio.mantissa()) << bits) / count as i64;
-        let multiplier = Multiplier::new(mantissa as i32, ratio.shift() - bits);
+        let multiplier = ratio.over(NonZeroU32::MIN.saturating_add(count as u32 - 1));
         Ok(Self::new(count, input.zero_point(), multiplier, Output::full(output.zero_point())))
     }
 

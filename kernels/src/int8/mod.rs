@@ -36,6 +36,8 @@
 //! | `LOGISTIC`, `TANH`, `RELU`, `RELU6`, `LEAKY_RELU`, `HARD_SWISH`, `QUANTIZE` of int8 | [`Table`] |
 //! | `QUANTIZE` of floats, `DEQUANTIZE` | [`Quantization`] |
 //!
+//! The other layers, and those for 16 bits, are in [`quantized`](crate::quantized).
+//!
 //! # Scratch
 //!
 //! No slice needs any alignment, and scratch may hold anything. How much a layer needs is the same
@@ -61,9 +63,10 @@ mod depthwise;
 #[forbid(unsafe_code)]
 mod filters;
 #[forbid(unsafe_code)]
-mod fixed;
+pub(crate) mod fixed;
+mod frames;
 #[forbid(unsafe_code)]
-mod geometry;
+pub(crate) mod geometry;
 #[forbid(unsafe_code)]
 mod mean;
 #[forbid(unsafe_code)]
@@ -95,6 +98,7 @@ pub use convolution::convolve;
 pub use dense::dense;
 pub use depthwise::convolve_depthwise;
 pub use filters::Filters;
+pub use frames::FrameFilters;
 pub use geometry::Geometry;
 pub use mean::Mean;
 pub use multiplier::Multiplier;

@@ -76,6 +76,21 @@ impl Multiplier {
         fixed::shift_right(fixed::multiply(x << left, self.mantissa), (left - self.shift()) as u32)
     }
 
+    /// This factor times `2^bits`. One that becomes too small to move any `i32` is 0.
+    #[inline(always)]
+    pub(crate) const fn shifted(self, bits: i32) -> Self {
+        Self::new(if self.shift() + bits < -31 { 0 } else { self.mantissa }, self.shift() + bits)
+    }
+
+    /// This factor over `count`, as a mean needs it. The division is folded into the mantissa, and rounds down.
+    pub fn over(self, count: core::num::NonZeroU32) -> Self {
+        let bits = (count.ilog2() as i32).min(31 + self.shift());
+        Self::new(
+            ((i64::from(self.mantissa) << bits) / i64::from(count.get())) as i32,
+            self.shift() - bits,
+        )
+    }
+
     /// Whether this is 0, or is normalised and below a half, as nearly all are. Each rounding is
     /// then the high word of one product.
     #[cfg(dsp)]

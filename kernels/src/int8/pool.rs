@@ -29,8 +29,8 @@ pub fn average_pool(geometry: &Geometry, output: Output, input: &[i8], out: &mut
     pool(geometry, input, out, |cells, out| {
         cells.check()?;
         check_count(cells.count())?;
-        let count = cells.count() as i32;
-        cells.finish_totals(out, |sum| output.clamp(rounded_quotient(sum, count)));
+        let divide = rounded_division(cells.count());
+        cells.finish_totals(out, |sum| output.clamp(divide(sum)));
         Ok(())
     })
 }
@@ -68,7 +68,7 @@ pub fn average_pool_filled(
     check_count(taps)?;
     pool(geometry, input, out, |cells, out| {
         let padding = (taps - cells.count()) as i32 * i32::from(fill);
-        let average = |sum: i32| output.clamp(rounded_quotient(sum + padding, taps as i32));
+        let average = |sum: i32| output.clamp(rounded_division(taps)(sum + padding));
         match cells.count() {
             0 => out.fill(average(0)),
             _ => cells.finish_totals(out, average),
@@ -77,9 +77,11 @@ pub fn average_pool_filled(
     })
 }
 
+/// Division by `count`, with halves rounded away from zero.
 #[inline(always)]
-fn rounded_quotient(sum: i32, count: i32) -> i32 {
-    (if sum > 0 { sum + count / 2 } else { sum - count / 2 }) / count
+fn rounded_division(count: usize) -> impl Fn(i32) -> i32 {
+    let (count, half) = (count as i32, (count / 2) as i32);
+    move |sum| (if sum > 0 { sum + half } else { sum - half }) / count
 }
 
 /// The number of channels whose sums are kept on the stack.

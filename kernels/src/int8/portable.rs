@@ -271,3 +271,22 @@ pub fn add(_: &Add, _: &[i8], _: &[i8], _: &mut [i8]) -> bool {
 pub fn mul(_: &Mul, _: &[i8], _: &[i8], _: &mut [i8]) -> bool {
     false
 }
+
+/// Writes the sums of filters that are packed as [`FrameFilters`](super::FrameFilters), over frames that are `step` apart.
+#[inline(never)]
+pub fn dot_frames(filters: &Filters<'_>, input: &[i8], step: usize, sums: &mut [i32]) {
+    let groups = filters.packed.chunks_exact(4 * filters.record_len());
+    for (group, (words, sums)) in groups.zip(sums.as_chunks_mut().0).enumerate() {
+        let ([mut a, mut b, mut c, mut d], mut at) =
+            ([words[0] as i32, words[1] as i32, words[2] as i32, words[3] as i32], 4 * group);
+        for weights in cast_slice::<_, [i8; 4]>(&words[4..][..filters.depth]) {
+            let x = &input[at..][..4];
+            a = a.wrapping_add(x[0] as i32 * weights[0] as i32);
+            b = b.wrapping_add(x[1] as i32 * weights[1] as i32);
+            c = c.wrapping_add(x[2] as i32 * weights[2] as i32);
+            d = d.wrapping_add(x[3] as i32 * weights[3] as i32);
+            at = at.wrapping_add(step);
+        }
+        *sums = [a, b, c, d];
+    }
+}

@@ -54,7 +54,7 @@ impl Quantization {
         Ok(())
     }
 
-    pub(super) fn check(self) -> Result {
+    pub(crate) fn check(self) -> Result {
         if self.scale > 0.0 && self.scale.is_finite() {
             return Ok(());
         }
@@ -69,10 +69,16 @@ impl Quantization {
 
     #[inline(always)]
     pub(super) fn nearest(self, x: f32) -> i8 {
+        Output::full(self.zero_point).finish(self.steps(x))
+    }
+
+    /// The whole number of steps that is nearest to `x`.
+    #[inline(always)]
+    pub(crate) fn steps(self, x: f32) -> i32 {
         // The largest float below a half rounds every magnitude correctly. A half itself does not.
         const NEARLY_HALF: f32 = 0.5_f32.next_down();
         let steps = x / self.scale;
-        Output::full(self.zero_point).finish((steps + NEARLY_HALF.copysign(steps)) as i32)
+        (steps + NEARLY_HALF.copysign(steps)) as i32
     }
 }
 
@@ -96,6 +102,18 @@ pub enum Activation {
     ReluMinus1To1,
 }
 
+impl Activation {
+    /// The least and the greatest real value that it lets through.
+    pub(crate) fn range(self) -> [f32; 2] {
+        match self {
+            Self::None => [f32::NEG_INFINITY, f32::INFINITY],
+            Self::Relu => [0.0, f32::INFINITY],
+            Self::Relu6 => [0.0, 6.0],
+            Self::ReluMinus1To1 => [-1.0, 1.0],
+        }
+    }
+}
+
 /// The last step of a layer: adding the output's zero point, and clamping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Output {
@@ -113,12 +131,7 @@ impl Output {
     /// The bounds of `activation` in the integers of `output`.
     pub fn prepare(output: Quantization, activation: Activation) -> Result<Self> {
         output.check()?;
-        let [min, max] = match activation {
-            Activation::None => [f32::NEG_INFINITY, f32::INFINITY],
-            Activation::Relu => [0.0, f32::INFINITY],
-            Activation::Relu6 => [0.0, 6.0],
-            Activation::ReluMinus1To1 => [-1.0, 1.0],
-        };
+        let [min, max] = activation.range();
         Ok(Self::new(output.zero_point, output.nearest(min), output.nearest(max)))
     }
 

@@ -52,15 +52,9 @@ impl Softmax {
         if size == 0 || !input.len().is_multiple_of(size) {
             return Err(Error::argument("softmax's input must be whole rows"));
         }
-        if self.multiplier.mantissa() < 0 || self.multiplier.shift() < 0 {
-            return Err(Error::argument("softmax's multiplier needs no negative part"));
-        }
+        self.check()?;
         for (row, out) in input.chunks_exact(size).zip(out.chunks_exact_mut(size)) {
-            let greatest = row.iter().fold(i8::MIN, |greatest, &x| greatest.max(x));
-            // The total is Q12, and at least 1.
-            let total = row.iter().fold(0_i32, |total, &x| {
-                total.saturating_add(fixed::shift_right(self.exp(x, greatest), 12))
-            });
+            let (greatest, total) = self.total(row);
             let zeros = total.leading_zeros();
             let reciprocal = fixed::one_over_one_plus((total << zeros) & i32::MAX);
             for (out, &x) in out.iter_mut().zip(row) {
@@ -73,10 +67,32 @@ impl Softmax {
         Ok(())
     }
 
+    #[inline(always)]
+    pub(crate) fn check(&self) -> Result {
+        if self.multiplier.mantissa() < 0 || self.multiplier.shift() < 0 {
+            return Err(Error::argument("softmax's multiplier needs no negative part"));
+        }
+        Ok(())
+    }
+
+    /// The greatest element of `row`, and the total of its weights. That is Q12, and at least 1.
+    #[inline(always)]
+    pub(crate) fn total(&self, row: &[i8]) -> (i8, i32) {
+        let greatest = row.iter().fold(i8::MIN, |greatest, &x| greatest.max(x));
+        let add =
+            |total: i32, &x| total.saturating_add(fixed::shift_right(self.exp(x, greatest), 12));
+        (greatest, row.iter().fold(0, add))
+    }
+
+    /// How far below the greatest an element may be, and still have a weight.
+    #[inline(always)]
+    pub(crate) fn widest_gap(&self) -> i32 {
+        (31 << 26) >> self.multiplier.shift()
+    }
+
     /// The weight of `x` in Q0.
-    fn exp(&self, x: i8, greatest: i8) -> i32 {
+    pub(crate) fn exp(&self, x: i8, greatest: i8) -> i32 {
         let gap = i32::from(greatest) - i32::from(x);
-        let widest = (31 << 26) >> self.multiplier.shift();
-        if gap > widest { 0 } else { fixed::exp(self.multiplier.apply(-gap), 5) }
+        if gap > self.widest_gap() { 0 } else { fixed::exp(self.multiplier.apply(-gap), 5) }
     }
 }

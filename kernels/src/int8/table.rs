@@ -52,7 +52,8 @@ impl Table {
 
     /// The same real values in another quantisation.
     pub fn requantize(input: Quantization, output: Quantization) -> Result<Self> {
-        Self::leaky_relu(input, output, 1.0)
+        let by = Multiplier::from_real(check_scale(input.scale())? / check_scale(output.scale())?)?;
+        Ok(Self::from_fn(|x| Output::full(output.zero_point()).finish(by.apply(input.centre(x)))))
     }
 
     /// `max(x, 0)`.
@@ -62,16 +63,14 @@ impl Table {
 
     /// `x` where that is positive, and `slope * x` elsewhere.
     pub fn leaky_relu(input: Quantization, output: Quantization, slope: f32) -> Result<Self> {
-        let (from, to) = (check_scale(input.scale())?, check_scale(output.scale())?);
-        let below = Multiplier::from_real(from * f64::from(slope.abs()) / to)?;
-        let above = Multiplier::from_real(from / to)?;
+        input.check().and(output.check())?;
+        // TensorFlow Lite Micro works these out in `f32`.
+        let times =
+            |slope: f32| Multiplier::from_real((input.scale() * slope / output.scale()).into());
+        let (below, above) = (times(slope)?, times(1.0)?);
         Ok(Self::from_fn(|x| {
-            let steps = match input.centre(x) {
-                x @ 0.. => above.apply(x),
-                x if slope < 0.0 => below.apply(x).wrapping_neg(),
-                x => below.apply(x),
-            };
-            Output::full(output.zero_point()).finish(steps)
+            let by = if input.centre(x) < 0 { below } else { above };
+            Output::full(output.zero_point()).finish(by.apply(input.centre(x)))
         }))
     }
 

@@ -1,8 +1,10 @@
 //! The steps that run [`int8`] layers. Their operands are dense and row-major, at any offset,
-//! except those of a copy or a broadcast.
+//! except those of a copy, of a broadcast and of frames.
 
 use super::{MISPLACED, Memory, Place, Rest};
-use crate::int8::{self, Add, Filters, Geometry, Mean, Mul, Output, Quantization, Softmax, Table};
+use crate::int8::{
+    self, Add, Filters, FrameFilters, Geometry, Mean, Mul, Output, Quantization, Softmax, Table,
+};
 use crate::view::step;
 use crate::{Error, Number, Result};
 use bytemuck::cast_slice_mut;
@@ -18,7 +20,7 @@ type WithScratch<'f> = dyn Fn(&[i8], &mut [i8], &mut [i8]) -> Result + 'f;
 impl<T> Place<'_, T> {
     /// The elements of a dense array. If it is not dense, they are a range that no slice has.
     #[inline(never)]
-    fn range(&self) -> Range<usize> {
+    pub(super) fn range(&self) -> Range<usize> {
         let len = self.axes.iter().rev().fold(1, |len: usize, &(size, stride)| {
             if size == 1 || stride as usize == len { len.saturating_mul(size) } else { usize::MAX }
         });
@@ -28,7 +30,7 @@ impl<T> Place<'_, T> {
 
 impl<'a> Rest<'a> {
     /// As [`view`](Self::view), for a dense array. It links none of the code for layouts.
-    fn slice<T: Number>(&self, place: &Place<'a, T>) -> Result<&'a [T]> {
+    pub(super) fn slice<T: Number>(&self, place: &Place<'a, T>) -> Result<&'a [T]> {
         let (elements, offset) = self.locate(place);
         elements.get(offset..).and_then(|rest| rest.get(..place.range().len())).ok_or(MISPLACED)
     }
@@ -146,6 +148,25 @@ impl Memory<'_> {
                 return Err(Error::Length { expected: filters.depth(), found: x.len() });
             }
             int8::dense(filters, x, out, scratch)
+        });
+    }
+
+    /// [`FrameFilters::run`]. Each row of `x` is dense, and they are evenly spaced.
+    #[inline(never)]
+    pub fn filter_frames_int8(
+        &mut self,
+        filters: &FrameFilters<'_>,
+        x: &Place<'_, i8>,
+        out: &Place<'_, i8>,
+    ) {
+        self.step(out, &|rest, out| {
+            let rows = x.axes.iter().rev().skip(1).find(|&&(size, _)| size > 1);
+            let (elements, offset) = rest.locate(x);
+            filters.run(
+                elements.get(offset..).ok_or(MISPLACED)?,
+                rows.map_or(0, |&(_, step)| step as usize),
+                out,
+            )
         });
     }
 

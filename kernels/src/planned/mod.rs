@@ -20,9 +20,12 @@
 //! # Ok::<(), keepdim_kernels::Error>(())
 //! ```
 
+mod calls;
 mod layers;
 mod steps;
 mod windows;
+
+pub use calls::Operands;
 
 use crate::{Error, Number, Operand, Result, View};
 use bytemuck::{cast_slice, cast_slice_mut};

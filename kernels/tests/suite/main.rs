@@ -7,4 +7,6 @@ mod int8;
 mod math;
 mod products;
 mod reduce;
+mod signal;
 mod support;
+mod wild;

@@ -29,7 +29,7 @@ pub fn check(cases: u64, property: fn(Random)) {
 
 /// A source of random choices that quickcheck can print and replay.
 #[derive(Clone, Debug)]
-pub struct Random(u64);
+pub struct Random(pub u64);
 
 impl Arbitrary for Random {
     fn arbitrary(g: &mut Gen) -> Self {

@@ -3,7 +3,7 @@
 pub(crate) mod accumulate;
 pub(crate) mod eager;
 pub(crate) mod fused;
-pub(crate) mod int8;
 mod kernel;
+pub(crate) mod layers;
 mod split;
 mod threads;

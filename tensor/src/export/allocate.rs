@@ -2,12 +2,16 @@
 //!
 //! An instruction writes over an input that nothing reads later, if its kernel can. Instruction `k` happens
 //! at time `k + 1`, and the inputs are written at time 0.
+//!
+//! A streaming model joins a new frame to its state, and keeps the newest rows of that as the next state. The
+//! joined array is built in the state's own block, so the old rows move once, and are never held twice.
 
 use super::arena::{self, Block};
 use super::program::{Array, Instruction, Program, Storage, Work};
 use super::scratch;
 use crate::ir::Liveness;
 use crate::{DType, Type};
+use keepdim_autodiff::backend::Op;
 use keepdim_shape::Shape;
 
 impl Program {
@@ -61,7 +65,12 @@ impl Program {
                 (instruction.output.storage, last_time(instruction.output.storage));
             let is_free =
                 |old: &usize| last_time(*old) <= time && self.may_overwrite(instruction, *old);
-            let state = next_of[storage].filter(|state| time > last_failure && is_free(state));
+            let is_extended =
+                |&state: &usize| last_time(state) == time && self.extends(instruction, state, next);
+            let extended =
+                instruction.inputs.first().map(|input| input.storage).filter(is_extended);
+            let state =
+                next_of[storage].filter(is_free).or(extended).filter(|_| time > last_failure);
             let operand = || {
                 instruction
                     .inputs
@@ -72,12 +81,33 @@ impl Program {
             };
             let home = state.or_else(|| homes[operand()?]).unwrap_or(blocks.len());
             match blocks.get_mut(home) {
-                Some(block) => block.life = *block.life.start()..=end.max(*block.life.end()),
+                Some(block) => {
+                    block.life = *block.life.start()..=end.max(*block.life.end());
+                    block.words = block.words.max(words(&instruction.output));
+                }
                 None => blocks.push(Block { words: words(&instruction.output), life: time..=end }),
             }
             homes[storage] = Some(home);
         }
         (blocks, homes)
+    }
+
+    /// Whether `instruction` appends to a dense part of the array `state`, and only the next value of that array
+    /// outlives the run in the result.
+    fn extends(&self, instruction: &Instruction, state: usize, next: &[Array]) -> bool {
+        let (Work::Op(Op::Concat { axis, .. }), [first, rest @ ..], Some(kept)) =
+            (&instruction.work, &instruction.inputs[..], next.get(state))
+        else {
+            return false;
+        };
+        let joined = instruction.output;
+        let survivors =
+            next.iter().chain(&self.outputs).filter(|array| array.storage == joined.storage);
+        joined.layout.shape()[..*axis].iter().all(|&size| size == 1)
+            && first.layout.is_contiguous()
+            && rest.iter().all(|input| input.storage != state)
+            && kept.layout.is_contiguous()
+            && survivors.eq([kept])
     }
 
     /// Whether `instruction` can write its result where `storage` is, if nothing reads that later.
@@ -94,7 +124,7 @@ impl Program {
     /// Gives each layer that needs scratch a storage, with a block that lives for just that instruction.
     fn lend_scratch(&mut self, blocks: &mut Vec<Block>, homes: &mut Vec<Option<usize>>) {
         let need = |(time, instruction): (usize, &Instruction)| match &instruction.work {
-            Work::Int8(kernel) => Some((time, kernel.scratch().ok()??)),
+            Work::Layer(kernel) => Some((time, kernel.scratch?)),
             _ => None,
         };
         let needs: Vec<_> = (1..).zip(&self.instructions).filter_map(need).collect();

@@ -4,6 +4,7 @@ use super::layer::Statics;
 use super::literal;
 use super::program::{Array, Instruction, Program, Storage, Work, is_comparison};
 use crate::cpu::eager;
+use crate::cpu::layers::{Callee, Kernel};
 use crate::storage::Dense;
 use crate::{DType, ErrorKind, Type};
 use keepdim_autodiff::backend::{Op, ScalarKernel};
@@ -133,15 +134,31 @@ impl<'a> Writer<'a> {
         Ok(format!("memory.{method}({});", arguments.join(", ")))
     }
 
-    /// Sets `to` to the constant `first`, with `repeat`, which links less code than a strided copy.
+    /// Sets `to` to the constant `first`, with `repeat`, which links less code than a strided copy. The state of a
+    /// quantised model is large beside the work of a run, and so gets the faster `fill` where that will do.
     pub fn start(&mut self, first: &Arc<Dense>, to: Array) -> Result {
+        if let Some(value) = first.uniform().filter(|_| to.dtype.is_integer()) {
+            return self.call("fill", &[(value as i32).to_string()], &[], &[], to);
+        }
         let is_uniform = first.layout().strides().iter().all(|&stride| stride == 0);
         let first = if is_uniform { first.clone() } else { eager::contiguous(first)? };
         let (number, _) = self.constant(&first, *first.layout())?;
         self.call("repeat", &[format!("&C{number}")], &[], &[], to)
     }
 
+    /// Whether the two arrays lie in one block, which only a state and its extension do.
+    fn shares_block(&self, a: &Array, b: &Array) -> bool {
+        let block = |array: &Array| {
+            matches!(self.program.storages[array.storage], Storage::Arena(_))
+                .then(|| self.program.offsets[array.storage])
+        };
+        block(a) == block(b)
+    }
+
     fn copy(&mut self, from: Array, to: Array) -> Result {
+        if self.shares_block(&from, &to) {
+            return self.call("shift", &[], &[from], &[], to);
+        }
         if to.dtype == DType::I8 {
             let part = Array { layout: Layout::contiguous(*from.layout.shape()), ..to };
             return self.copy_int8(from, part, to);
@@ -152,7 +169,9 @@ impl<'a> Writer<'a> {
     /// Copies `input` to the positions `span` on `axis` of `output`.
     fn copy_into(&mut self, input: Array, axis: usize, span: Span, output: Array) -> Result {
         let part = Array { layout: output.layout.span(span, axis)?, ..output };
-        if output.dtype == DType::I8 {
+        if self.shares_block(&input, &output) {
+            return self.copy(input, part);
+        } else if output.dtype == DType::I8 {
             return self.copy_int8(input, part, output);
         }
         self.call("copy_into", &[], &[input, part], &[], output)
@@ -175,11 +194,7 @@ impl<'a> Writer<'a> {
                 let after = window(spacing, taps)?;
                 return Ok(vec![self.call("window_max", &[], inputs, &after, output)?]);
             }
-            Work::Int8(kernel) => {
-                let (before, after) = self.layers.arguments(kernel);
-                let places = [inputs, instruction.scratch.as_slice()].concat();
-                return Ok(vec![self.call(kernel.name(), &before, &places, &after, output)?]);
-            }
+            Work::Layer(kernel) => return Ok(vec![self.layer(kernel, instruction)?]),
             _ => return Ok(vec![self.copy(inputs[0], output)?]),
         };
         let named = |name: &str| vec![format!("op::{name}")];
@@ -188,9 +203,14 @@ impl<'a> Writer<'a> {
             Op::Concat { axis, ends, .. } => {
                 let span =
                     |k: usize| (k.checked_sub(1).map_or(0, |before| ends[before])..ends[k]).into();
-                let filled =
-                    inputs.iter().enumerate().filter(|(_, input)| input.layout.shape().count() > 0);
-                return filled
+                let is_there =
+                    |input: &Array| self.shares_block(input, &output) && input.layout.offset() == 0;
+                let parts = inputs.iter().enumerate();
+                let parts = Vec::from_iter(
+                    parts.filter(|(_, input)| input.layout.shape().count() > 0 && !is_there(input)),
+                );
+                return parts
+                    .into_iter()
                     .map(|(k, &input)| self.copy_into(input, axis, span(k), output))
                     .collect();
             }
@@ -248,6 +268,30 @@ impl<'a> Writer<'a> {
             _ => return Err(ErrorKind::Unsupported { what: op.name() }),
         };
         Ok(vec![self.call(method, &before, inputs, &after, output)?])
+    }
+
+    fn layer(&mut self, kernel: &Kernel, instruction: &Instruction) -> Result {
+        let Instruction { inputs, scratch, output, .. } = instruction;
+        let mut arguments =
+            Vec::from_iter(kernel.arguments.iter().map(|it| self.layers.argument(&it.describe())));
+        let (path, types) = match &kernel.callee {
+            Callee::Method { name, size } => {
+                let (places, after) =
+                    ([inputs, scratch.as_slice()].concat(), size.map(|size| size.to_string()));
+                return self.call(name, &arguments, &places, after.as_slice(), *output);
+            }
+            Callee::Function { path, types } => (path, types),
+        };
+        let mut typed = |array: Array, ty: &str| {
+            self.place(array).map(|place| {
+                if ty == literal::element(array.dtype) { place } else { place + ".cast()" }
+            })
+        };
+        for (&input, ty) in inputs.iter().zip(types) {
+            arguments.push(format!("x.get({})?", typed(input, ty)?));
+        }
+        let (out, arguments) = (typed(*output, types[inputs.len()])?, arguments.join(", "));
+        Ok(format!("memory.call({out}, &|x, out| keepdim_kernels{path}({arguments}, out));"))
     }
 
     fn map(&mut self, kernel: &ScalarKernel, inputs: &[Array], output: Array) -> Result {

@@ -19,7 +19,7 @@
 //! | `Model::new()` | The arena. It is `const` and all zeros, so a `static` of it takes no flash. |
 //! | `model.inputs()` | A struct with a `&mut [T; N]` for each input, in row-major order. A run overwrites them. |
 //! | `model.run()` | Computes a struct with a `&[T; N]` for each output. It takes each [scalar function](Export::functions). |
-//! | `model.state()`, `model.reset()` | For [`Export::with_state`]: the arrays that runs carry on, and a way back to their first values |
+//! | `model.state()`, `model.reset()` | For [`Export::with_state`], and models that have state: the arrays that runs carry on, and a way back to their first values |
 //! | `ARENA_BYTES` | The size of the arena |
 //! | `INPUTS`, `OUTPUTS`, `STATE` | The name and the shape of each array |
 //!
@@ -129,12 +129,16 @@ impl Export {
     #[cfg(feature = "tflite")]
     pub(crate) fn imported(
         graph: crate::Result<Graph>,
-        [inputs, outputs]: [&[Port]; 2],
+        [inputs, outputs, state]: [&[Port]; 3],
+        first_state: &[Tensor],
         headings: &[(u64, String)],
     ) -> Result<Self, Error> {
-        let graph = graph.map_err(|error| Error::of(Vec::new(), error))?;
-        let ports = Ports { inputs: inputs.into(), outputs: outputs.into(), state: Vec::new() };
-        Self::of_graph(graph, ports, &[], headings)
+        let first_state = first_state.iter().map(|first| first.value().dense().cloned());
+        let parts =
+            graph.and_then(|graph| Ok((graph, first_state.collect::<Result<Vec<_>, _>>()?)));
+        let (graph, first_state) = parts.map_err(|error| Error::of(Vec::new(), error))?;
+        let ports = Ports { inputs: inputs.into(), outputs: outputs.into(), state: state.into() };
+        Self::of_graph(graph, ports, &first_state, headings)
     }
 
     /// The exporter's pipeline: its passes, the layout of the program, and the text.

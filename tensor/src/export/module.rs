@@ -4,7 +4,7 @@
 
 use super::calls::Writer;
 use super::program::{Array, MOST_BYTES, Program};
-use super::{Error, Export, Port, Ports, layer, literal};
+use super::{Error, Export, Port, Ports, literal};
 use crate::Caller;
 
 /// Firmware need not use every item, and `cargo fmt` need not touch them.
@@ -257,14 +257,20 @@ pub const {}: [(&str, &[usize]); {}] = {};
     }}"
                 )
             };
+            let ty = if port.quantization().is_some() {
+                "int8::Quantization"
+            } else {
+                "quantized::Scaling"
+            };
+            // A scale is finite, and so prints as a literal with the same bits.
+            let (scale, zero_point) = (port.scaling()?.scale(), port.scaling()?.zero_point());
             Some(format!(
                 "    /// What the integers of `{field}` stand for.
-    pub const {constant}: keepdim_kernels::int8::Quantization =
-        keepdim_kernels::int8::{};
+    pub const {constant}: keepdim_kernels::{ty} =
+        keepdim_kernels::{ty}::new({scale:?}, {zero_point});
 
     {method}
-",
-                layer::quantization(port.quantization()?)
+"
             ))
         };
         let items = self.ports.iter().filter_map(items).collect::<Vec<_>>().join("\n");

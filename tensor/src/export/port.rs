@@ -1,10 +1,11 @@
 //! The arrays that go into a module, and come out of it.
 
 use crate::ir::Layer;
-use crate::ir::layer::Operation;
+use crate::ir::layer::{Encoding, Operation};
 use crate::runtime::PreparedLayer;
 use crate::{Backend, Caller, DType, Dyn, Parameters, Tensor, Type};
 use keepdim_kernels::int8::Quantization;
+use keepdim_kernels::quantized::Scaling;
 use std::collections::HashSet;
 
 /// An input, an output, or an array of the state.
@@ -13,7 +14,7 @@ pub struct Port {
     name: String,
     field: String,
     ty: Type,
-    quantization: Option<Quantization>,
+    scaling: Option<Scaling>,
 }
 
 // A scale is never NaN.
@@ -42,38 +43,42 @@ impl Port {
         &self.ty
     }
 
-    /// What its integers stand for, if it is a quantised array of an imported model.
+    /// What its integers stand for, if it is a quantised `i8` array of an imported model.
     pub fn quantization(&self) -> Option<Quantization> {
-        self.quantization
+        let scaling = self.scaling.filter(|_| self.ty.dtype() == DType::I8)?;
+        Some(Quantization::new(scaling.scale(), scaling.zero_point() as i8))
+    }
+
+    /// The same, for integers of any width.
+    pub fn scaling(&self) -> Option<Scaling> {
+        self.scaling
     }
 
     /// The integers nearest to these real `values`, of any dtype and shape. If it is not quantised, they
     /// stay as they are.
     #[track_caller]
     pub fn quantize(&self, values: &Tensor) -> Tensor {
-        let Some(to) = self.quantization else { return values.clone() };
-        convert(
-            Layer::new(Operation::Quantize, &[], to),
-            &values.cast(DType::F32),
-            Caller::of("quantize"),
-        )
+        let Some(to) = self.encoding() else { return values.clone() };
+        let layer = Layer::new(Operation::Quantize, &[Encoding::plain(DType::F32)], to);
+        convert(layer, &values.cast(DType::F32), Caller::of("quantize"))
     }
 
-    /// The `f32` values that these `i8` stand for. If it is not quantised, they stay as they are.
+    /// The `f32` values that these integers of its dtype stand for. If it is not quantised, they stay as they are.
     #[track_caller]
     pub fn dequantize(&self, integers: &Tensor) -> Tensor {
-        let Some(from) = self.quantization else { return integers.clone() };
-        convert(
-            Layer::new(Operation::Dequantize, &[from], from),
-            integers,
-            Caller::of("dequantize"),
-        )
+        let Some(from) = self.encoding() else { return integers.clone() };
+        let layer = Layer::new(Operation::Dequantize, &[from], Encoding::plain(DType::F32));
+        convert(layer, integers, Caller::of("dequantize"))
+    }
+
+    fn encoding(&self) -> Option<Encoding> {
+        self.scaling.map(|scaling| Encoding { dtype: self.ty.dtype(), scaling })
     }
 
     /// The same field, for an array that a file describes.
     #[cfg(feature = "tflite")]
-    pub(crate) fn imported(self, name: String, quantization: Option<Quantization>) -> Self {
-        Self { name, quantization, ..self }
+    pub(crate) fn imported(self, name: String, scaling: Option<Scaling>) -> Self {
+        Self { name, scaling, ..self }
     }
 
     /// The arrays of `tensors`, which have this `role`. Those that have failed are `problems`.
@@ -110,7 +115,7 @@ impl Port {
                 name,
                 field: choices.find(|field| taken.insert(field.clone())).unwrap_or_default(),
                 ty,
-                quantization: None,
+                scaling: None,
             }
         };
         arrays.into_iter().map(port).collect()

@@ -2,7 +2,7 @@
 //! gain from, and a view costs no instruction.
 
 use super::Ports;
-use crate::cpu::int8;
+use crate::cpu::layers::Kernel;
 use crate::ir::{Graph, Kind, Liveness, Value};
 use crate::storage::Dense;
 use crate::{Caller, DType, Type};
@@ -32,7 +32,7 @@ pub(super) enum Work {
     Copy,
     Op(Op),
     MaxPool { spacing: Spacing, taps: [usize; 2] },
-    Int8(int8::Kernel),
+    Layer(Kernel),
 }
 
 pub(super) struct Instruction {
@@ -102,13 +102,15 @@ impl Program {
                 }
                 Kind::Layer(layer) => {
                     let shapes = Vec::from_iter(inputs.iter().map(|input| *input.layout.shape()));
-                    let kernel = int8::Kernel::new(layer, &shapes, value.shape())?;
-                    let dense = |input: Array| match input.layout.is_contiguous() {
+                    let kernel = Kernel::new(layer, &shapes, value.shape())?;
+                    let dense = |input: Array| match input.layout.is_contiguous()
+                        || kernel.takes_spaced_rows && has_spaced_rows(&input.layout)
+                    {
                         true => input,
                         false => program.copy(input, Some(value)),
                     };
                     let inputs = inputs.into_iter().map(dense).collect();
-                    program.emit(Work::Int8(kernel), inputs, &value.ty, Some(value))
+                    program.emit(Work::Layer(kernel), inputs, &value.ty, Some(value))
                 }
             });
         }
@@ -189,7 +191,7 @@ impl Instruction {
         match &self.work {
             Work::Copy | Work::MaxPool { .. } => false,
             Work::Op(op) => op.is_elementwise() && !has_own_kernel(op),
-            Work::Int8(kernel) => matches!(kernel, int8::Kernel::Table(_)),
+            Work::Layer(kernel) => kernel.works_in_place,
         }
     }
 
@@ -197,6 +199,13 @@ impl Instruction {
         matches!(self.work, Work::Op(Op::Gather { .. } | Op::ScatterAdd { .. }))
             || matches!(self.work, Work::Op(Op::Div { .. })) && !self.output.dtype.is_float()
     }
+}
+
+/// Whether the last axis is dense, and at most one other is longer than 1 and runs forward.
+fn has_spaced_rows(layout: &Layout) -> bool {
+    let mut axes = layout.shape().iter().zip(layout.strides()).rev();
+    axes.next().is_some_and(|(_, &stride)| stride == 1)
+        && matches!(Vec::from_iter(axes.filter(|&(&size, _)| size > 1))[..], [(_, 1..)])
 }
 
 pub(super) fn is_comparison(op: &Op) -> bool {

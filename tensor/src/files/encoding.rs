@@ -113,6 +113,7 @@ pub(super) fn encode(tensor: &Tensor, out: &mut dyn Write) -> Result<()> {
         DType::Bool => encode_as(tensor, out, |value: bool| [u8::from(value)]),
         DType::U8 => encode_as(tensor, out, u8::to_le_bytes),
         DType::I8 => encode_as(tensor, out, i8::to_le_bytes),
+        DType::I16 => encode_as(tensor, out, i16::to_le_bytes),
         DType::I32 => encode_as(tensor, out, i32::to_le_bytes),
         DType::I64 => encode_as(tensor, out, i64::to_le_bytes),
         DType::F32 => encode_as(tensor, out, f32::to_le_bytes),

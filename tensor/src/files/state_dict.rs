@@ -148,7 +148,7 @@ impl StateDict {
                 problems.push(format!("wrong shape: `{name}` is {found}, and must be {needed}"));
             } else if found.dtype() == needed.dtype() {
                 fitted.insert(name, tensor.detach());
-            } else if may_cast(found.dtype(), needed.dtype()) {
+            } else if may_cast(found.dtype(), needed.dtype()) || was_i16(tensor, needed.dtype()) {
                 fitted.insert(name, tensor.detach().cast(needed.dtype()).check()?);
             } else {
                 problems.push(format!("wrong dtype: `{name}` is {found}, and must be {needed}"));
@@ -217,6 +217,12 @@ impl StateDict {
     pub fn metadata_mut(&mut self) -> &mut BTreeMap<String, String> {
         &mut self.metadata
     }
+}
+
+/// Whether `tensor` is `i32` that fit the `wanted` dtype `i16`. That is how a saved `i16` tensor loads.
+fn was_i16(tensor: &Tensor, wanted: DType) -> bool {
+    let fits = || tensor.cast(wanted).cast(DType::I32).eq(tensor).all(..).item() == Ok(true);
+    wanted == DType::I16 && tensor.dtype() == Ok(DType::I32) && fits()
 }
 
 /// Whether `to` is a wider dtype of the same kind as `from`.

@@ -4,20 +4,27 @@
 
 #![cfg_attr(not(feature = "tflite"), allow(dead_code))]
 
-use keepdim_kernels::int8::{Activation, Quantization};
+use crate::DType;
+use keepdim_kernels::int8::Activation;
+use keepdim_kernels::quantized::Scaling;
 use keepdim_shape::{Shape, Spacing};
 use std::sync::Arc;
 
-/// Arithmetic on `i8` that stand for real numbers. It has no derivative. Images are channels-last.
+/// Arithmetic on integers that stand for real numbers. It has no derivative. Images are channels-last.
 #[derive(Clone)]
 pub(crate) struct Layer {
     pub operation: Operation,
-    /// What the integers of each input stand for. `Quantize`, whose input is `f32`, has none.
-    pub inputs: Vec<Quantization>,
-    /// The same for the result. `Dequantize`, whose result is `f32`, repeats its input's.
-    pub output: Quantization,
+    pub inputs: Vec<Encoding>,
+    pub output: Encoding,
     /// The clamp on the result of a convolution, a fully connected layer, a pool or arithmetic.
     pub activation: Activation,
+}
+
+/// The dtype of an array, and what its elements stand for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Encoding {
+    pub dtype: DType,
+    pub scaling: Scaling,
 }
 
 #[derive(Clone)]
@@ -28,23 +35,38 @@ pub(crate) enum Operation {
     ConvolveDepthwise(Spacing, Weights),
     /// The weights are `[filters, depth]`, and the input is rows of `depth` whatever its shape.
     FullyConnected(Weights),
+    /// `[..., rows, depth]` times the transpose of `[..., columns, depth]`, with the same leading axes.
+    Matmul,
     Pool(Pool),
-    /// The mean over the middle axis of an input that is read as `[_, count, inner]`.
-    Mean {
+    /// The sum or the mean over the middle axis of an input that is read as `[_, count, inner]`.
+    Sum {
         count: usize,
         inner: usize,
+        is_mean: bool,
     },
     /// Over the last axis, of the input times `beta`.
     Softmax {
         beta: f32,
     },
+    /// Over the last axis.
+    LogSoftmax,
+    /// Gives the last axis a Euclidean length of 1.
+    Normalize,
+    ResizeBilinear(Alignment),
     Function(Function),
-    /// The three broadcast their operands.
-    Add,
-    Sub,
-    Mul,
+    Arithmetic(Arithmetic),
     Quantize,
     Dequantize,
+    /// The same bytes in another dtype.
+    Reinterpret,
+    /// Non-maximum suppression of floats, as `keepdim_kernels::suppress`.
+    Suppress {
+        least_score: f32,
+        most_overlap: f32,
+        per_class: usize,
+    },
+    Recurrent(Recurrent),
+    Signal(Signal),
 }
 
 /// Symmetric weights, whose zero point is 0.
@@ -55,7 +77,9 @@ pub(crate) struct Weights {
     /// One for each filter, or one for all.
     pub scales: Arc<[f32]>,
     /// One for each filter, in steps of the input's scale times the filter's.
-    pub bias: Arc<[i32]>,
+    pub bias: Arc<[i64]>,
+    /// Whether the sums have 64 bits, and not 32. Those are rounded differently.
+    pub has_wide_sums: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -64,28 +88,138 @@ pub(crate) struct Pool {
     pub taps: [usize; 2],
     /// Whether it takes the greatest element of a window, and not the average.
     pub is_max: bool,
-    /// The value of each cell of padding. With none, padding takes no part.
+    /// The value of each cell of padding, for `i8` only. With none, padding takes no part.
     pub fill: Option<i8>,
+}
+
+/// Which points of a resized image coincide with those of the original.
+#[derive(Clone, Copy)]
+pub(crate) struct Alignment {
+    /// The first and the last pixels do.
+    pub corners: bool,
+    /// A pixel is measured at its centre, and not at its start.
+    pub centres: bool,
 }
 
 /// A function of one element.
 #[derive(Clone, Copy)]
 pub(crate) enum Function {
-    /// Only the quantisation changes.
+    /// Only the encoding changes.
     Identity,
+    /// As `Identity`, to `i32` in steps of 1/256, rounded as a comparison needs it.
+    Comparable,
     Logistic,
     Tanh,
-    Relu,
-    Relu6,
+    /// Rescales, and then applies this clamp.
+    Clamp(Activation),
     LeakyRelu {
         slope: f32,
     },
     HardSwish,
+    Abs,
+    Sqrt,
+    Rsqrt,
+    /// A table of a real function.
+    Tabulated(fn(f32) -> f32),
+}
+
+/// A function of two arrays. An operand must have a [`stretch`], except in a sum, a difference or a
+/// product of `i8`, which broadcast in any way.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Arithmetic {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    SquaredDifference,
+    /// The second operand is the slope below 0.
+    Prelu,
+}
+
+/// Each has the inputs and the result of its kernel in `keepdim_kernels`.
+#[derive(Clone)]
+pub(crate) enum Recurrent {
+    /// The weights are those of each gate for the input, and then for the hidden values. An infinite
+    /// `clip` leaves the cell alone.
+    Lstm { weights: Box<[[Weights; 4]; 2]>, clip: f32 },
+    /// It keeps an exported sequence from being unrolled.
+    FloatLstm { clip: f32 },
+    /// The first half of an SVDF. It is a fully connected layer that rounds its multiplier differently.
+    Features(Weights),
+    /// The second half.
+    FilterMemory { rank: usize },
+}
+
+/// Each is the function of its name in `keepdim_kernels::signal`. An `i32` or `i64` array holds the bits of an
+/// unsigned one.
+#[derive(Clone)]
+pub(crate) enum Signal {
+    Window {
+        shift: u32,
+    },
+    Headroom,
+    Amplify,
+    Rfft {
+        length: usize,
+    },
+    Irfft {
+        length: usize,
+    },
+    Energy {
+        first: usize,
+        end: usize,
+    },
+    /// Each band is its first frequency, its first weight and its width.
+    FilterBank {
+        bands: Vec<[u16; 3]>,
+    },
+    SquareRoot,
+    TrackNoise {
+        is_capped: bool,
+        bits: [u32; 2],
+        weights: [[u32; 2]; 2],
+    },
+    SubtractNoise {
+        floor: u32,
+        bits: [u32; 2],
+    },
+    NormalizeGain {
+        shift: u32,
+    },
+    Log {
+        shift: u32,
+        scale: u32,
+    },
 }
 
 impl Layer {
     /// A layer with no activation.
-    pub fn new(operation: Operation, inputs: &[Quantization], output: Quantization) -> Self {
+    pub fn new(operation: Operation, inputs: &[Encoding], output: Encoding) -> Self {
         Self { operation, inputs: inputs.into(), output, activation: Activation::None }
     }
+}
+
+impl Encoding {
+    /// For elements that stand for themselves.
+    pub fn plain(dtype: DType) -> Self {
+        Self { dtype, scaling: Scaling::new(1.0, 0) }
+    }
+
+    pub fn scale(self) -> f32 {
+        self.scaling.scale()
+    }
+
+    pub fn zero_point(self) -> i32 {
+        self.scaling.zero_point()
+    }
+}
+
+/// How many results in a row each element of `operand` serves, when it is broadcast to `result`. It is `None`
+/// if the operand is also stretched between two of its own axes.
+pub(crate) fn stretch(operand: &Shape, result: &Shape) -> Option<usize> {
+    let trailing = operand.iter().rev().take_while(|&&size| size == 1).count();
+    let own = &operand[..operand.rank() - trailing];
+    let own = &own[own.iter().take_while(|&&size| size == 1).count()..];
+    let (outer, inner) = result.split_at(result.rank() - trailing);
+    outer.ends_with(own).then(|| inner.iter().product())
 }

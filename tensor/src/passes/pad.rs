@@ -43,15 +43,15 @@ fn into_convolution(graph: &mut Editor<'_>, id: &Id) -> Option<Id> {
     Some(graph.add(Kind::Op(op), inputs, ty))
 }
 
-/// An int8 convolution pads with its input's zero point. An int8 pool can pad with any one value.
+/// A quantised convolution pads with its input's zero point. An int8 pool can pad with any one value.
 fn into_layer(graph: &mut Editor<'_>, id: &Id, mut layer: Layer) -> Option<Id> {
-    let (input, ty) = (graph.get(id).inputs[0], graph.get(id).ty);
+    let (input, ty) = (*graph.get(id).inputs.first()?, graph.get(id).ty);
     let (spacing, unpadded) = match &mut layer.operation {
         Operation::Convolve(spacing, _) | Operation::ConvolveDepthwise(spacing, _) => (
             spacing,
             Unpadded::of(graph, input, [1, 2], Some(layer.inputs[0].zero_point().into()))?,
         ),
-        Operation::Pool(Pool { spacing, taps, fill, .. }) => {
+        Operation::Pool(Pool { spacing, taps, fill, .. }) if ty.dtype() == DType::I8 => {
             // The pool's own padding takes no part, and so cannot be mixed with a border that does.
             let [from, to] = [graph.get(&input).shape(), ty.shape()]
                 .map(|shape| Shape::new(shape.get(1..3)?).ok());

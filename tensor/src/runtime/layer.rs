@@ -3,12 +3,11 @@
 use super::backend::State;
 use super::lazy::Simplifier;
 use super::{Dyn, Tensor, Value};
-use crate::cpu::int8::Kernel;
-use crate::ir::layer::Operation;
+use crate::cpu::layers::Kernel;
 use crate::ir::{Kind, Layer};
 use crate::passes::Builder;
 use crate::storage::Cpu;
-use crate::{Backend, DType, Error, ErrorKind, Type};
+use crate::{Backend, Error, ErrorKind, Type};
 use keepdim_shape::Shape;
 use std::sync::Arc;
 
@@ -23,10 +22,7 @@ impl PreparedLayer {
     /// It fails if the layer's scales are beyond its kernel, or if its parts do not fit each other.
     pub fn new(layer: Layer, inputs: &[Shape], result: Shape) -> keepdim_kernels::Result<Self> {
         let kernel = Kernel::new(&layer, inputs, &result)?;
-        kernel.scratch()?;
-        let dtype =
-            if let Operation::Dequantize = layer.operation { DType::F32 } else { DType::I8 };
-        Ok(Self { layer: Arc::new(layer), kernel, ty: Type::new(dtype, result) })
+        Ok(Self { ty: Type::new(layer.output.dtype, result), layer: Arc::new(layer), kernel })
     }
 
     /// Its result, which is lazy if an input is. The inputs must have the shapes that it was prepared for.
@@ -37,10 +33,8 @@ impl PreparedLayer {
     }
 
     fn try_apply(&self, inputs: &[Tensor]) -> Result<State, Error> {
-        let expected =
-            if let Operation::Quantize = self.layer.operation { DType::F32 } else { DType::I8 };
-        for input in inputs {
-            let found = input.dtype()?;
+        for (input, encoding) in inputs.iter().zip(&self.layer.inputs) {
+            let (expected, found) = (encoding.dtype, input.dtype()?);
             if found != expected {
                 return Err(ErrorKind::DType { expected: expected.name(), found }.into());
             }

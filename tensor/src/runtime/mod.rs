@@ -19,7 +19,7 @@ pub use plan::Plan;
 #[cfg(feature = "export")]
 pub(crate) use {lazy::Purpose, trace::Trace};
 #[cfg(feature = "tflite")]
-pub(crate) use {lazy::next_serial, trace::placeholder};
+pub(crate) use {lazy::next_serial, trace::is_exported, trace::placeholder};
 
 /// An array on the heap. It is owned, cheap to clone, and `Send + Sync + 'static`.
 pub type Tensor = crate::Array<Dyn>;

@@ -58,3 +58,9 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
 pub(crate) fn placeholder(ty: crate::Type) -> Tensor {
     Tensor::from_value(Value(State::Lazy(Lazy::argument(0, ty, Purpose::Export))))
 }
+
+/// Whether `x` depends on an argument of a function that is being exported.
+#[cfg(feature = "tflite")]
+pub(crate) fn is_exported(x: &Tensor) -> bool {
+    matches!(&x.value().0, State::Lazy(lazy) if lazy.is_exported())
+}

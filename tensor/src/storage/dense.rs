@@ -71,7 +71,7 @@ impl Dense {
         }
     }
 
-    /// The value of every element, if they are all equal and are floats or `i8`.
+    /// The value of every element, if they are all equal and are floats, `i16` or `i8`.
     pub fn uniform(&self) -> Option<f64> {
         fn of<T: Pod + PartialEq + Into<f64>>(dense: &Dense) -> Option<f64> {
             let elements = cast_slice::<u8, T>(dense.bytes());
@@ -83,6 +83,7 @@ impl Dense {
         match self.dtype {
             DType::F32 => of::<f32>(self),
             DType::F64 => of::<f64>(self),
+            DType::I16 => of::<i16>(self),
             DType::I8 => of::<i8>(self),
             _ => None,
         }

@@ -24,7 +24,9 @@ pub type Fields = Vec<(u16, Field)>;
 
 pub const FLOAT32: u8 = 0;
 pub const INT32: u8 = 2;
+pub const BOOL: u8 = 6;
 pub const INT8: u8 = 9;
+pub const RESOURCE: u8 = 13;
 
 fn write(out: &mut FlatBufferBuilder<'_>, fields: &Fields) -> WIPOffset<UnionWIPOffset> {
     let offsets = Vec::from_iter(fields.iter().map(|(_, field)| match field {
@@ -60,6 +62,8 @@ pub struct Builder {
     pub buffers: Vec<Fields>,
     pub codes: Vec<Fields>,
     pub operators: Vec<Fields>,
+    /// Those that are finished. The tensors and operators belong to the next.
+    pub graphs: Vec<Fields>,
 }
 
 impl Builder {
@@ -95,18 +99,44 @@ impl Builder {
 
     /// `kind` is the operator's code, and the tag of its options.
     pub fn operator(&mut self, kind: (i32, u8), inputs: &[i32], output: i32, options: Fields) {
-        let operands = [(1, Ints(inputs.into())), (2, Ints(vec![output]))];
+        self.operator_with_outputs(kind, inputs, &[output], options);
+    }
+
+    pub fn operator_with_outputs(
+        &mut self,
+        kind: (i32, u8),
+        inputs: &[i32],
+        outputs: &[i32],
+        options: Fields,
+    ) {
+        let operands = [(1, Ints(inputs.into())), (2, Ints(outputs.into()))];
         let rest = [(0, Int(self.codes.len() as i32)), (3, Byte(kind.1)), (4, Table(options))];
         self.operators.push([&operands[..], &rest].concat());
         self.codes.push(vec![(3, Int(kind.0))]);
     }
 
+    pub fn finish_graph(&mut self, inputs: &[i32], outputs: &[i32]) {
+        let [tensors, operators] =
+            [&mut self.tensors, &mut self.operators].map(std::mem::take).map(Tables);
+        self.graphs.push(vec![
+            (0, tensors),
+            (1, Ints(inputs.into())),
+            (2, Ints(outputs.into())),
+            (3, operators),
+        ]);
+    }
+
+    /// A file of one graph.
     pub fn bytes(&self, inputs: &[i32], outputs: &[i32]) -> Vec<u8> {
-        let Self { tensors, buffers, codes, operators } = self.clone();
-        let (inputs, outputs) = (Ints(inputs.into()), Ints(outputs.into()));
-        let graph = vec![(0, Tables(tensors)), (1, inputs), (2, outputs), (3, Tables(operators))];
-        let buffers = Tables([vec![Vec::new()], buffers].concat());
-        let model = vec![(0, Int(3)), (1, Tables(codes)), (2, Tables(vec![graph])), (4, buffers)];
+        let mut whole = self.clone();
+        whole.finish_graph(inputs, outputs);
+        whole.file()
+    }
+
+    pub fn file(self) -> Vec<u8> {
+        let buffers = Tables([vec![Vec::new()], self.buffers].concat());
+        let model =
+            vec![(0, Int(3)), (1, Tables(self.codes)), (2, Tables(self.graphs)), (4, buffers)];
         let mut out = FlatBufferBuilder::new();
         let root = write(&mut out, &model);
         out.finish(root, Some("TFL3"));
@@ -133,5 +163,11 @@ pub const SOFTMAX: (i32, u8) = (25, 9);
 pub const CUSTOM: (i32, u8) = (32, 0);
 pub const PAD: (i32, u8) = (34, 22);
 pub const STRIDED_SLICE: (i32, u8) = (45, 32);
+pub const SLICE: (i32, u8) = (65, 48);
 pub const SHAPE: (i32, u8) = (77, 55);
-pub const REDUCE_PROD: (i32, u8) = (81, 27);
+pub const UNIQUE: (i32, u8) = (103, 0);
+pub const WHILE: (i32, u8) = (119, 93);
+pub const CALL_ONCE: (i32, u8) = (129, 103);
+pub const VAR_HANDLE: (i32, u8) = (142, 111);
+pub const READ_VARIABLE: (i32, u8) = (143, 112);
+pub const ASSIGN_VARIABLE: (i32, u8) = (144, 113);

@@ -7,8 +7,8 @@ use keepdim::prelude::*;
 use keepdim::tflite::{ErrorKind, Model, Operator, Quantization};
 use std::path::{Path, PathBuf};
 
-const NETWORKS: &str =
-    "arithmetic convolutions dense depthwise functions movement padded pools sequence squeezed";
+const NETWORKS: &str = "arithmetic attention convolutions decoder dense depthwise functions movement open_batch \
+    padded pools sequence squeezed";
 
 pub fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/models").join(name)
@@ -47,7 +47,10 @@ fn results_are_tflite_micros_eagerly_and_fused() -> Result {
     let names = NETWORKS.split(' ').flat_map(|it| [format!("{it}_int8"), format!("{it}_f32")]);
     // One function serves them all, so it must tell the models apart.
     let fused = jit(|(model, inputs): &(Model, Vec<Tensor>)| model.forward_all(inputs));
-    for name in names.chain(["dense_per_tensor_int8".into(), "residual_int8".into()]) {
+    for name in names.chain(
+        ["dense_per_tensor_int8", "residual_int8", "recurrent_f32", "convolutions_f16"]
+            .map(Into::into),
+    ) {
         let (model, inputs, expected) = load(&name)?;
         compare(&name, &model.run_samples(&inputs)?, &expected)?;
         compare(&name, &fused.call(&(model, first(&inputs))), &first(&expected))?;
@@ -65,7 +68,7 @@ fn a_plan_names_its_layers() -> Result {
 
 #[test]
 fn float_models_have_derivatives_in_inputs_and_weights() -> Result {
-    for network in NETWORKS.split(' ') {
+    for network in NETWORKS.split(' ').chain(["recurrent"]) {
         let (model, inputs, _) = load(&format!("{network}_f32"))?;
         let mut both = (model, first(&inputs));
         both.visit_mut(|_, tensor| *tensor = tensor.cast(F64));
@@ -174,4 +177,35 @@ fn floats_for_an_int8_model_are_told_how_to_be_quantised() -> Result {
     assert!(real.allclose(&((x.cast(F32) + 15) * 0.014098605), 1e-6, 0.0).item::<bool>()?);
     assert_eq!(port.quantize(&real.cast(F64)).to_vec::<i8>()?, x.to_vec::<i8>()?);
     Ok(())
+}
+
+#[test]
+fn a_dilated_convolution_is_recovered() -> Result {
+    let source = load("open_batch_int8")?.0.export()?.source().to_owned();
+    assert_eq!(source.matches("with_dilation").count(), 4);
+    assert!(!source.contains("GATHER") && !source.contains("SPACE_TO_BATCH_ND"));
+    Ok(())
+}
+
+#[test]
+fn an_open_size_is_named_or_set() -> Result {
+    let file = path("squeezed_f32.tflite");
+    let (model, x) =
+        (Model::load(&file)?, Tensor::linspace(-2.0, 2.0, 30, F32).reshape([2, 3, 1, 5]));
+    assert_eq!(
+        Vec::from_iter(model.open_axes().iter().map(|it| (it.input(), it.axis()))),
+        [(0, 1)]
+    );
+    let error = model.run_samples(std::slice::from_ref(&x)).unwrap_err().to_string();
+    assert!(error.contains("leaves the size of axis 1 open"), "{error}");
+
+    let set = Model::load_with_shapes(&file, &[x.shape()?])?;
+    compare("set", &[set.forward(&x)], &[x.squeeze(2).tanh()])?;
+    let closed = Model::load_with_shapes(&file, &[Shape::new([2, 3, 1, 6])?]);
+    assert_eq!(closed.unwrap_err().kind(), ErrorKind::Mismatch);
+
+    // An open batch gives what its samples give one at a time.
+    let (_, inputs, expected) = load("open_batch_int8")?;
+    let batched = Model::load_with_shapes(path("open_batch_int8.tflite"), &[inputs[0].shape()?])?;
+    compare("int8", &batched.forward_all(&inputs), &expected)
 }

@@ -5,5 +5,7 @@ mod converted;
 mod operators;
 mod pads;
 mod refusals;
+mod state;
+mod subgraphs;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;

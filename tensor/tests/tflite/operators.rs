@@ -154,3 +154,16 @@ fn an_output_with_another_scale_keeps_the_real_values() -> Result {
     );
     Ok(())
 }
+
+#[test]
+fn dynamic_range_weights_run_in_floats() -> Result {
+    let mut b = Builder::default();
+    let (x, weights, y) = (b.float(&[1, 2]), b.tensor(INT8, &[2, 2]), b.float(&[1, 2]));
+    b.set(weights, 4, Table(vec![(2, Reals(vec![0.5, 0.25])), (3, Longs(vec![0, 0]))]));
+    b.fill(weights, &[1_i8, -2, 3, 4]);
+    b.operator(FULLY_CONNECTED, &[x, weights], y, vec![]);
+    let model = b.load(&[x], &[y])?;
+    assert_eq!(model.forward(&Tensor::new([[1.0_f32, 10.0]])).to_vec::<f32>()?, [-9.5, 10.75]);
+    assert!(model.operators()[0].widens_weights());
+    Ok(())
+}

@@ -5,7 +5,7 @@ use crate::converted::path;
 use keepdim::tflite::{self, ErrorKind, Model};
 
 #[track_caller]
-fn refused(result: tflite::Result<Model>, kind: ErrorKind, words: &str) {
+pub fn refused(result: tflite::Result<Model>, kind: ErrorKind, words: &str) {
     let error = result.unwrap_err();
     assert!(error.kind() == kind && error.to_string().contains(words), "{error}");
 }
@@ -19,7 +19,7 @@ fn lacks(result: tflite::Result<Model>) -> Vec<String> {
 
 #[test]
 fn every_unsupported_operator_is_named() {
-    let names = ["ABS", "COS", "MAXIMUM", "RESIZE_BILINEAR"];
+    let names = ["ATAN2", "SIGN", "TOPK_V2"];
     assert_eq!(
         lacks(Model::load(path("unsupported.tflite"))),
         names.map(|it| format!("the operator {it}"))
@@ -29,38 +29,34 @@ fn every_unsupported_operator_is_named() {
 #[test]
 fn one_message_lists_operators_options_and_types() {
     let mut b = Builder::default();
-    let (x, real, wide) = (b.int8(&[1, 2], 1.0, 0), b.float(&[1, 2]), b.tensor(7, &[1, 2]));
+    let (x, real, wide) = (b.int8(&[1, 2], 1.0, 0), b.float(&[1, 2]), b.tensor(8, &[1, 2]));
     let [a, c, d, e] = [0; 4].map(|_| b.int8(&[1, 2], 0.5, 0));
-    let (weights, joined, hybrid) =
+    let (weights, joined, sum) =
         (b.int8(&[2, 2], 1.0, 3), b.int8(&[1, 4], 1.0, 0), b.float(&[1, 2]));
     b.fill(weights, &[1_i8; 4]);
     b.operator(FULLY_CONNECTED, &[x, weights], a, vec![(0, Byte(4)), (1, Byte(1))]);
-    b.operator(FULLY_CONNECTED, &[real, weights], hybrid, vec![]);
-    b.operator(ADD, &[x, x], wide, vec![(0, Byte(5)), (2, Byte(1))]);
+    b.operator(ADD, &[real, x], sum, vec![(0, Byte(5))]);
+    b.operator(ADD, &[x, x], wide, vec![(2, Byte(1))]);
     b.operator(CUSTOM, &[x], c, vec![]);
     b.codes[3].push((1, Bytes(b"Mine\x1b".into())));
     b.operator((9999, 0), &[x], d, vec![]);
     b.operator(CONCATENATION, &[x, a], joined, vec![(0, Int(1)), (1, Byte(1))]);
-    b.set(e, 5, Byte(1));
     b.set(e, 6, Table(vec![]));
     b.operator(RELU, &[x], e, vec![]);
     assert_eq!(
         lacks(b.load(&[x, real], &[joined])),
         [
+            "ADD with inputs of FLOAT32, INT8 and an output of FLOAT32",
             "ADD with option number 2, from a later schema",
             "ADD with the fused activation SIGN_BIT",
             "CONCATENATION with a fused activation",
-            "CONCATENATION with inputs whose quantisation differs from the output's",
-            "FULLY_CONNECTED with inputs of FLOAT32, INT8 and an output of FLOAT32, as dynamic-range \
-             quantisation makes",
             "FULLY_CONNECTED with shuffled weights",
             "FULLY_CONNECTED with the fused activation TANH",
             "FULLY_CONNECTED with weights whose zero point is not 0",
             "a sparse tensor",
-            "a variable tensor",
             r#"the custom operator "Mine\u{1b}""#,
             "the operator with code 9999",
-            "the type INT16",
+            "the type COMPLEX64",
         ]
     );
 }
@@ -71,12 +67,12 @@ fn sizes_from_a_refused_operator_are_not_a_second_fault() {
     let (x, sizes, count, y) =
         (b.float(&[2, 3]), b.tensor(INT32, &[2]), b.tensor(INT32, &[1]), b.float(&[6]));
     b.operator(SHAPE, &[x], sizes, vec![]);
-    b.operator(REDUCE_PROD, &[sizes], count, vec![]);
+    b.operator(UNIQUE, &[sizes], count, vec![]);
     b.operator(RESHAPE, &[x, count], y, vec![]);
-    assert_eq!(lacks(b.load(&[x], &[y])), ["the operator REDUCE_PROD"]);
+    assert_eq!(lacks(b.load(&[x], &[y])), ["the operator UNIQUE"]);
 
     b.operators.drain(..2);
-    let expected = ["RESHAPE with sizes that are not constant", "an input of type INT32"];
+    let expected = ["RESHAPE with sizes that are not constant"];
     assert_eq!(lacks(b.load(&[x, count], &[y])), expected);
 }
 
@@ -97,7 +93,7 @@ fn contradictions_are_errors() {
         (ADD, &[x, short], y, vec![], "is f32[2], and has 4 bytes"),
         ((ADD.0, MUL.1), &[x, x], y, vec![(0, Byte(1))], "those of another operator"),
         (MAX_POOL_2D, &[x], y, window(0), "its stride is 0"),
-        (MAX_POOL_2D, &[x], y, window(2), "its result is [1, 4, 2, 2]"),
+        (MAX_POOL_2D, &[x], y, window(2), "its result is f32[1, 4, 2, 2]"),
         (CONV_2D, &[x, -1, x], y, window(1)[..2].into(), "cannot take"),
     ] {
         let mut b = base.clone();

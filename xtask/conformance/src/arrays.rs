@@ -82,6 +82,7 @@ fn build<B: Backend>(
         DType::F64 => typed::<B, f64>(device, shape, element),
         DType::I32 => typed::<B, i32>(device, shape, element),
         DType::I64 => typed::<B, i64>(device, shape, element),
+        DType::I16 => typed::<B, i16>(device, shape, element),
         DType::I8 => typed::<B, i8>(device, shape, element),
         DType::U8 => typed::<B, u8>(device, shape, element),
         _ => typed::<B, bool>(device, shape, element),

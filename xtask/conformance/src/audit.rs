@@ -215,6 +215,7 @@ impl Dense {
             DType::F64 => f64::read(bytes).into(),
             DType::I32 => i32::read(bytes).into(),
             DType::I64 => i64::read(bytes).into(),
+            DType::I16 => i16::read(bytes).into(),
             DType::I8 => i8::read(bytes).into(),
             DType::U8 => u8::read(bytes).into(),
             _ => bool::read(bytes).into(),

@@ -22,7 +22,7 @@ pub fn run(report: &mut Report) -> Result<()> {
         (load("images.npy")?.to_vec::<f32>()?, load("predictions.npy")?.to_vec::<i64>()?);
     let bytes = images.into_iter().flat_map(f32::to_le_bytes).collect();
     let (inputs, outputs) = (vec!["input".into()], vec!["output".into()]);
-    let jobs = [Job { source, inputs, outputs, samples: expected.len(), bytes }];
+    let jobs = [Job { source, inputs, outputs, samples: expected.len(), resets: false, bytes }];
     let firmware = Firmware::write(&jobs)?;
     for board in BOARDS {
         let check = || {

@@ -23,13 +23,17 @@ pub struct Options {
     /// A file with one case a line, in place of the project's own cases.
     #[arg(long, value_name = "FILE")]
     cases: Option<PathBuf>,
+    /// A folder of .tflite models to check on the host, and on the board of --target. Beside each is an .npz
+    /// file with samples of `input0`, `output0` and so on.
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["cases", "mode"])]
+    models: Option<PathBuf>,
     /// How the programs run [default: eager].
     #[arg(long)]
     mode: Option<Mode>,
     /// Run the arena mode on this emulated board.
     #[arg(long, value_name = "TRIPLE")]
     target: Option<String>,
-    /// Keep only the cases whose name contains this.
+    /// Keep only the cases or models whose name contains this.
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
 }
@@ -61,13 +65,21 @@ pub fn run(options: &Options) -> Result<()> {
     if *options == Options::default() {
         return everything(|| Ok(()), || Ok(()));
     }
-    let (suites, mut report) = (suites(options)?, Report::default());
+    let (only, mut report) = (options.only.as_deref().unwrap_or_default(), Report::default());
+    if let Some(folder) = &options.models {
+        let board = options.target.as_deref().map(Board::named).transpose()?;
+        return tflite::run_folder(folder, board.as_slice(), only, &mut report)
+            .and_then(|()| report.finish());
+    }
+    let suites = suites(options)?;
     match (options.mode, &options.target) {
-        (Some(Mode::Tflite), _) if options.cases.is_some() || options.only.is_some() => {
-            bail!("--cases and --only choose cases, and not models")
+        (Some(Mode::Tflite), _) if options.cases.is_some() => {
+            bail!("--cases chooses cases, and not models")
         }
-        (Some(Mode::Tflite), Some(triple)) => tflite::run(&[Board::named(triple)?], &mut report)?,
-        (Some(Mode::Tflite), None) => tflite::run(&board::ALL, &mut report)?,
+        (Some(Mode::Tflite), Some(triple)) => {
+            tflite::run(&[Board::named(triple)?], only, &mut report)?
+        }
+        (Some(Mode::Tflite), None) => tflite::run(&board::ALL, only, &mut report)?,
         (Some(Mode::Eager | Mode::Fused | Mode::Export), Some(_)) => {
             bail!("a board runs only the arena mode")
         }
@@ -138,7 +150,7 @@ fn on_boards(suites: &[Suite]) -> Result<Report> {
     }
     boards::int8(M33_WITHOUT_DSP, &[], &mut report)?;
     firmware::run(&mut report)?;
-    tflite::run(&board::ALL, &mut report)?;
+    tflite::run(&board::ALL, "", &mut report)?;
     aarch64::run(&mut report)?;
     // It comes last, since it needs the host's build folder to run the example.
     digits::run(&mut report)?;

@@ -1,11 +1,13 @@
-//! The project's own TFLite models against TensorFlow Lite Micro's results, on the host and on boards.
+//! TFLite models against TensorFlow Lite Micro's results, on the host and on boards.
 
-use super::Report;
+use super::report::{Cell, Report};
 use crate::board::{Board, CORTEX_M4};
 use crate::model::{Firmware, Job, Outcome};
 use crate::shell::root;
 use crate::vectors::{Vectors, Verdict};
 use anyhow::{Context, Result, anyhow, ensure};
+use keepdim::tflite::Model;
+use std::path::Path;
 
 const SUITE: &str = "tflite models";
 
@@ -25,21 +27,36 @@ impl Model {
 }
 ";
 
-/// Each model that has vectors, by name.
-fn load() -> Result<Vec<(String, Vectors)>> {
-    let files = std::fs::read_dir(root().join("tensor/tests/data/models"))?;
-    let mut paths = files.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
-    paths.sort();
+/// The most models in one program, and the most bytes of their constants and arenas beyond the first's.
+const BATCH: (usize, usize) = (400, 150_000);
+
+type Named = (String, Vectors);
+
+/// Each model in `folder` that has vectors, which are one `.npz` file or `.npy` files, and whose name
+/// contains `only`. It is checked on the host as it loads.
+fn load(folder: &Path, only: &str, cell: &mut Cell) -> Result<Vec<Named>> {
+    let files = std::fs::read_dir(folder).with_context(|| folder.display().to_string())?;
+    let mut names = files
+        .map(|file| Ok(file?.file_name().to_string_lossy().into_owned()))
+        .collect::<Result<Vec<_>>>()?;
+    names.sort();
     let mut models = Vec::new();
-    for path in paths.iter().filter(|path| path.extension().is_some_and(|it| it == "tflite")) {
-        let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        let [inputs, outputs] = ["in", "out"].map(|side| {
-            let start = path.with_extension(side).to_string_lossy().into_owned();
-            let own = paths.iter().filter(|path| path.to_string_lossy().starts_with(&start));
-            Vec::from_iter(own.cloned())
+    for name in
+        names.iter().filter_map(|it| it.strip_suffix(".tflite")).filter(|it| it.contains(only))
+    {
+        let [inputs, outputs] = [".in", ".out"].map(|side| {
+            let is_own = |file: &&String| {
+                file.strip_prefix(name).is_some_and(|end| end == ".npz" || end.starts_with(side))
+            };
+            Vec::from_iter(names.iter().filter(is_own).map(|file| folder.join(file)))
         });
+        let mut check = || {
+            let model = Model::load(folder.join(format!("{name}.tflite")))?;
+            let vectors = Vectors::load(&model, &inputs, &outputs, false)?;
+            require(vectors.judge_host()).map(|()| models.push((name.into(), vectors)))
+        };
         if !outputs.is_empty() {
-            models.push((name.into_owned(), Vectors::load(path, &inputs, &outputs)?));
+            cell.check(name, check());
         }
     }
     Ok(models)
@@ -57,33 +74,71 @@ fn check_measures(vectors: &Vectors, outcome: &Outcome) -> Result<()> {
     Ok(())
 }
 
-/// All the models share one program for each of `boards`, since building is what takes the time.
-pub fn run(boards: &[Board], report: &mut Report) -> Result<()> {
-    let models = load()?;
-    let cell = report.cell(SUITE, "eager");
-    models.iter().for_each(|(name, vectors)| cell.check(name, require(vectors.judge_host())));
+/// The project's own models.
+pub fn run(boards: &[Board], only: &str, report: &mut Report) -> Result<()> {
+    let (cell, data) = (report.cell(SUITE, "eager"), root().join("tensor/tests/data"));
+    let mut models = load(&data.join("models"), only, cell)?;
+    models.extend(load(&data.join("operators"), only, cell)?);
+    let mut checks = models.iter().map(Check::of).collect::<Result<Vec<_>>>()?;
+    if let Some((_, vectors)) = models.iter().find(|(name, _)| name == "dense_int8") {
+        let source = format!("mod inner {{\n{}}}{THROUGH_REALS}", vectors.export.source());
+        let job = Job { source, ..vectors.job()? };
+        checks.push(Check { name: "dense_int8 through reals", vectors, job });
+    }
+    on_boards(&checks, boards, report)
+}
 
-    let mut checks = Vec::from_iter(models.iter().map(|(name, vectors)| (&**name, vectors)));
-    let mut jobs = checks.iter().map(|(_, vectors)| vectors.job()).collect::<Result<Vec<_>>>()?;
-    let (_, dense) = *checks.iter().find(|it| it.0 == "dense_int8").context("no dense_int8")?;
-    let source = format!("mod inner {{\n{}}}{THROUGH_REALS}", dense.export.source());
-    checks.push(("dense_int8 through reals", dense));
-    jobs.push(Job { source, ..dense.job()? });
-    let firmware = Firmware::write(&jobs)?;
+/// The models in `folder`.
+pub fn run_folder(folder: &Path, boards: &[Board], only: &str, report: &mut Report) -> Result<()> {
+    let models = load(folder, only, report.cell(SUITE, "eager"))?;
+    on_boards(&models.iter().map(Check::of).collect::<Result<Vec<_>>>()?, boards, report)
+}
+
+struct Check<'a> {
+    name: &'a str,
+    vectors: &'a Vectors,
+    job: Job,
+}
+
+impl<'a> Check<'a> {
+    fn of((name, vectors): &'a Named) -> Result<Self> {
+        Ok(Self { name, vectors, job: vectors.job()? })
+    }
+}
+
+/// Many models share one program, since building is what takes the time.
+fn on_boards(checks: &[Check<'_>], boards: &[Board], report: &mut Report) -> Result<()> {
     for &board in boards {
-        let cell = report.cell(SUITE, board.triple);
-        if board == CORTEX_M4 {
-            cell.check("clippy", firmware.lint(board));
+        let (cell, mut left) = (report.cell(SUITE, board.triple), checks);
+        while !left.is_empty() {
+            let mut bytes = 0;
+            let fits = |Check { vectors: Vectors { export, .. }, .. }: &&Check<'_>| {
+                bytes += export.constant_bytes() + export.arena_bytes();
+                bytes <= BATCH.1
+            };
+            let batch;
+            (batch, left) =
+                left.split_at(left.iter().take(BATCH.0).take_while(fits).count().max(1));
+            run_batch(batch, board, cell)?;
         }
-        match firmware.run(board, "release") {
-            Ok((outcomes, _)) => {
-                for ((name, vectors), outcome) in checks.iter().zip(outcomes) {
-                    let result = require(vectors.judge(&outcome.bytes));
-                    cell.check(name, result.and_then(|()| check_measures(vectors, &outcome)));
-                }
+    }
+    Ok(())
+}
+
+fn run_batch(checks: &[Check<'_>], board: Board, cell: &mut Cell) -> Result<()> {
+    let jobs = Vec::from_iter(checks.iter().map(|check| check.job.clone()));
+    let firmware = Firmware::write(&jobs)?;
+    if board == CORTEX_M4 {
+        cell.check("clippy", firmware.lint(board));
+    }
+    match firmware.run(board, "release") {
+        Ok((outcomes, _)) => {
+            for (Check { name, vectors, .. }, outcome) in checks.iter().zip(outcomes) {
+                let result = require(vectors.judge(&outcome.bytes));
+                cell.check(name, result.and_then(|()| check_measures(vectors, &outcome)));
             }
-            Err(error) => cell.check("firmware", Err(error)),
         }
+        Err(error) => cell.check(&format!("the firmware from {} on", checks[0].name), Err(error)),
     }
     Ok(())
 }

@@ -77,12 +77,14 @@ macro_rules! each {
 
 mod arithmetic;
 mod depthwise;
+mod frames;
 mod pool;
 mod product;
 mod widen;
 
 pub use arithmetic::{add, mul};
 pub use depthwise::{LANES, Staged};
+pub use frames::dot_frames;
 pub use pool::{greatest, total};
 pub use product::{dot_row, finish_row, multiply_tiles};
 pub use widen::{copy_rows, fill, widen_into_tile, widen_row, widen_tiles};

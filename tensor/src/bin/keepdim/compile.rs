@@ -1,7 +1,7 @@
 //! `keepdim compile`.
 
+use crate::model::{HINT, Shapes};
 use crate::{Result, output};
-use keepdim::tflite::Model;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -11,15 +11,21 @@ pub struct Arguments {
     /// The .rs file to write, or to replace.
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
+    #[command(flatten)]
+    shapes: Shapes,
 }
 
-pub fn run(Arguments { model, output: path }: &Arguments) -> Result {
+pub fn run(Arguments { model, output: path, shapes }: &Arguments) -> Result {
     let name = output::escape(&path.to_string_lossy());
     // A slip of the shell's completion would otherwise destroy the model.
     if path.extension().is_none_or(|extension| extension != "rs") {
         return Err(format!("{name}: the name must end in .rs").into());
     }
-    let module = Model::load(model)?.export()?;
+    let model = shapes.load(model)?;
+    if let Some(open) = model.open_axes().first() {
+        return Err(format!("{open}; {HINT}").into());
+    }
+    let module = model.export()?;
     module.save(path)?;
     let (constants, arena) = (module.constant_bytes(), module.arena_bytes());
     Ok(output::print(format_args!(

@@ -1,7 +1,7 @@
 //! `keepdim inspect`.
 
 use crate::output::{self, Table};
-use crate::{Result, input::Input, layers};
+use crate::{Result, input::Input, layers, model::Shapes};
 use keepdim::{DType, Element, Tensor};
 use std::fmt::Debug;
 
@@ -9,6 +9,8 @@ use std::fmt::Debug;
 pub struct Arguments {
     #[command(flatten)]
     input: Input,
+    #[command(flatten)]
+    shapes: Shapes,
 }
 
 /// Arrays that cannot be read are listed too, and then reported.
@@ -17,7 +19,9 @@ pub fn run(arguments: &Arguments) -> Result {
         if arguments.input.has_options() {
             return Err("--only and --limit are for files of arrays, and not for a model".into());
         }
-        return layers::run(&arguments.input.file);
+        return layers::run(&arguments.shapes.load(&arguments.input.file)?);
+    } else if arguments.shapes.are_given() {
+        return Err("--shape is for a model, and not for a file of arrays".into());
     }
     let mut reader = arguments.input.open()?;
     let (mut arrays, mut errors) = (Table::new(["name", "dtype", "shape", "range"]), Vec::new());

@@ -7,6 +7,7 @@ mod convert;
 mod input;
 mod inspect;
 mod layers;
+mod model;
 mod output;
 mod run;
 

@@ -1,10 +1,10 @@
 //! `keepdim run`.
 
 use crate::Result;
+use crate::model::{Shapes, hint_if};
 use keepdim::export::Port;
 use keepdim::files::prelude::*;
 use keepdim::prelude::*;
-use keepdim::tflite::Model;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -21,13 +21,18 @@ pub struct Arguments {
     /// Takes real values of any dtype and quantises them, and dequantises the results.
     #[arg(long)]
     real: bool,
+    /// Starts each sample from the model's first state. Without this, state carries over from one to the next.
+    #[arg(long)]
+    reset: bool,
+    #[command(flatten)]
+    shapes: Shapes,
     /// The most bytes to unpack from an input [default: 1 GiB, or 100 times its size if that is more].
     #[arg(long, value_name = "BYTES")]
     limit: Option<u64>,
 }
 
 pub fn run(arguments: &Arguments) -> Result {
-    let model = Model::load(&arguments.model)?;
+    let model = arguments.shapes.load(&arguments.model)?;
     for (flag, paths, ports) in [
         ("input", &arguments.input, model.inputs()),
         ("output", &arguments.output, model.outputs()),
@@ -43,7 +48,8 @@ pub fn run(arguments: &Arguments) -> Result {
             return Ok(port.quantize(&samples.cast(F32)).check()?);
         }
         let (found, taken) = (samples.dtype()?, port.ty().dtype());
-        if found != taken {
+        // A file of `i16` loads as `i32`.
+        if found != taken && (found, taken) != (I32, keepdim::DType::I16) {
             let name = crate::output::escape(&path.to_string_lossy());
             let hint = "if these are real values, add --real";
             return Err(format!("{name}: the model takes {taken}, not {found}; {hint}").into());
@@ -52,7 +58,12 @@ pub fn run(arguments: &Arguments) -> Result {
     };
     let inputs =
         arguments.input.iter().zip(model.inputs()).map(load).collect::<Result<Vec<_>>>()?;
-    let results = model.run_samples(&inputs)?;
+    let results = if arguments.reset {
+        model.run_samples_with_reset(&inputs)
+    } else {
+        model.run_samples(&inputs)
+    };
+    let results = results.map_err(|error| hint_if(!model.open_axes().is_empty(), error))?;
     for ((result, port), path) in results.into_iter().zip(model.outputs()).zip(&arguments.output) {
         let result = if arguments.real { port.dequantize(&result) } else { result };
         result.save(path)?;

@@ -4,7 +4,7 @@ use super::Executable;
 use super::bands::Bands;
 use super::task::{Kernel, Task, Whole, Work};
 use super::tiled::TiledLoop;
-use crate::cpu::int8;
+use crate::cpu::layers;
 use crate::ir::{Graph, Kind, Value};
 use crate::loops::{self, Fusion, Loop, Operand};
 use crate::{Error, Result, Type, passes};
@@ -49,8 +49,9 @@ fn call(value: &Value, inputs: Vec<Operand>) -> Result<Work> {
         &Kind::Op(op) => return Ok(Work::Kernel(Box::new(Kernel::new(op, inputs)))),
         Kind::Layer(layer) => {
             let shapes = Vec::from_iter(inputs.iter().map(|input| *input.layout.shape()));
-            Whole::Int8(
-                int8::Kernel::new(layer, &shapes, value.shape()).map_err(crate::ErrorKind::from)?,
+            Whole::Layer(
+                layers::Kernel::new(layer, &shapes, value.shape())
+                    .map_err(crate::ErrorKind::from)?,
             )
         }
         &Kind::Accumulate(op) => Whole::Accumulate(op),

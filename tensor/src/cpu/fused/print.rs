@@ -25,7 +25,7 @@ impl fmt::Display for Executable {
                 match work {
                     Work::Kernel(kernel) => writeln!(f, "{}({inputs})", kernel.op.name()),
                     Work::Whole(whole, _) => match &**whole {
-                        Whole::Int8(kernel) => writeln!(f, "{}({inputs})", kernel.name()),
+                        Whole::Layer(kernel) => writeln!(f, "{}({inputs})", kernel.name()),
                         Whole::Accumulate(op) => writeln!(f, "Add{}({inputs})", op.name()),
                         Whole::Join(_) => writeln!(f, "Concat({inputs})"),
                     },

@@ -3,7 +3,7 @@
 use super::machine::Excerpt;
 use super::tiled::{Sharing, TiledLoop};
 use crate::cpu::threads::Cut;
-use crate::cpu::{accumulate, eager, int8, kernel};
+use crate::cpu::{accumulate, eager, kernel, layers};
 use crate::loops::{Operand, Slot};
 use crate::storage::Dense;
 use crate::{Caller, ErrorKind, Result, Type};
@@ -33,7 +33,7 @@ pub(super) struct Kernel {
 
 /// A value that is not a primitive. It takes whole arrays, and is always a step by itself.
 pub(super) enum Whole {
-    Int8(int8::Kernel),
+    Layer(layers::Kernel),
     Accumulate(Op),
     Join(usize),
 }
@@ -151,7 +151,7 @@ impl Whole {
         ty: &Type,
     ) -> Result<Arc<Dense>, ErrorKind> {
         match self {
-            Self::Int8(kernel) => kernel.evaluate(&inputs, ty),
+            Self::Layer(kernel) => kernel.evaluate(&inputs, ty),
             Self::Join(axis) => eager::join(&inputs, *axis, ty),
             Self::Accumulate(op) => {
                 let total = inputs.pop().expect("the total is in memory");

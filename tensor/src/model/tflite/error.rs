@@ -30,10 +30,13 @@ pub enum ErrorKind {
     Unsupported,
     /// A size limit was passed.
     TooLarge,
-    /// The samples are not what the model takes.
+    /// The samples or the shapes are not what the model takes.
     Mismatch,
     /// A tensor carried an error, or could not be allocated.
     Tensor,
+    /// An input leaves a size open, and the model does not work if that is 1. See
+    /// [`Model::load_with_shapes`](super::Model::load_with_shapes).
+    OpenSize,
 }
 
 impl ErrorKind {

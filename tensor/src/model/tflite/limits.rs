@@ -6,7 +6,12 @@ use std::cell::Cell;
 
 /// The most that FlatBuffers' offsets can reach.
 pub(super) const FILE_BYTES: u64 = i32::MAX as u64;
+/// In all the graphs together.
 pub(super) const OPERATORS: u64 = 4096;
+/// For the operators of a run, counting each turn of a loop.
+pub(super) const UNROLLED: u64 = 16_384;
+/// For graphs that call graphs.
+pub(super) const NESTING: u64 = 8;
 /// For a model's inputs, for its outputs, and for the inputs of one operator.
 pub(super) const ARRAYS: u64 = 256;
 /// For the inputs and every operator's result together.
@@ -17,6 +22,7 @@ pub(super) const WORK: u64 = 1 << 34;
 pub(super) const REACH: u64 = 1 << 16;
 /// For the cells of a pool's window, so that their sum fits 32 bits.
 pub(super) const POOLED: u64 = 1 << 23;
+pub(super) const POOLED_INT16: u64 = 1 << 16;
 
 /// Refuses a `count` of `what` that is over `limit`.
 pub(super) fn check(what: &str, count: impl TryInto<u64>, limit: u64) -> Result<()> {

@@ -1,4 +1,4 @@
-//! TensorFlow Lite models, int8 or float32, as functions of tensors and as firmware. It needs the
+//! TensorFlow Lite models, quantised or float, as functions of tensors and as firmware. It needs the
 //! feature `tflite`.
 //!
 //! ```
@@ -15,7 +15,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! An int8 model gives TensorFlow Lite Micro's results bit for bit, on the host and on a board, except
+//! A quantised model gives TensorFlow Lite Micro's results bit for bit, on the host and on a board, except
 //! where that runtime [ignores a scale](Operator::differs_from_micro). A float model is made of ordinary operations, so it has derivatives, in its weights too.
 //!
 //! # The exported module
@@ -28,22 +28,25 @@
 //! |---|---|
 //! | `inputs.quantize_x(&values)` | Writes the integers nearest to an array of `f32`. |
 //! | `outputs.dequantize_x()` | Gives the array of `f32` that the integers stand for. |
-//! | `Inputs::X_QUANTIZATION`, `Outputs::X_QUANTIZATION` | Its [`Quantization`], to convert a part at a time. |
+//! | `Inputs::X_QUANTIZATION`, `Outputs::X_QUANTIZATION` | Its [`Quantization`], or its [`Scaling`] if it is not `i8`, to convert a part at a time. |
+//!
+//! A model that has [state](Model::step) keeps it in the module from run to run, until `model.reset()`.
 
 mod error;
 mod flatbuffer;
+mod flexbuffer;
 mod import;
 mod limits;
 mod lower;
 mod model;
 mod names;
 mod operand;
-mod operation;
 mod operator;
 mod samples;
 mod schema;
 
 pub use error::{Error, ErrorKind, Result};
 pub use keepdim_kernels::int8::Quantization;
-pub use model::Model;
+pub use keepdim_kernels::quantized::Scaling;
+pub use model::{Model, OpenAxis};
 pub use operator::Operator;

@@ -4,6 +4,7 @@ use super::{Error, Operator, Result, import, limits, schema};
 use crate::export::{self, Export, Port};
 use crate::model::interpreter::Interpreter;
 use crate::{Caller, Dyn, Key, Node, Parameters, Tensor};
+use keepdim_shape::Shape;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 use std::{fmt, fs, path::Path, sync::Arc};
@@ -37,14 +38,47 @@ pub struct Model {
 /// All that training leaves alone.
 struct Structure {
     interpreter: Interpreter,
-    operators: Vec<Operator>,
-    /// A hash of the file, by which `jit` tells models apart.
+    description: import::Description,
+    /// A hash of the file and the shapes, by which `jit` tells models apart.
     fingerprint: u64,
+}
+
+/// An axis of an input whose size the file leaves open, other than the batch. It prints as a sentence.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OpenAxis {
+    pub(super) input: usize,
+    pub(super) axis: usize,
+    /// The input's name, ready to print.
+    pub(super) name: String,
+}
+
+impl OpenAxis {
+    /// The input's position among the model's.
+    pub fn input(&self) -> usize {
+        self.input
+    }
+
+    /// The axis of that input.
+    pub fn axis(&self) -> usize {
+        self.axis
+    }
+}
+
+impl fmt::Display for OpenAxis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "input {} leaves the size of axis {} open", self.name, self.axis)
+    }
 }
 
 impl Model {
     /// Reads a `.tflite` file. See [`from_bytes`](Self::from_bytes).
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with_shapes(path, &[])
+    }
+
+    /// As [`load`](Self::load), with a shape for each input. That sets the sizes that the file leaves open, such as the
+    /// length of a sequence or the batch, and must agree with its others. With no shapes, an open size is 1.
+    pub fn load_with_shapes(path: impl AsRef<Path>, shapes: &[Shape]) -> Result<Self> {
         let read = || {
             let (file, mut bytes) = (fs::File::open(&path)?, Vec::new());
             // Something else may be large, or have no end.
@@ -52,7 +86,7 @@ impl Model {
             schema::check_start(&bytes)?;
             limits::check("bytes of file", file.metadata()?.len(), limits::FILE_BYTES)?;
             file.take(limits::FILE_BYTES).read_to_end(&mut bytes)?;
-            Self::from_bytes(&bytes)
+            Self::from_bytes_with_shapes(&bytes, shapes)
         };
         read().map_err(|error: Error| error.in_file(path.as_ref()))
     }
@@ -60,13 +94,18 @@ impl Model {
     /// Reads the contents of a `.tflite` file, which need no alignment.
     ///
     /// One error lists every operator, option and type that is not supported. A model that loads
-    /// can run, and be exported.
+    /// can run, and be exported. A run fails only for an index out of range, or an integer division by zero.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let (imported, operators) = import::import(bytes)?;
+        Self::from_bytes_with_shapes(bytes, &[])
+    }
+
+    /// As [`from_bytes`](Self::from_bytes), with the `shapes` of [`load_with_shapes`](Self::load_with_shapes).
+    pub fn from_bytes_with_shapes(bytes: &[u8], shapes: &[Shape]) -> Result<Self> {
+        let (imported, description) = import::import(bytes, shapes)?;
         let ((interpreter, weights), mut hasher) =
             (Interpreter::new(imported), DefaultHasher::new());
-        bytes.hash(&mut hasher);
-        let structure = Structure { interpreter, operators, fingerprint: hasher.finish() };
+        (bytes, shapes).hash(&mut hasher);
+        let structure = Structure { interpreter, description, fingerprint: hasher.finish() };
         Ok(Self { structure: Arc::new(structure), weights })
     }
 
@@ -80,9 +119,24 @@ impl Model {
         self.structure.interpreter.outputs()
     }
 
-    /// Its operators, in the file's order.
+    /// The axes whose sizes were left open, and so are 1. An open batch is not listed.
+    pub fn open_axes(&self) -> &[OpenAxis] {
+        &self.structure.description.open_axes
+    }
+
+    /// The arrays that one run leaves for the next. Most models have none. See [`step`](Self::step).
+    pub fn state(&self) -> &[Port] {
+        self.structure.interpreter.state()
+    }
+
+    /// What those hold before the first run.
+    pub fn first_state(&self) -> Vec<Tensor> {
+        self.structure.interpreter.first_state()
+    }
+
+    /// Its operators, in the file's order. Those of its subgraphs come after its own.
     pub fn operators(&self) -> &[Operator] {
-        &self.structure.operators
+        &self.structure.description.operators
     }
 
     /// Its parameters in order, each with its tensor's name.
@@ -100,9 +154,31 @@ impl Model {
     /// The outputs for `inputs`, which have exactly the types of [`inputs`](Self::inputs). If they
     /// do not, each output is a failed tensor. A float model also runs in `f64`, once its
     /// parameters are cast to that.
+    ///
+    /// A model that has state starts from its first state at each call.
     #[track_caller]
     pub fn forward_all(&self, inputs: &[Tensor]) -> Vec<Tensor> {
-        self.structure.interpreter.call(&self.weights, inputs, Caller::of("forward_all"))
+        self.structure.interpreter.call_afresh(&self.weights, inputs, Caller::of("forward_all"))
+    }
+
+    /// As [`forward_all`](Self::forward_all), but it starts from `state`, and leaves the next state there. If an
+    /// output fails, the state stays as it was.
+    ///
+    /// ```
+    /// use keepdim::prelude::*;
+    /// use keepdim::tflite::Model;
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/operators/wake_word.tflite");
+    ///
+    /// let model = Model::load(path)?;
+    /// let (mut state, frame) = (model.first_state(), [Tensor::full([1, 1, 1, 8], 40, I8)]);
+    /// let first = model.step(&mut state, &frame)[0].to_vec::<u8>()?;
+    /// let second = model.step(&mut state, &frame)[0].to_vec::<u8>()?;
+    /// assert_ne!(first, second);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn step(&self, state: &mut [Tensor], inputs: &[Tensor]) -> Vec<Tensor> {
+        self.structure.interpreter.call(&self.weights, state, inputs, Caller::of("step"))
     }
 
     /// The model as a `no_std` Rust module. The [module's page](super) lists what that has.

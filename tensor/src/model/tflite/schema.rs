@@ -3,18 +3,24 @@
 
 use super::error::{malformed, quoted};
 use super::flatbuffer::{Buffer, Table};
+use super::lower::Entry;
 use super::{Result, limits, names};
 
 pub(super) struct File<'a> {
-    pub tensors: Vec<Tensor<'a>>,
-    pub operators: Vec<Operator<'a>>,
-    pub inputs: Vec<End>,
-    pub outputs: Vec<End>,
+    /// There is at least one. The first is the model, and its operators may call the others.
+    pub graphs: Vec<Graph<'a>>,
     /// What it has that is not supported, apart from its tensors and operators.
     pub refusals: Vec<String>,
 }
 
-/// An input or an output of the model.
+pub(super) struct Graph<'a> {
+    pub tensors: Vec<Tensor<'a>>,
+    pub operators: Vec<Operator<'a>>,
+    pub inputs: Vec<End>,
+    pub outputs: Vec<End>,
+}
+
+/// An input or an output of a graph.
 pub(super) struct End {
     pub tensor: usize,
     /// Its key in the signature.
@@ -24,6 +30,12 @@ pub(super) struct End {
 pub(super) struct Tensor<'a> {
     pub name: String,
     pub sizes: Vec<i32>,
+    /// Its sizes with -1 for each that is open. It may be empty if none is.
+    pub signature: Vec<i32>,
+    /// Whether it is known to have no more axes than `sizes`. Old files never say so.
+    pub has_rank: bool,
+    /// Whether an operator keeps its state in it.
+    pub is_variable: bool,
     /// A `TensorType`.
     pub element: u8,
     /// It is empty unless the tensor is a constant.
@@ -37,7 +49,7 @@ pub(super) struct Tensor<'a> {
 }
 
 pub(super) struct Operator<'a> {
-    /// The name of a builtin operator, or else a description.
+    /// The name of a builtin operator or of a custom one that is supported, or else a description.
     pub name: Result<&'static str, String>,
     /// `None` is an optional input that is left out. The last is never that.
     pub inputs: Vec<Option<usize>>,
@@ -45,7 +57,9 @@ pub(super) struct Operator<'a> {
     /// Which member of the union `BuiltinOptions` the `options` are, or 0 if there are none.
     pub options_type: u8,
     pub options: Table<'a>,
-    /// Whether it has the fields of custom, stateful or StableHLO operators.
+    /// The options of a custom operator.
+    pub custom: &'a [u8],
+    /// Whether it has the fields of StableHLO operators, or others that it should not.
     pub has_extras: bool,
 }
 
@@ -77,15 +91,14 @@ impl<'a> File<'a> {
         check_start(buffer.bytes)?;
         let model = buffer.table(0)?;
         let (codes, graphs, data) = (model.tables(1)?, model.tables(2)?, model.tables(4)?);
-        let Some(graph) = graphs.first() else { return malformed("the model has no graph") };
+        if graphs.is_empty() {
+            return malformed("the model has no graph");
+        }
 
         let mut refusals = Vec::new();
         let version = model.number::<u32>(0)?;
         if version != 3 {
             refusals.push(format!("version {version} of the schema"));
-        }
-        if graphs.len() > 1 {
-            refusals.push("several subgraphs, for control flow or for several signatures".into());
         }
         for metadata in model.tables(6)? {
             if metadata.bytes(0)? == b"COMPRESSION_METADATA" {
@@ -93,16 +106,30 @@ impl<'a> File<'a> {
             }
         }
 
-        let tensors = graph.tables(0)?.into_iter().map(|table| Tensor::read(table, &data, buffer));
-        let (tensors, operators) = (tensors.collect::<Result<Vec<_>>>()?, graph.tables(3)?);
-        limits::check("operators", operators.len(), limits::OPERATORS)?;
-        let operators = operators.into_iter().map(|it| Operator::read(it, &codes, tensors.len()));
-        let operators = operators.collect::<Result<_>>()?;
-
-        let signature = model.tables(7)?.first().copied().unwrap_or(buffer.empty_table());
-        let ends = |field, keys| End::read(graph.vector(field)?, signature.tables(keys)?, &tensors);
-        let (inputs, outputs) = (ends(1, 0)?, ends(2, 1)?);
-        Ok(Self { tensors, operators, inputs, outputs, refusals })
+        let mut signature = buffer.empty_table();
+        for candidate in model.tables(7)?.into_iter().rev() {
+            if candidate.number::<u32>(4)? == 0 {
+                signature = candidate;
+            }
+        }
+        let (mut read, mut count) = (Vec::new(), 0);
+        for graph in graphs {
+            let tensors =
+                graph.tables(0)?.into_iter().map(|table| Tensor::read(table, &data, buffer));
+            let (tensors, operators) = (tensors.collect::<Result<Vec<_>>>()?, graph.tables(3)?);
+            count += operators.len();
+            limits::check("operators", count, limits::OPERATORS)?;
+            let operators =
+                operators.into_iter().map(|it| Operator::read(it, &codes, tensors.len()));
+            let operators = operators.collect::<Result<_>>()?;
+            let ends =
+                |field, keys| End::read(graph.vector(field)?, signature.tables(keys)?, &tensors);
+            let (inputs, outputs) = (ends(1, 0)?, ends(2, 1)?);
+            read.push(Graph { tensors, operators, inputs, outputs });
+            // Only the first graph's keys are used.
+            signature = buffer.empty_table();
+        }
+        Ok(Self { graphs: read, refusals })
     }
 }
 
@@ -136,13 +163,15 @@ impl<'a> Tensor<'a> {
         let quantization = table.table(4)?;
         let features = [
             (quantization.flag(4)?, "custom or blockwise quantisation"),
-            (table.flag(5)?, "a variable tensor"),
             (table.has(6), "a sparse tensor"),
             (table.number::<u32>(10)? != 0, "weights in another file"),
         ];
         Ok(Self {
             name: table.string(3)?,
             sizes: table.vector(0)?,
+            signature: table.vector(7)?,
+            has_rank: table.flag(8)?,
+            is_variable: table.flag(5)?,
             element: table.number(1)?,
             data,
             scales: quantization.vector(2)?,
@@ -159,7 +188,14 @@ impl<'a> Operator<'a> {
         // Codes outgrew their first field, and a file may fill in either one.
         let number = code.number::<i32>(3)?.max(code.number::<i8>(0)?.into());
         let name = match names::operator(number) {
-            Some("CUSTOM") => Err(format!("the custom operator {}", quoted(&code.string(1)?))),
+            Some("CUSTOM") => {
+                let name = code.string(1)?;
+                // The names of builtin operators are all in capitals.
+                let known = Entry::named(&name).filter(|_| name.contains(char::is_lowercase));
+                known
+                    .map(|entry| entry.name)
+                    .ok_or_else(|| format!("the custom operator {}", quoted(&name)))
+            }
             Some(name) => Ok(name),
             None => Err(format!("the operator with code {number}")),
         };
@@ -168,8 +204,8 @@ impl<'a> Operator<'a> {
         while inputs.pop_if(|input| *input == -1).is_some() {}
         let tensor = |number| index("tensor", number, tensors);
         let optional = |number| (number != -1).then(|| tensor(number)).transpose();
-        let has_extras = !table.bytes(5)?.is_empty()
-            || table.vector::<u8>(7)?.iter().any(|&is_mutated| is_mutated != 0)
+        let custom = table.bytes(5)?;
+        let has_extras = !custom.is_empty() && names::operator(number) != Some("CUSTOM")
             || table.number::<u64>(10)? != 0
             || table.flag(11)?;
         Ok(Self {
@@ -178,7 +214,19 @@ impl<'a> Operator<'a> {
             outputs: outputs.into_iter().map(tensor).collect::<Result<_>>()?,
             options_type: table.number(3)?,
             options: table.table(4)?,
+            custom,
             has_extras,
         })
+    }
+
+    /// Its inputs and its outputs, of which it must have exactly these numbers.
+    pub fn operands<const INPUTS: usize, const OUTPUTS: usize>(
+        &self,
+    ) -> Result<([usize; INPUTS], [usize; OUTPUTS])> {
+        let inputs = self.inputs.iter().copied().collect::<Option<Vec<_>>>().unwrap_or_default();
+        match (inputs.try_into(), self.outputs[..].try_into()) {
+            (Ok(inputs), Ok(outputs)) => Ok((inputs, outputs)),
+            _ => malformed(format!("it needs {INPUTS} inputs and {OUTPUTS} outputs")),
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! of the counter, the bytes of stack, and the bytes of output.
 //!
 //! `KEEPDIM_JOBS` names a file with the modules, and with a call of `jobs!` that lists their
-//! fields. Nothing here formats text, so that a module is charged for all the code that it needs.
+//! fields, and perhaps a method to call before each sample. Nothing here formats text, so that a module is charged for all the code that it needs.
 
 #![no_std]
 #![no_main]
@@ -18,12 +18,13 @@ use semihosting::io::{Read, Write, stdout};
 use semihosting::process::exit;
 
 macro_rules! jobs {
-    ($($module:ident: [$($input:ident),*] [$($output:ident),*];)*) => {
+    ($($module:ident: [$($input:ident),*] [$($output:ident),*] $($before:ident)?;)*) => {
         fn run_jobs(host: &mut Host) -> Option<()> {$({
             static mut MODEL: $module::Model = $module::Model::new();
             // SAFETY: this runs once, and nothing else can name the static.
             let model = unsafe { (&raw mut MODEL).as_mut() }?;
             for _ in 0..host.count()? {
+                $(model.$before();)?
                 let inputs = model.inputs();
                 $(host.inputs.read_exact(bytemuck::cast_slice_mut(inputs.$input)).ok()?;)*
                 let (outputs, measures) = meter::measure(|| black_box(&mut *model).run().ok());

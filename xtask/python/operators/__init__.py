@@ -1,0 +1,1 @@
+"""Random TFLite models of one operator, with the results of TFLite Micro."""
