@@ -30,6 +30,13 @@ pub enum Error {
     Argument(&'static str),
     /// An integer was divided by zero.
     DivisionByZero,
+    /// One matrix of a batch cannot be factorised, or solved with.
+    Matrix {
+        /// Its place in the batch, in row-major order.
+        position: usize,
+        /// What is wrong, such as "is singular".
+        problem: &'static str,
+    },
     /// This processor lacks that instruction set.
     Unavailable(Level),
 }
@@ -62,6 +69,9 @@ impl fmt::Display for Error {
             }
             Self::Argument(reason) => f.write_str(reason),
             Self::DivisionByZero => f.write_str("integer division by zero"),
+            Self::Matrix { position, problem } => {
+                write!(f, "matrix {position} of the batch {problem}")
+            }
             Self::Unavailable(level) => write!(f, "this processor does not have {level:?}"),
         }
     }

@@ -88,6 +88,29 @@ pub fn scatter_add_with<T: Number, I: Copy + Into<i64>>(
     })
 }
 
+/// Sets each element of `out`, which has `shape`, to the largest of the `values` whose index picks it. NaN wins.
+/// An element that nothing picks gets the type's lowest value. `indices` has the shape of `values`.
+pub fn scatter_max<T: Number, I: Copy + Into<i64>>(
+    values: View<'_, T>,
+    indices: View<'_, I>,
+    axis: impl Integer,
+    shape: &Shape,
+    out: &mut [T],
+) -> Result {
+    Error::check_length(shape.count(), out.len())?;
+    values.shape().require_broadcast_to(indices.shape())?;
+    out.fill(T::LOWEST);
+    let (target, axis) = (Layout::contiguous(*shape), axis.saturate());
+    for_each_run(&target, &indices, &values.layout, axis, &mut |(to, line), (from, stride)| {
+        for k in 0..line.len {
+            let (best, value) = (&mut out[line.at(to, k)], values.data[step(from, k, stride)]);
+            if value > *best || value.partial_cmp(&value).is_none() {
+                *best = value;
+            }
+        }
+    })
+}
+
 /// Adds `x`, which has the shape of `layout`, to the elements of `out` that `layout` picks.
 #[doc(hidden)]
 pub fn add_into<T: Number>(x: View<'_, T>, out: &mut [T], layout: &Layout) -> Result {

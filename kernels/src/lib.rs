@@ -21,12 +21,16 @@ mod detection;
 mod elementwise;
 #[forbid(unsafe_code)]
 mod error;
+#[forbid(unsafe_code)]
+pub mod fft;
 #[doc(hidden)]
 #[forbid(unsafe_code)]
 pub mod fused;
 #[forbid(unsafe_code)]
 mod index;
 pub mod int8;
+#[forbid(unsafe_code)]
+pub mod linalg;
 #[forbid(unsafe_code)]
 mod lookahead;
 #[forbid(unsafe_code)]
@@ -66,7 +70,7 @@ pub use elementwise::{MAX_OPERANDS, Operand, binary, cast, compare, select, unar
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use index::{add_into, scatter_add_scratch, scatter_add_with};
-pub use index::{gather, scatter_add};
+pub use index::{gather, scatter_add, scatter_max};
 pub use keepdim_shape as shape;
 #[cfg(feature = "alloc")]
 pub use matmul::matmul_allocating;

@@ -100,6 +100,9 @@ pub trait Format: Copy + 'static {
     fn cosine(self) -> Self;
     fn power(self, exponent: Self) -> Self;
     fn angle(self, x: Self) -> Self;
+    fn log_gamma(self) -> Self;
+    /// The remainder that has the sign of `divisor`.
+    fn modulo(self, divisor: Self) -> Self;
 }
 
 macro_rules! float {
@@ -188,6 +191,15 @@ macro_rules! float {
             #[inline(always)]
             fn angle(self, x: Self) -> Self {
                 libm::Libm::<Self>::atan2(self, x)
+            }
+            #[inline(always)]
+            fn log_gamma(self) -> Self {
+                libm::Libm::<Self>::lgamma(self)
+            }
+            #[inline(always)]
+            fn modulo(self, divisor: Self) -> Self {
+                let rest = libm::Libm::<Self>::fmod(self, divisor);
+                if rest != 0.0 && (rest < 0.0) != (divisor < 0.0) { rest + divisor } else { rest }
             }
         }
     };

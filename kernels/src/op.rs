@@ -154,6 +154,8 @@ scalar_unary! {
     Sin: Float, false, |x| x.sine();
     /// The cosine.
     Cos: Float, false, |x| x.cosine();
+    /// The logarithm of the magnitude of the gamma function.
+    Lgamma: Float, false, |x| x.log_gamma();
 }
 
 /// Operations written on vectors of floats.
@@ -249,6 +251,8 @@ scalar_binary! {
     Pow: power;
     /// The angle of the point `(b, a)`.
     Atan2: angle;
+    /// What is left of `a` after a whole number of `b`. It has the sign of `b`.
+    Remainder: modulo;
 }
 
 macro_rules! compare {

@@ -40,6 +40,7 @@ pub struct Window<const N: usize> {
     stride: [usize; N],
     dilation: [usize; N],
     padding: [Padding; N],
+    rounds_up: bool,
 }
 
 impl<const N: usize> Default for Window<N> {
@@ -51,7 +52,12 @@ impl<const N: usize> Default for Window<N> {
 impl<const N: usize> Window<N> {
     /// Stride 1, no padding and no dilation.
     pub const fn new() -> Self {
-        Self { stride: [1; N], dilation: [1; N], padding: [Padding::Explicit(0, 0); N] }
+        Self {
+            stride: [1; N],
+            dilation: [1; N],
+            padding: [Padding::Explicit(0, 0); N],
+            rounds_up: false,
+        }
     }
 
     /// Sets the distance from one window to the next.
@@ -69,7 +75,13 @@ impl<const N: usize> Window<N> {
         Self { padding: padding.map(Into::into), ..self }
     }
 
-    /// Places a window of `taps` on axes of `sizes`. Output sizes round down.
+    /// Rounds output sizes up, as PyTorch's `ceil_mode` does: a last window may reach past the padding, if it starts
+    /// before the input ends.
+    pub const fn with_ceil_mode(self) -> Self {
+        Self { rounds_up: true, ..self }
+    }
+
+    /// Places a window of `taps` on axes of `sizes`. Output sizes round down, unless they are set to round up.
     pub fn slides(&self, sizes: [usize; N], taps: [usize; N]) -> Result<[Slide; N]> {
         let mut slides = [Slide::UNIT; N];
         for (axis, slide) in slides.iter_mut().enumerate() {
@@ -126,7 +138,13 @@ impl<const N: usize> Window<N> {
                 (cells / 2, cells - cells / 2)
             }
         };
-        let padded = sum([before, size, after])?;
+        let mut padded = sum([before, size, after])?;
+        if self.rounds_up {
+            let last_start = padded.saturating_sub(reach).div_ceil(stride).saturating_mul(stride);
+            if last_start < before + size && reach < padded.saturating_add(stride) {
+                padded = sum([last_start, reach])?;
+            }
+        }
         let Some(room) = padded.checked_sub(reach) else {
             return Err(Error::Window { reach, padded });
         };

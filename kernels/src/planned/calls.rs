@@ -1,7 +1,7 @@
 //! The step that runs any function of slices, and those that a model's state needs.
 
 use super::{MISPLACED, Memory, Place, Rest};
-use crate::{Number, Result};
+use crate::{Number, Result, View};
 use bytemuck::{cast_slice, cast_slice_mut};
 use core::cell::Cell;
 
@@ -14,9 +14,19 @@ impl<'a> Operands<'a> {
     pub fn get<T: Number>(&self, place: &Place<'a, T>) -> Result<&'a [T]> {
         self.0.slice(place)
     }
+
+    /// The elements of `place`, in any layout.
+    pub fn view<T: Number>(&self, place: &Place<'a, T>) -> Result<View<'a, T>> {
+        self.0.view(place)
+    }
 }
 
 impl<'a, T: Number> Place<'a, T> {
+    /// The array that lies `steps` strides further on, for a loop over a sequence.
+    pub fn moved(&self, steps: usize, stride: isize) -> Self {
+        Self { offset: crate::view::step(self.offset, steps, stride), ..*self }
+    }
+
     /// The same array as elements of another type of the same size, such as `u32` for `i32`.
     pub fn cast<U: Number>(&self) -> Place<'a, U> {
         const { assert!(size_of::<T>() == size_of::<U>() && align_of::<T>() == align_of::<U>()) };
