@@ -217,7 +217,7 @@ impl From<usize> for Scalar {
 }
 
 mod sealed {
-    pub trait Sealed: bytemuck::NoUninit {}
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
 }
 
 /// A Rust type that has a [`DType`].

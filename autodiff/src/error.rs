@@ -102,6 +102,9 @@ pub enum ErrorKind {
     Scalar { value: Scalar, dtype: DType },
     /// An integer was divided by zero.
     DivisionByZero,
+    /// The matrix at `position` in its batch, in row-major order, has this `problem`, such as "is singular".
+    #[non_exhaustive]
+    Matrix { position: usize, problem: &'static str },
     /// The system refused to allocate `bytes`.
     OutOfMemory { bytes: usize },
     /// An arena has `available` of `resource`, and the operation took its need to `needed`.
@@ -202,6 +205,9 @@ impl From<keepdim_kernels::Error> for ErrorKind {
             keepdim_kernels::Error::Shape(error) => Self::Shape(error),
             keepdim_kernels::Error::Length { expected, found } => Self::Length { expected, found },
             keepdim_kernels::Error::DivisionByZero => Self::DivisionByZero,
+            keepdim_kernels::Error::Matrix { position, problem } => {
+                Self::Matrix { position, problem }
+            }
             keepdim_kernels::Error::Argument(reason) => Self::Argument(reason),
             keepdim_kernels::Error::Scratch { needed, found } => {
                 Self::Buffer { needed, available: found }
@@ -241,6 +247,7 @@ impl fmt::Display for ErrorKind {
                 "the elements are {found}, not {asked}: read them as that, or `cast` first"
             ),
             Self::DivisionByZero => f.write_str("integer division by zero"),
+            Self::Matrix { position, problem } => write!(f, "matrix {position} of the batch {problem}"),
             Self::OutOfMemory { bytes: usize::MAX } => {
                 f.write_str("the result is too large for any memory")
             }

@@ -19,6 +19,7 @@ pub mod optim;
 mod parameters;
 mod random;
 mod scalar;
+mod scan;
 pub mod state;
 mod tape;
 mod typed;
@@ -34,10 +35,12 @@ pub use error::{Caller, Error, ErrorKind, Problem, Resource, Result};
 pub use keepdim_macros::Parameters;
 pub use keepdim_shape as shape;
 pub use num_traits;
-pub use ops::{Blocks, Channels, Metric, Order, Pieces};
+pub use ops::{Attention, CrossEntropy, MelBank, Pieces};
+pub use ops::{Blocks, Channels, Edges, Interpolation, Metric, Order, Side, Triangle};
 pub use parameters::{Key, Name, Node, Parameters, ShortName, Tied};
 pub use random::Rng;
 pub use scalar::{Constant, Dual, Real, ScalarFn};
+pub use scan::scan;
 pub use tape::Saved;
 
 /// What the macros expand to, and what `keepdim` shares with this crate. It may change in any release.
@@ -47,6 +50,8 @@ pub mod __private {
     pub use crate::parameters::evidence;
     pub use crate::parameters::{Opaque, Parameters, Setting, for_each_child};
     pub use crate::scalar::{AsPlain, AsReal, Capture, Lift};
+    pub use crate::scan::LoopBody;
+    pub use crate::tape::{Batch, Rebatch, map_arrays, vmap};
     pub use crate::typed::{floats, movable, ordered};
     pub use crate::with_alloc;
     #[cfg(feature = "macros")]

@@ -33,6 +33,16 @@ impl Rng {
         ((u128::from(self.next_u64()) * limit as u128) >> 64) as usize
     }
 
+    /// A number below `limit`, which is not 0. Unlike [`below`](Self::below), it has no bias even if that is huge.
+    pub(crate) fn evenly_below(&mut self, limit: u64) -> u64 {
+        loop {
+            let product = u128::from(self.next_u64()) * u128::from(limit);
+            if product as u64 >= limit || product as u64 >= limit.wrapping_neg() % limit {
+                return (product >> 64) as u64;
+            }
+        }
+    }
+
     /// Puts `items` in a random order.
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
         (1..items.len()).rev().for_each(|last| items.swap(last, self.below(last + 1)));

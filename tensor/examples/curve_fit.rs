@@ -22,17 +22,6 @@ fn curve(time: &Tensor, parameters: &Tensor) -> Tensor {
     response.apply([time, &baseline, &height, &onset, &duration])
 }
 
-/// The inverse of a small positive definite matrix, by Gauss-Jordan elimination.
-fn inverse(matrix: &Tensor, size: usize) -> Tensor {
-    let identity = Tensor::eye(size, F64);
-    let mut rows = Tensor::concat(&[matrix, &identity], 1);
-    for k in 0..size {
-        let pivot = rows.index(k) / rows.index((k, k));
-        rows = &rows - (rows.index((.., k)) - identity.index(k)).unsqueeze(1) * pivot;
-    }
-    rows.slice(size.., 1)
-}
-
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let time = Tensor::linspace(0.0, 10.0, POINTS, F64);
     let observed =
@@ -47,13 +36,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         adam.step(&mut fit, &gradient)?;
     }
     for _ in 0..5 {
-        fit -= inverse(&hessian(misfit, &fit), 4).matmul(&grad(misfit, &fit));
+        fit -= hessian(misfit, &fit).solve(&grad(misfit, &fit));
     }
 
     // The covariance of a least-squares fit is the noise's variance times the inverse Hessian.
     let noise = misfit(&fit) * 2 / (POINTS - 4);
-    let covariance = inverse(&hessian(misfit, &fit), 4) * noise;
-    let errors = Tensor::einsum("ii->i", &[covariance]).sqrt();
+    let covariance = hessian(misfit, &fit).inv() * noise;
+    let errors = covariance.diagonal(0).sqrt();
 
     let (values, bars) = (fit.to_vec::<f64>()?, errors.to_vec::<f64>()?);
     for (k, name) in NAMES.iter().enumerate() {

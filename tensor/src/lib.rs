@@ -34,7 +34,7 @@ pub use keepdim_autodiff::*;
 pub use keepdim_kernels::{self as kernels, Level};
 #[cfg(feature = "tflite")]
 pub use model::tflite;
-pub use runtime::{Dyn, Jit, Plan, Tensor, Value, jit};
+pub use runtime::{Dyn, Jit, Plan, Tensor, Value, jit, vmap};
 pub use storage::{Cpu, set_pool_limit};
 
 /// No user can name this. rustdoc shows it under the prelude, beside the function, and so the promised API
@@ -51,8 +51,8 @@ const SOURCES: &str = file!().split_at(file!().len() - "lib.rs".len()).0;
 pub mod prelude {
     pub use crate::DType::{Bool, F32, F64, I8, I32, I64, U8};
     pub use crate::nn::{
-        BatchNorm, Conv1d, Conv2d, Dropout, Embedding, GruCell, Init, LayerNorm, Linear, LstmCell,
-        MultiheadAttention, RmsNorm,
+        BatchNorm, Conv1d, Conv2d, Conv3d, Dropout, Embedding, GroupNorm, Gru, GruCell, Init,
+        LayerNorm, Linear, Lstm, LstmCell, MultiheadAttention, RmsNorm,
     };
     pub use crate::optim::{Adam, Optimizer, RmsProp, Schedule, Sgd, clip_norm, clip_value};
     pub use crate::shape::{Axes, Index, Padding, Shape, Window, keep, step};
@@ -61,8 +61,8 @@ pub mod prelude {
         Rng, ScalarFn, Tensor,
     };
     pub use crate::{
-        grad, gradcheck, hessian, hvp, jacobian, jit, jvp, partial_value_and_grad, scalar_fn,
-        try_value_and_grad, value_and_grad, vjp,
+        grad, gradcheck, hessian, hvp, jacobian, jit, jvp, partial_value_and_grad, scalar_fn, scan,
+        try_value_and_grad, value_and_grad, vjp, vmap,
     };
     pub use keepdim_autodiff::num_traits::Float;
 }

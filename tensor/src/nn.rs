@@ -16,12 +16,16 @@ aliases! {
     BatchNorm = BatchNorm;
     Conv1d = Conv<1>;
     Conv2d = Conv<2>;
+    Conv3d = Conv<3>;
     Dropout = Dropout;
     Embedding = Embedding;
+    GroupNorm = GroupNorm;
+    Gru = Gru;
     GruCell = GruCell;
     Init = Init;
     LayerNorm = LayerNorm;
     Linear = Linear;
+    Lstm = Lstm;
     LstmCell = LstmCell;
     MultiheadAttention = MultiheadAttention;
     RmsNorm = RmsNorm;

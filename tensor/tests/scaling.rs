@@ -39,11 +39,39 @@ fn memory_is_linear() {
     keepdim::set_pool_limit(0);
     one_value_is_used_many_times();
     an_lstm_loops();
+    samples_share_their_weights();
+    an_array_is_filled_by_rows();
     random_programs_reuse_much();
 }
 
 fn total(terms: impl Iterator<Item = Tensor>) -> Tensor {
     terms.map(|term| term.sum(..)).reduce(|sum, term| sum + term).unwrap()
+}
+
+/// A gradient for each sample would take 256 times the 1 MiB of the weights.
+fn samples_share_their_weights() {
+    let rng = &mut Rng::new(0);
+    let (weights, xs) =
+        (Tensor::normal([512, 512], F32, rng) / 23, Tensor::normal([256, 512], F32, rng));
+    let losses: [fn(&Tensor, &Tensor) -> Tensor; 3] = [
+        |w, x| w.matmul(x).tanh(),
+        |w, x| w.take(&x.argtopk(2, 0, Order::Ascending), 0).sin(),
+        |w, x| x.reshape([1, 512, 1]).conv1d(&w.unsqueeze(2), Window::new(), 1).tanh(),
+    ];
+    for loss in losses {
+        let peaks = peaks(|w| vmap(|x| loss(w, x), &xs).sum(..), &weights);
+        assert!(peaks.iter().all(|&peak| peak < 16 * MIB), "{peaks:?}");
+    }
+}
+
+fn an_array_is_filled_by_rows() {
+    let filled = |x: &Tensor| {
+        let mut y = x.zeros_like();
+        (0..512).for_each(|row| y.set(row, x.index(row).tanh()));
+        y.square().sum(..)
+    };
+    let peaks = peaks(filled, &Tensor::normal([512, 512], F32, &mut Rng::new(0)));
+    assert!(peaks.iter().all(|&peak| peak < 24 * MIB), "{peaks:?}");
 }
 
 fn one_value_is_used_many_times() {

@@ -87,6 +87,28 @@ def unroll_lstm(cell: nn.Module, sequence: Tensor, hidden: Tensor, memory: Tenso
     return torch.stack([hidden, memory])
 
 
+def stacked(module: nn.Module, sequence: Tensor, *state: Tensor) -> Tensor:
+    """The outputs and the last state, as one array."""
+    outputs, last = module(sequence, state[0] if len(state) == 1 else state or None)
+    return torch.cat([x.flatten() for x in (outputs, *last)])
+
+
+class GroupedAttention(nn.Module):
+    """Causal, with four query heads and two key heads, each of width 2."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.in_proj_weight = nn.Parameter(torch.empty(16, 8))
+        self.in_proj_bias = nn.Parameter(torch.empty(16))
+        self.out_proj = nn.Linear(8, 8)
+
+    def forward(self, x: Tensor) -> Any:
+        parts = (x @ self.in_proj_weight.T + self.in_proj_bias).split([8, 4, 4], -1)
+        q, k, v = (part.unflatten(-1, (-1, 2)).transpose(1, 2) for part in parts)
+        mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+        return self.out_proj(mixed.transpose(1, 2).flatten(2))
+
+
 def attend(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Any:
     # The file's bool masks are true where a query may look, and PyTorch's where it may not.
     if mask is not None and mask.dtype == torch.bool:
@@ -134,6 +156,20 @@ LAYERS: dict[str, Recipe] = {
     "lstm": lambda: layer(
         nn.LSTMCell(2, 3), draw(4, 2, 2), draw(2, 3), draw(2, 3), forward=unroll_lstm
     ),
+    "gru_layers": lambda: layer(nn.GRU(2, 3, 2), draw(4, 2, 2), draw(2, 2, 3), forward=stacked),
+    "gru_unbatched": lambda: layer(
+        nn.GRU(2, 2, bias=False, bidirectional=True), draw(3, 2), forward=stacked
+    ),
+    "lstm_layers": lambda: layer(
+        nn.LSTM(3, 2, 2, bidirectional=True),
+        draw(3, 1, 3),
+        draw(4, 1, 2),
+        draw(4, 1, 2),
+        forward=stacked,
+    ),
+    "conv3d": lambda: layer(nn.Conv3d(2, 2, (2, 1, 2), padding=(1, 0, 0)), draw(1, 2, 2, 2, 3)),
+    "group_norm": lambda: layer(nn.GroupNorm(2, 4), draw(2, 4, 3)),
+    "attention_grouped": lambda: layer(GroupedAttention(), draw(1, 3, 8)),
     "attention": attention,
     "attention_bool_mask": lambda: attention(torch.ones(3, 4, dtype=torch.bool).tril(1)),
     "attention_float_mask": lambda: attention(draw(3, 4)),

@@ -40,7 +40,7 @@ fn test() -> Result<()> {
     check(&mut cargo("test --workspace --all-features"))?;
     python::check_files(&target().join("debug/keepdim"))?;
     check(&mut cargo("test --package keepdim-kernels --test allocation"))?;
-    ["infer", "curve_fit", "kernels"]
+    ["infer", "curve_fit", "gaussian_process", "kernels"]
         .into_iter()
         .try_for_each(|name| check(&mut shell::example(name)))
 }

@@ -1,11 +1,10 @@
 //! `cargo xtask board`.
 
 use crate::board::{Board, CORTEX_M4};
-use crate::model::{Firmware, Job};
+use crate::model::{Firmware, Job, harness_flash};
 use crate::vectors::{Vectors, Verdict};
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
-use keepdim::export::Export;
 use keepdim::prelude::*;
 use keepdim::tflite::Model;
 use std::path::PathBuf;
@@ -66,9 +65,7 @@ pub fn run(options: &Options) -> Result<()> {
         print_layers(vectors.job()?, board, profile)?;
     }
 
-    // The harness is what is left around a module that does nothing.
-    let nothing = Export::new(|x: &Tensor| Ok(x.clone()), &Tensor::zeros([1], I8))?;
-    let harness = Firmware::write(&[Job::of(&nothing, 0, Vec::new())])?.flash(board, profile)?;
+    let harness = harness_flash(board, profile)?;
     let jobs = [vectors.job()?];
     let firmware = Firmware::write(&jobs)?;
     let flash = firmware.flash(board, profile)?.saturating_sub(harness);

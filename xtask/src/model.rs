@@ -5,6 +5,7 @@ use crate::setup;
 use crate::shell::{self, target};
 use anyhow::{Context, Result, ensure};
 use keepdim::export::{Export, Port};
+use keepdim::{DType, Tensor};
 use object::{Object, ObjectSegment};
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -41,6 +42,12 @@ impl Job {
         let (inputs, outputs) = (fields(export.inputs()), fields(export.outputs()));
         Self { source: export.source().into(), inputs, outputs, samples, resets: false, bytes }
     }
+}
+
+/// The flash that a program takes around a module that does nothing.
+pub fn harness_flash(board: Board, profile: &str) -> Result<u64> {
+    let nothing = Export::new(|x: &Tensor| Ok(x.clone()), &Tensor::zeros([1], DType::I8))?;
+    Firmware::write(&[Job::of(&nothing, 0, Vec::new())])?.flash(board, profile)
 }
 
 /// One program that holds the modules of some jobs. Only one exists at a time, since all are built

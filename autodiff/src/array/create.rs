@@ -106,7 +106,11 @@ impl<B: Backend> Device<B> {
     }
 
     /// As [`generate`](Self::generate), for a dtype that is known only at run time.
-    fn generate_scalars(&self, ty: &Type, element: &dyn Fn(usize) -> Scalar) -> Result<Array<B>> {
+    pub(crate) fn generate_scalars(
+        &self,
+        ty: &Type,
+        element: &dyn Fn(usize) -> Scalar,
+    ) -> Result<Array<B>> {
         let mut outcome = Ok(());
         let array = self.upload(ty, &mut |bytes| {
             let mut elements = bytes.chunks_exact_mut(ty.dtype.bytes()).enumerate();
@@ -145,7 +149,11 @@ impl<B: Backend> Device<B> {
     }
 
     #[track_caller]
-    fn make(&self, name: &'static str, body: impl FnOnce() -> Result<Array<B>>) -> Array<B> {
+    pub(crate) fn make(
+        &self,
+        name: &'static str,
+        body: impl FnOnce() -> Result<Array<B>>,
+    ) -> Array<B> {
         self.finish(Caller::of(name), body())
     }
 

@@ -75,6 +75,27 @@ impl<B: Backend> Array<B> {
         Ok(values)
     }
 
+    /// Every element, in row-major order, with no copy. The array must be dense in memory: a transposed or a broadcast
+    /// one, such as `zeros`, needs [`contiguous`](Self::contiguous) first. An arena moves its arrays, and so refuses.
+    ///
+    /// ```
+    /// # use keepdim::prelude::*;
+    /// let x = Tensor::new([[1, 2], [3, 4]]);
+    /// assert_eq!(x.index(1).as_slice::<i32>()?, [3, 4]);
+    /// # Ok::<(), keepdim::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        let caller = Caller::of("as_slice");
+        self.check_read(caller, T::DTYPE, self.known().shape.count())?;
+        let elements = B::elements(&self.value).and_then(|bytes| match bytes {
+            [] => Ok(&[][..]),
+            _ => bytemuck::checked::try_cast_slice(bytes)
+                .map_err(|_| ErrorKind::argument("the bytes are not elements of that type").into()),
+        });
+        elements.map_err(|error| error.or_blamed_on(caller))
+    }
+
     /// The element that is `nth` in row-major order, whatever the dtype.
     #[track_caller]
     pub fn nth(&self, nth: usize) -> Result<Scalar> {

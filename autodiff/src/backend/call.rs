@@ -71,6 +71,10 @@ impl<'a> Source<'a> {
         Err(ErrorKind::argument("a read goes past the end of the array"))
     }
 
+    pub(crate) fn is_output(&self) -> bool {
+        self.bytes.is_none()
+    }
+
     pub(crate) fn shape(&self) -> &'a Shape {
         self.layout.shape()
     }
@@ -126,6 +130,16 @@ impl<'a> Call<'a> {
 
     pub(crate) fn view<T: Pod>(&mut self, position: usize) -> View<'a, T> {
         self.view_of(self.inputs.get(position))
+    }
+
+    /// The elements of an input that must be dense and row-major.
+    pub(crate) fn dense<T: Pod>(&mut self, position: usize) -> &'a [T] {
+        let view = self.view::<T>(position);
+        if !view.layout().is_contiguous() {
+            self.problem = Some(shape::Error::Argument("an input is not contiguous"));
+        }
+        let elements = view.data().get(view.layout().offset()..).unwrap_or_default();
+        elements.get(..view.shape().count()).unwrap_or_default()
     }
 
     pub(crate) fn view_of<'b, T: Pod>(&mut self, source: Option<&Source<'b>>) -> View<'b, T> {

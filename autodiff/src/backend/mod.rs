@@ -10,11 +10,14 @@ mod call;
 mod primitive;
 
 pub use crate::scalar::ScalarKernel;
+use crate::scan::LoopBody;
 #[cfg(all(feature = "alloc", target_has_atomic = "64"))]
 pub use crate::tape::HeapTape;
+use crate::tape::{Batch, Rebatch};
 pub use crate::tape::{NoTape, Tape};
 use crate::{Caller, DType, Error, ErrorKind, Rng, Type};
 pub use call::{Call, Source};
+use keepdim_kernels::fft::Fft;
 #[doc(hidden)]
 pub use primitive::primitives;
 pub use primitive::{MAX_INPUTS, Op, Primitive};
@@ -48,6 +51,11 @@ pub trait Backend: Clone + core::fmt::Debug {
     /// Whether it implements [`accumulate`](Self::accumulate).
     #[doc(hidden)]
     const ACCUMULATES: bool = false;
+
+    /// Whether it implements [`with_batch`](Self::with_batch), [`rebatch`](Self::rebatch) and
+    /// [`batches`](Self::batches), and so `vmap`.
+    #[doc(hidden)]
+    const BATCHES: bool = false;
 
     /// The device that holds `value`.
     fn device(value: &Self::Value) -> Self::Device;
@@ -84,7 +92,7 @@ pub trait Backend: Clone + core::fmt::Debug {
         output: &Type,
     ) -> Result<Self::Value, ErrorKind>;
 
-    /// Evaluates an elementwise `primitive` of two inputs over input `target`, if nothing else
+    /// Evaluates an elementwise `primitive` of two inputs, or a `SetSlice`, over input `target`, if nothing else
     /// holds its memory. `None` leaves both as they were, and [`apply`](Self::apply) is called.
     fn apply_in_place<P: Primitive>(
         _primitive: &P,
@@ -140,6 +148,44 @@ pub trait Backend: Clone + core::fmt::Debug {
     #[doc(hidden)]
     fn note_draw(_rng: &Rng, _noise_for: Option<&Self::Value>) -> Result<(), ErrorKind> {
         Ok(())
+    }
+
+    /// The bytes of `value` in row-major order, if they lie so in the host's memory.
+    #[doc(hidden)]
+    fn elements(_value: &Self::Value) -> Result<&[u8], Error> {
+        Err(ErrorKind::Unsupported { what: "reading as a slice" }.into())
+    }
+
+    /// A table with which to transform `input`, if it keeps them. Otherwise one is made for each transform.
+    #[doc(hidden)]
+    fn fft_table(_fft: &Fft, _input: &Self::Value) -> Option<Self::Value> {
+        None
+    }
+
+    /// Calls `f` with a new batch of `size` samples, which is open until that returns.
+    #[doc(hidden)]
+    fn with_batch<R>(size: usize, f: impl FnOnce(Batch) -> R) -> R {
+        f(Batch { level: 0, size })
+    }
+
+    /// Moves `value` into `batch`, or out of it.
+    #[doc(hidden)]
+    fn rebatch(
+        _value: &Self::Value,
+        _how: Rebatch,
+        _batch: Batch,
+    ) -> Result<Self::Value, ErrorKind> {
+        Err(ErrorKind::Unsupported { what: "vmap" })
+    }
+
+    /// Calls `f` with each batch that `value` is in, and with whether that is open.
+    #[doc(hidden)]
+    fn batches(_value: &Self::Value, _f: &mut dyn FnMut(Batch, bool)) {}
+
+    /// Traces `body` as one loop of so many `steps`, if it can. Otherwise each step is called.
+    #[doc(hidden)]
+    fn trace_loop(_body: &mut dyn LoopBody<Self>, _steps: usize, _caller: Caller) -> bool {
+        false
     }
 
     /// Names `caller` as the cause of a value that failed inside its call.

@@ -206,6 +206,8 @@ declare! {
     Erf {}
     /// `1 / (1 + e^-x)`.
     Sigmoid {}
+    /// The logarithm of the magnitude of the gamma function.
+    Lgamma {}
     /// Rounds down.
     Floor {}
     /// Rounds up.
@@ -226,6 +228,8 @@ declare! {
     Mul {}
     /// `a / b`. An integer divisor of 0 is an error.
     Div {}
+    /// What is left of the float `a` after a whole number of `b`. It has the sign of `b`.
+    Remainder {}
     /// `a^b`.
     Pow {}
     /// The angle of the point `(b, a)`.
@@ -322,6 +326,13 @@ declare! {
         /// The positions.
         span: Span,
     }
+    /// The second input, with the first in place of some positions along an axis.
+    SetSlice {
+        /// The axis.
+        axis: usize,
+        /// The positions.
+        span: Span,
+    }
     /// The same array, dense in memory.
     Contiguous {}
     /// Joins up to 8 inputs.
@@ -342,6 +353,11 @@ declare! {
     /// The adjoint of `Gather`: adds `(values, indices)`, which have one shape, into zeros. It
     /// refuses the same indices.
     ScatterAdd {
+        /// The axis.
+        axis: usize,
+    }
+    /// As `ScatterAdd`, but each element is the greatest that is sent to it, or else its dtype's lowest value.
+    ScatterMax {
         /// The axis.
         axis: usize,
     }
@@ -378,6 +394,48 @@ declare! {
         spacing: Spacing,
         /// The size of the window.
         taps: [usize; 2],
+    }
+
+    /// The upper factor, as [`linalg::cholesky`](keepdim_kernels::linalg::cholesky) gives it.
+    Cholesky {}
+    /// The blocks of [`linalg::lu`](keepdim_kernels::linalg::lu).
+    Lu {}
+    /// The blocks of [`linalg::qr`](keepdim_kernels::linalg::qr).
+    Qr {}
+    /// The blocks of [`linalg::eigh`](keepdim_kernels::linalg::eigh).
+    Eigh {
+        /// Whether the eigenvectors are needed.
+        has_vectors: bool,
+    }
+    /// The blocks of [`linalg::svd`](keepdim_kernels::linalg::svd).
+    Svd {
+        /// Whether the singular vectors are needed.
+        has_vectors: bool,
+    }
+    /// Solves with `(triangular matrices, right-hand sides)`, which have the same batch axes.
+    TriangularSolve {
+        /// Whether it reads the lower triangle.
+        is_lower: bool,
+    }
+    /// Solves with `(the result of Lu, right-hand sides)`, which have the same batch axes.
+    LuSolve {
+        /// Whether it solves with the transposes of the matrices.
+        is_transposed: bool,
+    }
+    /// The determinants, from the result of `Lu`.
+    Determinant {
+        /// Whether it gives the logarithm of the magnitude.
+        is_logarithm: bool,
+    }
+    /// Transforms the rows of the first input, which is dense. The second is the table of its
+    /// [`Fft`](keepdim_kernels::fft::Fft).
+    Fft {
+        /// The number of samples in a row.
+        length: usize,
+        /// Whether the samples are real.
+        is_real: bool,
+        /// Whether it goes from frequencies to samples.
+        is_inverse: bool,
     }
 
     /// A fast path: the variance over axes.
@@ -439,6 +497,7 @@ impl Op {
         is_among! {
             Neg Abs Sign Square Relu Sqrt Exp Expm1 Log Log1p Sin Cos Tanh Erf Sigmoid Floor Ceil Round
             Cast Add Sub Mul Div Pow Atan2 Maximum Minimum Gate Equal NotEqual Less LessEqual Select Map
+            Lgamma Remainder
         }
     }
 }

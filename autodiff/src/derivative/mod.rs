@@ -76,13 +76,9 @@ where
     Y: Parameters<Backend = X::Backend> + Clone,
 {
     let caller = Caller::of("jvp");
-    let (y, mut pullback) = Pullback::record(caller, f, x);
-    pullback.pass.is_transposed = true;
-    // The pullback is linear, so its own pullback is the same at any point: take `y`.
-    let mut anywhere = y.clone();
-    anywhere.visit_mut(|_, array| array.link = None);
-    let (_, transposed) = Pullback::record(caller, |g| pullback.consume(caller, g), &anywhere);
-    (y, transposed.consume(caller, tangent))
+    let (y, pullback) = Pullback::record(caller, f, x);
+    let tangent = pullback.transposed(caller, &y).consume(caller, tangent);
+    (y, tangent)
 }
 
 /// The Hessian of `f` at `x` times `vector`, without forming the Hessian.
@@ -130,6 +126,15 @@ where
             pass: self.pass,
         };
         copy.consume(Caller::of("vjp"), gradient)
+    }
+
+    /// The linear map from a tangent of the argument to that of the result, which is `y`.
+    fn transposed(mut self, caller: Caller, y: &Y) -> Pullback<Y, X> {
+        self.pass.is_transposed = true;
+        // The pullback is linear, so its own pullback is the same at any point: take `y`.
+        let mut anywhere = y.clone();
+        anywhere.visit_mut(|_, array| array.link = None);
+        Pullback::record(caller, |g| self.consume(caller, g), &anywhere).1
     }
 
     fn consume(mut self, caller: Caller, gradient: &Y) -> X {

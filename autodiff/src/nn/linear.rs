@@ -37,7 +37,7 @@ impl<B: Backend> Linear<B> {
 }
 
 layer! {
-    /// A convolution over `N` spatial axes, where `N` is 1 or 2, plus a bias for each filter.
+    /// A convolution over `N` spatial axes, where `N` is 1, 2 or 3, plus a bias for each filter.
     Conv<const N> {
         /// `[outputs, inputs / groups, ...taps]`.
         0 Field weight: Array<B>,
@@ -70,7 +70,7 @@ impl<B: Backend, const N: usize> Conv<B, N> {
         groups: usize,
         init: &mut Init<B>,
     ) -> Self {
-        const { assert!(N == 1 || N == 2, "a convolution has one or two spatial axes") };
+        const { assert!(1 <= N && N <= 3, "a convolution has one, two or three spatial axes") };
         let seen = inputs.checked_div(groups).unwrap_or(0);
         let fan = taps.into_iter().fold(seen, usize::saturating_mul);
         let weight =

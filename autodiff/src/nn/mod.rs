@@ -11,13 +11,17 @@ mod init;
 mod linear;
 mod norm;
 mod recurrent;
+#[cfg(feature = "alloc")]
+mod stacked;
 
 pub use attention::MultiheadAttention;
 pub use dropout::Dropout;
 pub use init::Init;
 pub use linear::{Conv, Embedding, Linear};
-pub use norm::{BatchNorm, LayerNorm, RmsNorm};
+pub use norm::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 pub use recurrent::{GruCell, LstmCell};
+#[cfg(feature = "alloc")]
+pub use stacked::{Gru, Lstm};
 
 /// Declares a layer: a struct with public arrays, which are its `Parameters`, and private settings.
 macro_rules! layer {

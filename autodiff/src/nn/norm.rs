@@ -49,6 +49,37 @@ impl<B: Backend> LayerNorm<B> {
 }
 
 layer! {
+    /// Standardises each group of channels of each sample, then scales and shifts each channel.
+    GroupNorm {
+        /// `[channels]`, at first 1.
+        0 Field weight: Array<B>,
+        /// `[channels]`, at first 0.
+        1 Field bias: Option<Array<B>>,
+    }
+    groups: usize, epsilon: f64
+}
+
+impl<B: Backend> GroupNorm<B> {
+    /// A layer with an epsilon of 1e-5. With one group for each channel, it is instance normalisation.
+    #[track_caller]
+    pub fn new(groups: usize, channels: usize, init: &mut Init<B>) -> Self {
+        let (weight, bias) = (init.constant([channels], 1.0), Some(init.constant([channels], 0.0)));
+        Self { weight, bias, groups, epsilon: 1e-5 }
+    }
+
+    /// Sets what is added to the variance.
+    pub fn with_epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon, ..self }
+    }
+
+    /// Normalises `[n, channels, ...]`.
+    #[track_caller]
+    pub fn forward(&self, x: &Array<B>) -> Array<B> {
+        x.group_norm(self.groups, &self.weight, self.bias.as_ref(), self.epsilon)
+    }
+}
+
+layer! {
     /// Divides the last axis by its root mean square, then scales it.
     RmsNorm {
         /// `[size]`, at first 1.

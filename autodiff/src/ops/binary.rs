@@ -40,6 +40,10 @@ binary! {
     Sub, numbers, |g, at| [NOTHING => g, NOTHING => g * -1], identity for [0];
     Mul, numbers, |g, at| [RIGHT => g * at.input(1), LEFT => g * at.input(0)];
     Div, numbers, |g, at| [RIGHT => g / at.input(1), RIGHT.and(OUTPUT) => g * at.output() / at.input(1) * -1];
+    Remainder, floats, |g, at| [
+        NOTHING => g,
+        BOTH.and(OUTPUT) => g * ((at.output() - at.input(0)) / at.input(1)).round(),
+    ], identity for [0];
     Pow, floats, |g, at| [
         BOTH => g * power_slope(&at.input(0), &at.input(1)),
         BOTH.and(OUTPUT) => g * at.output() * power_log(&at.input(0), &at.input(1)),
@@ -97,6 +101,25 @@ impl<B: Backend> Array<B> {
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand<B>) -> Self {
         self.clone().binary(Caller::of("pow"), &p::Pow, exponent.into(), Takes::Floats)
+    }
+
+    /// What is left after a whole number of `divisor`s, as the operator `%` gives it. It has the divisor's sign, as in
+    /// NumPy and PyTorch, and unlike Rust's numbers. An integer divisor of 0 is an error.
+    #[track_caller]
+    pub fn remainder(&self, divisor: impl Operand<B>) -> Self {
+        self.clone().pairwise(
+            Caller::of("remainder"),
+            divisor.into(),
+            Takes::Numbers,
+            &|a, b, ty| {
+                let (a, b) = (&*a, &*b);
+                if ty.dtype.is_float() {
+                    return Self::apply(p::Remainder, &[a, b], ty);
+                }
+                let rest = a - a / b * b;
+                (rest.ne(0) & rest.lt(0).ne(b.lt(0))).select(&rest + b, &rest)
+            },
+        )
     }
 
     /// The angle of the point whose height is `self`. At the origin, the gradient is 0.

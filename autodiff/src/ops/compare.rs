@@ -72,6 +72,13 @@ impl<B: Backend> Array<B> {
         self.clone().binary(Caller::of("logical_or"), &p::Maximum, other.into(), Takes::Bools)
     }
 
+    /// Whether just one is true.
+    #[track_caller]
+    pub fn logical_xor(&self, other: impl Operand<B>) -> Self {
+        self.clone()
+            .pairwise(Caller::of("logical_xor"), other.into(), Takes::Bools, &|a, b, _| a.ne(&*b))
+    }
+
     /// Whether each is false.
     #[track_caller]
     pub fn logical_not(&self) -> Self {

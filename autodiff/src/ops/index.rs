@@ -56,7 +56,7 @@ impl<B: Backend> Array<B> {
         Self::apply(gather, &[self, indices], &ty.with_shape(&indices.known().shape))
     }
 
-    fn scattered(&self, indices: &Self, axis: usize, size: usize) -> Self {
+    pub(super) fn scattered(&self, indices: &Self, axis: usize, size: usize) -> Self {
         self.apply_shaped(
             p::ScatterAdd { axis },
             &[self, indices],
@@ -113,12 +113,35 @@ impl<B: Backend> Array<B> {
     /// index points. `values` broadcasts to the shape of `indices`.
     #[track_caller]
     pub fn scatter_add(&self, indices: &Self, values: &Self, axis: impl Integer) -> Self {
-        self.operation(Caller::of("scatter_add"), &[indices, values], |ty| {
+        self.scattering(
+            Caller::of("scatter_add"),
+            indices,
+            values,
+            axis.saturate(),
+            |indices, values, axis| {
+                let ty = self.ty()?;
+                Takes::Numbers.check(ty.dtype)?;
+                Ok(self + values.scattered(&indices, axis, ty.shape[axis]))
+            },
+        )
+    }
+
+    /// Runs a public scatter. `body` gets the indices and the values, stretched to one shape, and the axis.
+    pub(super) fn scattering(
+        &self,
+        caller: Caller,
+        indices: &Self,
+        values: &Self,
+        axis: isize,
+        body: impl FnOnce(Self, Self, usize) -> Result<Self>,
+    ) -> Self {
+        self.operation(caller, &[indices, values], |ty| {
             let axis = ty.shape.axis(axis)?;
-            Takes::Numbers.check(ty.dtype).and(ty.require_dtype(values.dtype()?))?;
+            ty.require_dtype(values.dtype()?)?;
             indices.shape()?.require_rank(Need::Exactly(ty.shape.rank()))?;
             let indices = indices.as_indices(&ty.shape, axis)?;
-            Ok(self + values.stretch(&indices.shape()?).scattered(&indices, axis, ty.shape[axis]))
+            let values = values.stretch(&indices.shape()?).check()?;
+            body(indices, values, axis)
         })
     }
 

@@ -136,6 +136,16 @@ impl<B: Backend> Array<B> {
         self.pieces(Caller::of("chunk"), axis.saturate(), Need::MultipleOf(parts), &[], parts)
     }
 
+    /// The slices along `axis`, each without that axis: the opposite of [`stack`](Self::stack).
+    #[track_caller]
+    pub fn unbind(&self, axis: impl Integer) -> Pieces<'static, B> {
+        let (caller, axis) = (Caller::of("unbind"), axis.saturate());
+        let whole =
+            self.operation(caller, &[], |ty| Ok(ty.shape.axis(axis).map(|_| self.clone())?));
+        let left = whole.known().shape.size(axis).unwrap_or(1);
+        Pieces { whole, caller, axis, sizes: &[], equal: 1, start: 0, left, drops_axis: true }
+    }
+
     fn pieces<'a>(
         &self,
         caller: Caller,
@@ -159,11 +169,11 @@ impl<B: Backend> Array<B> {
             .unwrap_or(0);
         // An error needs a piece to carry it.
         let left = if whole.is_failed() { count.clamp(1, 1024) } else { count };
-        Pieces { whole, caller, axis, sizes, equal, start: 0, left }
+        Pieces { whole, caller, axis, sizes, equal, start: 0, left, drops_axis: false }
     }
 }
 
-/// The pieces from [`Array::split`] or [`Array::chunk`], as views. If the cut failed, each of them has.
+/// The pieces from [`Array::split`], [`Array::chunk`] or [`Array::unbind`], as views. If the cut failed, each of them has.
 #[derive(Clone)]
 #[must_use]
 pub struct Pieces<'a, B: Backend> {
@@ -175,6 +185,7 @@ pub struct Pieces<'a, B: Backend> {
     equal: usize,
     start: usize,
     left: usize,
+    drops_axis: bool,
 }
 
 impl<B: Backend> Pieces<'_, B> {
@@ -196,7 +207,10 @@ impl<B: Backend> Iterator for Pieces<'_, B> {
         let size = self.sizes.split_off_first().map_or(self.equal, |&size| size);
         let range = self.start..self.start.saturating_add(size);
         self.start = range.end;
-        Some(self.whole.operation(self.caller, &[], |_| Ok(self.whole.slice(range, self.axis))))
+        Some(self.whole.operation(self.caller, &[], |_| {
+            let piece = self.whole.slice(range, self.axis);
+            Ok(if self.drops_axis { piece.squeeze(self.axis) } else { piece })
+        }))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -2,6 +2,23 @@
 
 use super::prelude::*;
 
+/// Each row: a loss, the method that gives its terms, and those terms.
+macro_rules! losses {
+    ($($(#[$doc:meta])* $mean:ident, $each:ident: |$x:ident, $target:ident $(, $option:ident)?| $terms:expr;)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $mean(&self, $target: &Self $(, $option: f64)?) -> Self {
+            self.loss(stringify!($mean), $target, |$x| $terms.map(|terms: Self| terms.mean(..)))
+        }
+
+        #[doc = concat!("The terms of [`", stringify!($mean), "`](Self::", stringify!($mean), "), to weight or to mask.")]
+        #[track_caller]
+        pub fn $each(&self, $target: &Self $(, $option: f64)?) -> Self {
+            self.loss(stringify!($each), $target, |$x| $terms)
+        }
+    )*};
+}
+
 impl<B: Backend> Array<B> {
     #[track_caller]
     #[inline(always)]
@@ -9,44 +26,34 @@ impl<B: Backend> Array<B> {
         &self,
         name: &'static str,
         target: &Self,
-        terms: impl FnOnce() -> Result<Self>,
+        body: impl FnOnce(&Self) -> Result<Self>,
     ) -> Self {
         self.operation(Caller::of(name), &[target], |ty| {
             Takes::Floats.check(ty.dtype)?;
             target.ty()?.require(ty)?;
-            Ok(terms()?.mean(..))
+            body(self)
         })
     }
 
-    /// The mean squared error.
-    #[track_caller]
-    pub fn mse(&self, target: &Self) -> Self {
-        self.loss("mse", target, || Ok((self - target).square()))
+    losses! {
+        /// The mean squared error.
+        mse, mse_each: |x, target| Ok((x - target).square());
+        /// The Huber loss: half the squared error up to `delta`, and a straight line beyond.
+        huber, huber_each: |x, target, delta| (x - target).huber_terms(delta);
+        /// The cross-entropy of these logits, not probabilities, against targets between 0 and 1.
+        binary_cross_entropy, binary_cross_entropy_each: |x, target| Ok(x.softplus() * (1 - target) + (-x).softplus() * target);
     }
 
-    /// The Huber loss: half the squared error up to `delta`, and a straight line beyond.
-    #[track_caller]
-    pub fn huber(&self, target: &Self, delta: f64) -> Self {
-        self.loss("huber", target, || {
-            if delta.is_nan() || delta <= 0.0 {
-                return Err(ErrorKind::argument("delta must be above 0").into());
-            }
-            let error = self - target;
-            let near = error.clamp(-delta, delta);
-            Ok((error - &near * 0.5) * near)
-        })
-    }
-
-    /// The cross-entropy of these logits, not probabilities, against targets between 0 and 1.
-    #[track_caller]
-    pub fn binary_cross_entropy(&self, target: &Self) -> Self {
-        self.loss("binary_cross_entropy", target, || {
-            Ok(self.softplus() * (1 - target) + (-self).softplus() * target)
-        })
+    fn huber_terms(self, delta: f64) -> Result<Self> {
+        if delta.is_nan() || delta <= 0.0 {
+            return Err(ErrorKind::argument("delta must be above 0").into());
+        }
+        let near = self.clamp(-delta, delta);
+        Ok((self - &near * 0.5) * near)
     }
 
     /// The cross-entropy of these logits, whose last axis is the class, against integer `classes`
-    /// that have the shape of the other axes.
+    /// that have the shape of the other axes. [`CrossEntropy`](crate::CrossEntropy) has weights and other options.
     #[track_caller]
     pub fn cross_entropy(&self, classes: &Self) -> Self {
         self.operation(Caller::of("cross_entropy"), &[classes], |ty| {

@@ -6,26 +6,42 @@ mod attention;
 mod binary;
 mod compare;
 mod contract;
+mod cross_entropy;
 mod distance;
 mod einsum;
+mod fft;
 mod index;
 mod join;
+mod linalg;
 mod loss;
 mod norm;
 mod normalize;
 mod operators;
+mod random;
 mod rearrange;
 mod reduce;
+mod resize;
+mod search;
+mod signal;
 mod sort;
+mod special;
 mod statistics;
 mod unary;
+mod update;
 mod view;
 mod window;
 
+pub use attention::Attention;
+pub use cross_entropy::CrossEntropy;
 pub use distance::Metric;
 pub use join::Pieces;
+pub use linalg::Triangle;
 pub use rearrange::{Blocks, Channels};
+pub use resize::{Edges, Interpolation};
+pub use search::Side;
+pub use signal::MelBank;
 pub use sort::Order;
+pub(crate) use view::span_of;
 
 /// What every family uses.
 mod prelude {

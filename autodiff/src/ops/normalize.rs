@@ -173,6 +173,35 @@ impl<B: Backend> Array<B> {
         })
     }
 
+    /// Cuts the channels of `[n, channels, ...]` into `groups`, and standardises each group of each sample. Then each
+    /// channel is multiplied by its `weight`, and gets its `bias`.
+    #[track_caller]
+    pub fn group_norm(
+        &self,
+        groups: usize,
+        weight: &Self,
+        bias: Option<&Self>,
+        epsilon: f64,
+    ) -> Self {
+        let others = [weight, bias.unwrap_or(weight)];
+        self.operation(Caller::of("group_norm"), &others, |ty| {
+            ty.shape.require_size(1, Need::MultipleOf(groups))?;
+            let channels = ty.with_shape(&ty.shape.select(AxisSet::single(1)));
+            others.iter().try_for_each(|other| other.known().require(&channels))?;
+            let (each, column) = (
+                ty.shape[1..].iter().product::<usize>() / groups,
+                ty.shape.reduced(!AxisSet::single(1)),
+            );
+            let standard = self
+                .reshape([ty.shape[0], groups, each])
+                .standardize(-1, epsilon)
+                .reshaped(&ty.shape);
+            Ok(bias
+                .iter()
+                .fold(standard * weight.reshaped(&column), |y, bias| y + bias.reshaped(&column)))
+        })
+    }
+
     /// `x / sqrt(mean(x²) + epsilon) * weight`, over the last axes, which have the shape of `weight`.
     #[track_caller]
     pub fn rms_norm(&self, weight: &Self, epsilon: f64) -> Self {

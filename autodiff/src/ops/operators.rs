@@ -4,8 +4,10 @@
 //! each number type, `(x + 1e-5).sqrt()` would not infer.
 
 use super::prelude::*;
+use crate::Device;
 use crate::array::Given;
-use core::ops;
+use core::borrow::Borrow;
+use core::{iter, ops};
 
 macro_rules! operators {
     ($($operator:ident $method:ident, $assign:ident $assign_method:ident, $name:literal $primitive:ident $takes:ident $(, $scalar:ty)*;)*) => {$(
@@ -69,20 +71,75 @@ operators! {
     Div div, DivAssign div_assign, "div" Div Numbers, f64, i64;
 }
 
-impl<B: Backend> ops::Neg for &Array<B> {
-    type Output = Array<B>;
+/// Operators that stand for a method.
+macro_rules! methods {
+    ($($operator:ident $name:ident, $assign:ident $assign_name:ident: $method:ident;)*) => {$(
+        methods!(@on Array<B>, $operator $name $method);
+        methods!(@on &Array<B>, $operator $name $method);
 
-    #[track_caller]
-    fn neg(self) -> Array<B> {
-        self.negative()
-    }
+        impl<B: Backend, R: Operand<B>> ops::$assign<R> for Array<B> {
+            #[track_caller]
+            fn $assign_name(&mut self, other: R) {
+                *self = self.$method(other);
+            }
+        }
+    )*};
+    (@on $left:ty, $operator:ident $name:ident $method:ident) => {
+        #[doc = concat!("[`Array::", stringify!($method), "`].")]
+        impl<B: Backend, R: Operand<B>> ops::$operator<R> for $left {
+            type Output = Array<B>;
+
+            #[track_caller]
+            fn $name(self, other: R) -> Array<B> {
+                self.$method(other)
+            }
+        }
+    };
 }
 
-impl<B: Backend> ops::Neg for Array<B> {
-    type Output = Self;
+methods! {
+    Rem rem, RemAssign rem_assign: remainder;
+    BitAnd bitand, BitAndAssign bitand_assign: logical_and;
+    BitOr bitor, BitOrAssign bitor_assign: logical_or;
+    BitXor bitxor, BitXorAssign bitxor_assign: logical_xor;
+}
 
-    #[track_caller]
-    fn neg(self) -> Self {
-        self.negative()
-    }
+macro_rules! prefixes {
+    ($($operator:ident $name:ident for $operand:ty: $method:ident;)*) => {$(
+        impl<B: Backend> ops::$operator for $operand {
+            type Output = Array<B>;
+
+            #[track_caller]
+            fn $name(self) -> Array<B> {
+                self.$method()
+            }
+        }
+    )*};
+}
+
+prefixes! {
+    Neg neg for &Array<B>: negative;
+    Neg neg for Array<B>: negative;
+    Not not for &Array<B>: logical_not;
+    Not not for Array<B>: logical_not;
+}
+
+macro_rules! folds {
+    ($($fold:ident $name:ident: $operator:tt;)*) => {$(
+        /// The arrays broadcast. With none there is no dtype, and so the result is a failed array.
+        impl<B: Backend<Device: Default>, T: Borrow<Self>> iter::$fold<T> for Array<B> {
+            fn $name<I: Iterator<Item = T>>(mut arrays: I) -> Self {
+                let Some(first) = arrays.next().map(|first| first.borrow().clone()) else {
+                    let error = ErrorKind::argument(concat!("`Iterator::", stringify!($name), "` was given no arrays"));
+                    return Device::default().fail(error.into());
+                };
+                arrays.fold(first, |all, next| all $operator next.borrow())
+            }
+        }
+    )*};
+}
+
+folds! {
+    Sum sum: +;
+    Product product: *;
 }

@@ -208,4 +208,28 @@ impl<B: Backend> Array<B> {
             Ok(Self::apply(p::CumSum { axis: ty.shape.axis(axis)? }, &[self], ty))
         })
     }
+
+    /// The running product along `axis`. No derivative divides by an element, so all are exact at zeros.
+    #[track_caller]
+    pub fn cumprod(&self, axis: impl Integer) -> Self {
+        self.op("cumprod", |ty| {
+            Takes::Numbers.check(ty.dtype)?;
+            Ok(self.running_product(ty.shape.axis(axis)?))
+        })
+    }
+
+    /// The running product of neighbouring pairs is the result at the odd positions. One more factor gives the others.
+    fn running_product(&self, axis: usize) -> Self {
+        let size = self.known().shape.size(axis).unwrap_or(0);
+        if size < 2 {
+            return self.clone();
+        }
+        let every_other = |range| self.slice(step(range, 2), axis);
+        let odd = (every_other(0..size - 1) * every_other(1..size)).running_product(axis);
+        let even = odd.slice(..(size - 1) / 2, axis) * every_other(2..size);
+        let mut product = self.clone();
+        product.set_slice(step(1.., 2), axis, odd);
+        product.set_slice(step(2.., 2), axis, even);
+        product
+    }
 }

@@ -74,6 +74,8 @@ unary! {
     erf: Erf, floats, input |g, x| g * (-x.square()).exp() * core::f64::consts::FRAC_2_SQRT_PI;
     /// `1 / (1 + e^-x)`.
     sigmoid: Sigmoid, floats, output |g, y| g * (1 - &y) * y;
+    /// The logarithm of the magnitude of the gamma function.
+    lgamma: Lgamma, floats, input |g, x| g * x.digamma();
     /// -1, 0 or 1. NaN stays NaN. No gradient passes.
     sign: Sign, numbers;
     /// Rounds down. No gradient passes.

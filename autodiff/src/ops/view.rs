@@ -27,6 +27,15 @@ pub(super) fn place(x: &Source<'_>, layout: &Layout, call: &mut Call<'_>) -> Res
     })
 }
 
+/// The positions that `line`, which has one axis, picks from a buffer of `size` elements.
+pub(crate) fn span_of(line: &Layout, size: usize) -> Option<Span> {
+    let (len, first) = (line.shape()[0] as isize, line.offset() as isize);
+    let step = if len > 1 { line.strides()[0] } else { 1 };
+    Slice::new(Some(first), Some(first + step * len).filter(|&end| end >= 0), step)
+        .resolve(size)
+        .ok()
+}
+
 /// Evaluates a view for a back end that wants it dense, or one that turned out to need a copy.
 fn materialise(view: &Option<Layout>, call: &mut Call<'_>) -> Result<(), ErrorKind> {
     let x = call.input(0)?;
@@ -255,6 +264,22 @@ impl<B: Backend> Array<B> {
             Ok(spans
                 .fold(self.clone(), |x, (axis, &span)| x.spanned(axis, span))
                 .reshaped(plan.output()))
+        })
+    }
+
+    /// A diagonal of the last two axes, as one axis. The main one is 0, and those above it are positive.
+    #[track_caller]
+    pub fn diagonal(&self, offset: isize) -> Self {
+        self.op("diagonal", |ty| {
+            ty.shape.require_rank(Need::AtLeast(2))?;
+            let (rows, columns) = (ty.shape.size(-2)?, ty.shape.size(-1)?);
+            let (down, across) =
+                (offset.min(0).unsigned_abs().min(rows), offset.max(0).unsigned_abs().min(columns));
+            let len = (rows - down).min(columns - across);
+            Ok(self
+                .flatten(-2, -1)
+                .slice(step(down * columns + across.., columns + 1), -1)
+                .slice(..len, -1))
         })
     }
 

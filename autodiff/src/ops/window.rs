@@ -1,9 +1,10 @@
-//! Convolution and pooling. Channels come first: `[n, c, length]` or `[n, c, h, w]`.
+//! Convolution and pooling. Channels come first: `[n, c, length]`, `[n, c, h, w]` or `[n, c, d, h, w]`.
 
 use super::prelude::*;
 use crate::backend::Source;
 use crate::typed::{floats, ordered};
-use keepdim_shape::{Convolution, Slide, Spacing, Window};
+use core::array::from_fn;
+use keepdim_shape::{Convolution, Slide, Spacing, Window, step};
 
 /// The three primitives are one sum of `input * weight * output` with one factor left out, so the
 /// derivative of each is another of them. Each row: the primitive, its kernel, its operands `a` and
@@ -96,6 +97,12 @@ impl<B: Backend> Array<B> {
         self.convolve(Caller::of("conv2d"), weight, &window, groups)
     }
 
+    /// Cross-correlates `[n, c, d, h, w]` with a `weight` of `[o, c / groups, kd, kh, kw]`.
+    #[track_caller]
+    pub fn conv3d(&self, weight: &Self, window: Window<3>, groups: usize) -> Self {
+        self.convolve(Caller::of("conv3d"), weight, &window, groups)
+    }
+
     /// As [`conv_transpose2d`](Self::conv_transpose2d), along one axis.
     #[track_caller]
     pub fn conv_transpose1d(
@@ -129,11 +136,49 @@ impl<B: Backend> Array<B> {
         groups: usize,
     ) -> Self {
         self.operation(caller, &[weight], |ty| {
+            if const { N == 3 } {
+                return self.convolve_volumes(weight, window, groups);
+            }
             let plan = Convolution::new(&ty.shape, &weight.shape()?, window, groups)?;
             let operands = [self.reshaped(&plan.input()), weight.as_filters(ty, &plan)?];
             Ok(p::Convolve::of(window_of(&plan), operands.each_ref(), &plan.output())
                 .with_spatial_rank(N))
         })
+    }
+
+    /// Each output plane is a two-dimensional convolution, whose channels are those of all the planes that it reads.
+    fn convolve_volumes<const N: usize>(
+        &self,
+        weight: &Self,
+        window: &Window<N>,
+        groups: usize,
+    ) -> Result<Self> {
+        let (input, filters) = (self.shape()?, weight.shape()?);
+        let output = Convolution::output_of(&input, &filters, window, groups)?;
+        let slides =
+            window.slides(from_fn(|axis| input[2 + axis]), from_fn(|axis| filters[2 + axis]))?;
+        let (depth, plane) = (&slides[0], [&slides[N - 2], &slides[N - 1]]);
+        let padding = |slide: &Slide| {
+            let reach =
+                (slide.outputs() - 1) * slide.stride() + (slide.taps() - 1) * slide.dilation() + 1;
+            (slide.before(), reach.saturating_sub(slide.before() + slide.size()))
+        };
+        let planes = self
+            .pad(&[(0, 0), (0, 0), padding(depth), (0, 0), (0, 0)], 0)
+            .transpose(1, 2)
+            .unsqueeze(3);
+        let read = |tap| {
+            planes
+                .slice(step(tap * depth.dilation().., depth.stride()), 1)
+                .slice(..depth.outputs(), 1)
+        };
+        let images = Self::join(0..depth.taps(), 3, &read)?.flatten(2, 3).flatten(0, 1);
+        let window = Window::new()
+            .with_stride(plane.map(Slide::stride))
+            .with_dilation(plane.map(Slide::dilation))
+            .with_padding(plane.map(padding));
+        let result = images.conv2d(&weight.flatten(1, 2), window, groups);
+        Ok(result.reshape([output[0], output[2], output[1], output[3], output[4]]).transpose(1, 2))
     }
 
     fn spread<const N: usize>(

@@ -1,7 +1,7 @@
 //! A tape whose entries are on the heap.
 
 use super::scopes::Scopes;
-use super::{Backward, Header, Levels, Records, Storage};
+use super::{Backward, Batch, Header, Levels, Records, Storage};
 use crate::array::is_large;
 use crate::backend::{MAX_INPUTS, Saves};
 use crate::{Array, Backend, ErrorKind};
@@ -20,6 +20,8 @@ pub struct Entry<B: Backend> {
     levels: Levels,
     scopes: Scopes,
     is_virtual: bool,
+    batches: Vec<Batch>,
+    batched_width: Option<usize>,
     step: Backward<B>,
     inputs: Vec<Input<B>>,
     output: Option<B::Value>,
@@ -83,7 +85,18 @@ impl<B: Backend<Tape = Self>> Storage<B> for HeapTape {
         };
         let is_virtual =
             B::is_deferred(output) || is_large::<B>(output) && B::is_expanded(&B::defer(output));
+        let mut batches = Vec::new();
+        B::batches(output, &mut |batch, _| batches.push(batch));
+        let count = B::type_of(output).map_or(0, |ty| ty.shape.count());
+        let own = batches.iter().map(|batch| batch.size).fold(count, usize::saturating_mul);
+        let mut parents = inputs.iter().filter_map(|input| input.parent.as_ref());
+        let batched_width = match step {
+            Backward::Custom(..) | Backward::Solve(..) => None,
+            _ => parents.try_fold(own, |most, parent| Some(most.max(parent.batched_width?))),
+        };
         Ok(Arc::new(Entry {
+            batches,
+            batched_width,
             id: next_id(),
             levels,
             scopes,
@@ -132,6 +145,14 @@ impl<B: Backend<Tape = Self>> Storage<B> for HeapTape {
 
     fn is_virtual(link: &Self::Link) -> bool {
         link.is_virtual
+    }
+
+    fn is_in_batch(link: &Self::Link, batch: Batch) -> bool {
+        link.batches.contains(&batch)
+    }
+
+    fn batched_width(link: &Self::Link) -> Option<usize> {
+        link.batched_width
     }
 
     fn count(pending: &Self::Pending) -> usize {

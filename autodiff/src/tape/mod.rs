@@ -4,6 +4,7 @@
 //! array or a later entry links to them, so there is no global mode and nothing to clear.
 
 mod backlog;
+mod batch;
 #[cfg(all(feature = "alloc", target_has_atomic = "64"))]
 mod heap;
 #[cfg(all(feature = "alloc", target_has_atomic = "64"))]
@@ -13,6 +14,8 @@ mod sweep;
 
 use crate::backend::{Op, Saves};
 use crate::{Array, Backend, ConjugateGradient, CustomRule, ErrorKind};
+pub(crate) use batch::common_length;
+pub use batch::{Batch, Rebatch, map_arrays, vmap};
 use core::convert::Infallible;
 #[cfg(all(feature = "alloc", target_has_atomic = "64"))]
 pub use heap::HeapTape;
@@ -88,6 +91,19 @@ pub trait Storage<B: Backend> {
 
     /// Visits those entries and their gradients.
     fn for_each(_pending: &mut Self::Pending, _f: &mut dyn FnMut(&Self::Link, &mut Array<B>)) {}
+
+    // Only a back end with batches needs these.
+
+    /// Whether the entry's result was in `batch`.
+    fn is_in_batch(_link: &Self::Link, _batch: Batch) -> bool {
+        false
+    }
+
+    /// The most elements of any array that led to the entry. It is `None` if a rule on the way may read elements, and so
+    /// cannot be batched.
+    fn batched_width(_link: &Self::Link) -> Option<usize> {
+        None
+    }
 }
 
 /// The lowest and the highest level among the variables that an entry depends on.
@@ -126,6 +142,8 @@ pub enum Backward<B: Backend> {
     Primitive(Op, Pull<B, Op>),
     /// Likewise, a program with no rule of its own links none of the code for one.
     Custom(Custom<B>, Pull<B, Custom<B>>),
+    /// A step into or out of a batch of `vmap`.
+    Rebatch((Rebatch, Batch), Pull<B, (Rebatch, Batch)>),
     /// A linear solve, whose rule adds to the gradients of the sweep itself.
     Solve(ConjugateGradient, fn(&ConjugateGradient, Array<B>, &Saved<B>, &mut Sweep<B>)),
 }

@@ -5,6 +5,7 @@
 
 use super::{Backward, Link, Saved, Storage, Sweep};
 use crate::backend::{Op, Rule, primitives as p};
+use crate::ops::span_of;
 use crate::{Array, Backend};
 use keepdim_shape::{Layout, Span};
 
@@ -111,9 +112,5 @@ impl<B: Backend> Part<B> {
 /// The positions `inner` of the positions `outer` of an axis of `size`.
 fn within(outer: Span, inner: Span, size: usize) -> Option<Span> {
     let axis = Layout::contiguous(keepdim_shape::Shape::new([size]).ok()?);
-    let line = axis.span(outer, 0).and_then(|outer| outer.span(inner, 0)).ok()?;
-    let (first, step) =
-        (line.offset() as isize, if inner.len() > 1 { line.strides()[0] } else { 1 });
-    let end = Some(first + step * inner.len() as isize).filter(|&end| end >= 0);
-    keepdim_shape::Slice::new(Some(first), end, step).resolve(size).ok()
+    span_of(&axis.span(outer, 0).and_then(|outer| outer.span(inner, 0)).ok()?, size)
 }

@@ -124,6 +124,7 @@ impl<B: Backend> Sweep<B> {
     /// Adds to the gradient of an entry.
     pub fn add(&mut self, link: Link<B>, gradient: Array<B>) {
         if self.wants(&link) {
+            let gradient = if B::BATCHES { gradient.summed_for(&link) } else { gradient };
             let sum = match B::Tape::take(&mut self.pending, &link) {
                 Some(earlier) => {
                     if B::DEFERS && earlier.is_lazy() {
@@ -215,6 +216,8 @@ impl<B: Backend> Backward<B> {
             Self::Variable | Self::Solve(..) => g,
             Self::Primitive(op, rule) => rule(op, g, at),
             Self::Custom(custom, pull) => pull(custom, g, at),
+            Self::Rebatch(step, rule) if B::BATCHES => rule(step, g, at),
+            Self::Rebatch(..) => g,
         }
     }
 }
@@ -233,11 +236,14 @@ impl<B: Backend> Custom<B> {
                 };
                 let entry = Array { value: g.value.clone(), link: Some(at.link.clone()) };
                 let step = Self::Transposable { wrt: at.wrt as u8, forward, level: at.pass.level };
-                at.input(at.wrt).zeros_like().record(
-                    &Backward::custom(step),
-                    &[&g, &entry],
-                    Saves::NOTHING,
-                )
+                let input = at.input(at.wrt).detach();
+                // A shut gate gives zeros that are in the same batches as the input.
+                let zeros = if B::BATCHES {
+                    input.clone().gate(&input.zeros_like())
+                } else {
+                    input.zeros_like()
+                };
+                zeros.record(&Backward::custom(step), &[&g, &entry], Saves::NOTHING)
             }
             Self::Transposable { wrt, forward, level } => match B::Tape::parent(&at.link, 1) {
                 Some(link) if at.wrt == 0 => {

@@ -19,6 +19,10 @@ on_both_back_ends!(
     batch_norm_in_inference,
     gru,
     lstm,
+    recurrent_layers,
+    conv3d,
+    group_norm,
+    grouped_attention,
     attention,
     dropout_scales_what_it_keeps,
     dropout_keeps_all_or_nothing_at_its_limits,
@@ -163,6 +167,54 @@ fn lstm<B: Differentiable>(device: &Device<B>) {
         let (hidden, memory) = steps(&x[0]).fold(first, |state, x| cell.forward(&x, &state));
         hidden.device().stack(&[hidden, memory], 0)
     });
+}
+
+fn recurrent_layers<B: Differentiable>(device: &Device<B>) {
+    fn joined<B: Backend>(arrays: &[Array<B>]) -> Array<B> {
+        arrays[0].device().concat(&Vec::from_iter(arrays.iter().map(|x| x.flatten(0, -1))), 0)
+    }
+    let gru: fn(&mut Gru<B>, &[Array<B>]) -> _ =
+        |gru, x| joined(&<[_; 2]>::from(gru.forward(&x[0], x.get(1))));
+    check_layer(device, "gru_layers", Gru::new(2, 3, 2, &mut init(device)), gru);
+    check_layer(
+        device,
+        "gru_unbatched",
+        Gru::bidirectional(2, 2, 1, &mut init(device)).without_bias(),
+        gru,
+    );
+    check_layer(
+        device,
+        "lstm_layers",
+        Lstm::bidirectional(3, 2, 2, &mut init(device)),
+        |lstm, x| {
+            let (outputs, (hidden, cell)) =
+                lstm.forward(&x[0], Some(&(x[1].clone(), x[2].clone())));
+            joined(&[outputs, hidden, cell])
+        },
+    );
+}
+
+fn conv3d<B: Differentiable>(device: &Device<B>) {
+    let layer =
+        Conv::new(2, 2, [2, 1, 2], Window::new().with_padding([1, 0, 0]), &mut init(device));
+    check_layer(device, "conv3d", layer, |layer, x| layer.forward(&x[0]));
+}
+
+fn group_norm<B: Differentiable>(device: &Device<B>) {
+    check_layer(device, "group_norm", GroupNorm::new(2, 4, &mut init(device)), |layer, x| {
+        layer.forward(&x[0])
+    });
+}
+
+fn grouped_attention<B: Differentiable>(device: &Device<B>) {
+    check_layer(
+        device,
+        "attention_grouped",
+        MultiheadAttention::grouped(8, 4, 2, &mut init(device)),
+        |layer, x| {
+            layer.forward_with(&x[0], &x[0], &x[0], &keepdim_autodiff::Attention::new().causal())
+        },
+    );
 }
 
 fn attention<B: Differentiable>(device: &Device<B>) {

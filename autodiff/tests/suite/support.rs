@@ -15,7 +15,7 @@ pub type Trainer<'a> = &'a Arena<'a, Training, AllDTypes>;
 /// The sizes of the arena of [`roomy`].
 pub const BYTES: usize = 1 << 16;
 pub const SLOTS: usize = 400;
-pub const TAPE: usize = 300;
+pub const TAPE: usize = 600;
 
 pub fn host() -> Device<Dyn> {
     Device::default()

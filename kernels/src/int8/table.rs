@@ -52,8 +52,7 @@ impl Table {
 
     /// The same real values in another quantisation.
     pub fn requantize(input: Quantization, output: Quantization) -> Result<Self> {
-        let by = Multiplier::from_real(check_scale(input.scale())? / check_scale(output.scale())?)?;
-        Ok(Self::from_fn(|x| Output::full(output.zero_point()).finish(by.apply(input.centre(x)))))
+        Self::leaky_relu(input, output, 1.0)
     }
 
     /// `max(x, 0)`.
@@ -64,9 +63,11 @@ impl Table {
     /// `x` where that is positive, and `slope * x` elsewhere.
     pub fn leaky_relu(input: Quantization, output: Quantization, slope: f32) -> Result<Self> {
         input.check().and(output.check())?;
-        // TensorFlow Lite Micro works these out in `f32`.
-        let times =
-            |slope: f32| Multiplier::from_real((input.scale() * slope / output.scale()).into());
+        let times = |slope: f32| {
+            Multiplier::from_real(
+                f64::from(input.scale()) * f64::from(slope) / f64::from(output.scale()),
+            )
+        };
         let (below, above) = (times(slope)?, times(1.0)?);
         Ok(Self::from_fn(|x| {
             let by = if input.centre(x) < 0 { below } else { above };

@@ -22,9 +22,10 @@ impl<'a> Operands<'a> {
 }
 
 impl<'a, T: Number> Place<'a, T> {
-    /// The array that lies `steps` strides further on, for a loop over a sequence.
-    pub fn moved(&self, steps: usize, stride: isize) -> Self {
-        Self { offset: crate::view::step(self.offset, steps, stride), ..*self }
+    /// The slice at `position` on the first axis, for a loop over a sequence.
+    pub fn row(&self, position: usize) -> Self {
+        let (&(_, stride), axes) = self.axes.split_first().unwrap_or((&(1, 0), &[]));
+        Self { offset: crate::view::step(self.offset, position, stride), axes, ..*self }
     }
 
     /// The same array as elements of another type of the same size, such as `u32` for `i32`.

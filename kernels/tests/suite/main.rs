@@ -5,6 +5,7 @@ mod fused;
 mod index;
 mod int8;
 mod math;
+mod numerics;
 mod products;
 mod reduce;
 mod signal;

@@ -54,7 +54,14 @@ fn work(op: &Op, inputs: &[Source<'_>], output: &Shape) -> usize {
         Op::ConvolveInputAdjoint { .. } => return convolution(first, inputs[1].layout().shape()),
         Op::ConvolveWeightAdjoint { .. } => return convolution(inputs[1].layout().shape(), output),
         Op::Gather { .. } => return output.count(),
+        Op::Cholesky { .. } | Op::Lu { .. } | Op::TriangularSolve { .. } | Op::LuSolve { .. } => {
+            return output.count().saturating_mul(first[first.rank() - 1] / 4 + 16);
+        }
+        Op::Qr { .. } | Op::Eigh { .. } | Op::Svd { .. } => 4 * first[first.rank() - 1] + 64,
+        Op::Fft { .. } => 4,
         Op::Sin { .. }
+        | Op::Lgamma { .. }
+        | Op::Remainder { .. }
         | Op::Cos { .. }
         | Op::Pow { .. }
         | Op::Atan2 { .. }
@@ -134,6 +141,18 @@ impl Split {
                 free(parts, 1)
             }
             Op::Matmul { .. } if axis + 2 < output.rank() => free(parts, 2),
+            Op::Cholesky { .. }
+            | Op::Lu { .. }
+            | Op::Qr { .. }
+            | Op::Eigh { .. }
+            | Op::Svd { .. }
+            | Op::TriangularSolve { .. }
+            | Op::LuSolve { .. }
+                if axis + 2 < output.rank() =>
+            {
+                free(parts, inputs.len())
+            }
+            Op::Fft { .. } if axis + 2 < output.rank().max(input.rank()) => free(parts, 1),
             // Each part packs the right operand again, so there are few. None has so few rows that
             // the kernel would sum in another order.
             Op::Matmul { .. } if !is_last => {

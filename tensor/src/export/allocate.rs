@@ -19,7 +19,7 @@ impl Program {
     pub fn allocate(&mut self, next: &[Array]) {
         // The block that holds each storage, if that is in the arena.
         let (mut blocks, mut homes) = self.blocks(next);
-        for (&(state, _), &array) in self.state.iter().zip(next) {
+        for (&state, &array) in self.state.iter().zip(next) {
             if homes[array.storage] != homes[state.storage] || array.layout != state.layout {
                 self.instructions.push(Instruction::new(Work::Copy, vec![array], state, None));
             }
@@ -28,6 +28,15 @@ impl Program {
         let (offsets, words) = arena::place(&blocks);
         (self.offsets, self.words) =
             (homes.iter().map(|home| home.map_or(0, |home| offsets[home])).collect(), words);
+        for instruction in &self.instructions {
+            if let (Work::Loop(scan), Some(arena)) = (&instruction.work, instruction.scratch) {
+                let start = self.offsets[arena.storage];
+                self.offsets[scan.first..]
+                    .iter_mut()
+                    .zip(&scan.body.offsets)
+                    .for_each(|(own, inner)| *own = start + inner);
+            }
+        }
     }
 
     /// The blocks, and which of them holds each storage. The state's come first.
@@ -45,7 +54,7 @@ impl Program {
         // For each storage, the array of the state whose next value it is. It is best computed right there.
         let mut next_of = vec![None; self.storages.len()];
         for (state, array) in next.iter().enumerate().rev() {
-            if array.layout == self.state[state].0.layout {
+            if array.layout == self.state[state].layout {
                 next_of[array.storage] = Some(state);
             }
         }
@@ -53,9 +62,7 @@ impl Program {
         let words =
             |array: &Array| Type::new(array.dtype, *array.layout.shape()).bytes().div_ceil(8);
         let (mut blocks, mut homes) = (Vec::new(), vec![None; self.storages.len()]);
-        for (position, array) in
-            self.state.iter().map(|(array, _)| array).chain(&self.inputs).enumerate()
-        {
+        for (position, array) in self.state.iter().chain(&self.inputs).enumerate() {
             homes[array.storage] = Some(position);
             let end = if position < states { Liveness::END } else { last_time(array.storage) };
             blocks.push(Block { words: words(array), life: 0..=end });
@@ -121,14 +128,18 @@ impl Program {
             && instruction.inputs.iter().filter(|input| input.storage == storage).all(is_same)
     }
 
-    /// Gives each layer that needs scratch a storage, with a block that lives for just that instruction.
+    /// Gives each loop, and each layer that needs scratch, a storage with a block that lives for just that instruction.
     fn lend_scratch(&mut self, blocks: &mut Vec<Block>, homes: &mut Vec<Option<usize>>) {
-        let need = |(time, instruction): (usize, &Instruction)| match &instruction.work {
-            Work::Layer(kernel) => Some((time, kernel.scratch?)),
-            _ => None,
-        };
-        let needs: Vec<_> = (1..).zip(&self.instructions).filter_map(need).collect();
-        for (&(time, _), words) in needs.iter().zip(scratch::share(blocks, &needs)) {
+        let (mut loops, mut layers) = (Vec::new(), Vec::new());
+        for (time, instruction) in (1..).zip(&self.instructions) {
+            match &instruction.work {
+                Work::Loop(scan) => loops.push((time, scan.body.words)),
+                Work::Layer(kernel) => layers.extend(kernel.scratch.map(|scratch| (time, scratch))),
+                _ => {}
+            }
+        }
+        let shares = layers.iter().map(|&(time, _)| time).zip(scratch::share(blocks, &layers));
+        for (time, words) in shares.chain(loops) {
             let shape = Shape::new([words * 8]).unwrap_or_default();
             self.instructions[time - 1].scratch = Some(self.fresh(&Type::new(DType::I8, shape)));
             homes.push(Some(blocks.len()));

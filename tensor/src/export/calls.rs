@@ -37,7 +37,7 @@ pub(super) struct Writer<'a> {
     statics: HashMap<(DType, Vec<u8>), usize>,
 }
 
-type Result<T = String> = std::result::Result<T, ErrorKind>;
+pub(super) type Result<T = String> = std::result::Result<T, ErrorKind>;
 
 impl<'a> Writer<'a> {
     pub fn new(program: &'a Program) -> Self {
@@ -62,7 +62,7 @@ impl<'a> Writer<'a> {
     }
 
     /// An expression for the `Place` of `array`. The first call for an array declares that.
-    fn place(&mut self, array: Array) -> Result {
+    pub fn place(&mut self, array: Array) -> Result {
         if let Some(name) = self.names.get(&array) {
             return Ok(name.clone());
         }
@@ -155,7 +155,7 @@ impl<'a> Writer<'a> {
         block(a) == block(b)
     }
 
-    fn copy(&mut self, from: Array, to: Array) -> Result {
+    pub fn copy(&mut self, from: Array, to: Array) -> Result {
         if self.shares_block(&from, &to) {
             return self.call("shift", &[], &[from], &[], to);
         }
@@ -195,6 +195,7 @@ impl<'a> Writer<'a> {
                 return Ok(vec![self.call("window_max", &[], inputs, &after, output)?]);
             }
             Work::Layer(kernel) => return Ok(vec![self.layer(kernel, instruction)?]),
+            Work::Loop(scan) => return self.looping(scan, instruction),
             _ => return Ok(vec![self.copy(inputs[0], output)?]),
         };
         let named = |name: &str| vec![format!("op::{name}")];
@@ -219,6 +220,14 @@ impl<'a> Writer<'a> {
                 if inputs[0].layout.shape().count() > 0 {
                     calls.push(self.copy_into(inputs[0], axis, span, output)?);
                 }
+                return Ok(calls);
+            }
+            Op::SetSlice { axis, span, .. } => {
+                let mut calls = Vec::new();
+                if !self.shares_block(&inputs[1], &output) {
+                    calls.push(self.copy(inputs[1], output)?);
+                }
+                calls.push(self.copy_into(inputs[0], axis, span, output)?);
                 return Ok(calls);
             }
             Op::Matmul { transposes, .. } => {
@@ -265,9 +274,50 @@ impl<'a> Writer<'a> {
             Op::WindowArgMax { spacing, taps, .. } => {
                 ("window_argmax", vec![], window(&spacing, taps)?)
             }
-            _ => return Err(ErrorKind::Unsupported { what: op.name() }),
+            _ => return Ok(vec![self.function(&op, inputs, output)?]),
         };
         Ok(vec![self.call(method, &before, inputs, &after, output)?])
+    }
+
+    /// A call of a kernel that `Memory` has no method for.
+    fn function(&mut self, op: &Op, inputs: &[Array], output: Array) -> Result {
+        let places = inputs.iter().map(|&input| self.place(input)).collect::<Result<Vec<_>>>()?;
+        let views =
+            Vec::from_iter(places.iter().map(|place| format!("x.view({place})?"))).join(", ");
+        let call = match *op {
+            Op::Cholesky { .. } => format!("linalg::cholesky({views}, out, &mut [])"),
+            Op::Lu { .. } => format!("linalg::lu({views}, out, &mut [])"),
+            Op::Qr { .. } => format!("linalg::qr({views}, out)"),
+            Op::Eigh { has_vectors, .. } => format!("linalg::eigh({views}, {has_vectors}, out)"),
+            Op::Svd { has_vectors, .. } => format!("linalg::svd({views}, {has_vectors}, out)"),
+            Op::Determinant { is_logarithm, .. } => {
+                format!("linalg::determinant({views}, {is_logarithm}, out)")
+            }
+            Op::LuSolve { is_transposed, .. } => {
+                format!("linalg::solve_lu({views}, {is_transposed}, out, &mut [])")
+            }
+            Op::TriangularSolve { is_lower, .. } => {
+                format!("linalg::solve_triangular({views}, {is_lower}, out, &mut [])")
+            }
+            Op::ScatterMax { axis, .. } => {
+                let sizes = Vec::from_iter(
+                    output.layout.shape().iter().map(|size| format!("{size}_usize")),
+                );
+                format!(
+                    "scatter_max({views}, {axis}, &shape::Shape::new([{}])?, out)",
+                    sizes.join(", ")
+                )
+            }
+            Op::Fft { length, is_real, is_inverse, .. } => format!(
+                "fft::Fft::{}({length}).{}(x.get({})?, x.get({})?, out, &mut [])",
+                if is_real { "real" } else { "complex" },
+                if is_inverse { "inverse" } else { "forward" },
+                places[1],
+                places[0],
+            ),
+            _ => return Err(ErrorKind::Unsupported { what: op.name() }),
+        };
+        Ok(format!("memory.call({}, &|x, out| keepdim_kernels::{call});", self.place(output)?))
     }
 
     fn layer(&mut self, kernel: &Kernel, instruction: &Instruction) -> Result {

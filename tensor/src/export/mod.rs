@@ -26,7 +26,8 @@
 //! A `bool` is a `u8` that is 0 or 1.
 
 // `program` lays a graph out as instructions over arrays, and `allocate` gives those their places in the
-// arena, with `arena` and `scratch`. `calls` and `layer` write each instruction, and `module` the text around.
+// arena, with `arena` and `scratch`. `calls` and `layer` write each instruction, `scan` a loop,
+// and `module` the text around.
 mod allocate;
 mod arena;
 mod calls;
@@ -35,12 +36,13 @@ mod literal;
 mod module;
 mod port;
 mod program;
+mod scan;
 mod scratch;
 
 use crate::ir::Graph;
 use crate::runtime::{Purpose, Trace};
 use crate::storage::Dense;
-use crate::{Dyn, Parameters, Tensor, passes};
+use crate::{Dyn, Parameters, Tensor};
 pub use port::Port;
 use program::Program;
 use std::fmt;
@@ -141,18 +143,17 @@ impl Export {
         Self::of_graph(graph, ports, &first_state, headings)
     }
 
-    /// The exporter's pipeline: its passes, the layout of the program, and the text.
+    /// Lays out the program, and writes the text.
     fn of_graph(
-        mut graph: Graph,
+        graph: Graph,
         ports: Ports,
         first_state: &[Arc<Dense>],
         headings: &[(u64, String)],
     ) -> Result<Self, Error> {
-        passes::fold_pads(&mut graph);
-        passes::recover_max_pools(&mut graph);
-        let program = Program::new(&graph, &ports, first_state)
+        let types = |ports: &[Port]| Vec::from_iter(ports.iter().map(|port| *port.ty()));
+        let program = Program::new(graph, &types(&ports.state), &types(&ports.inputs))
             .map_err(|error| Error::of(Vec::new(), error))?;
-        module::write(&program, ports, headings)
+        module::write(&program, ports, first_state, headings)
     }
 
     /// The text of the module.

@@ -6,6 +6,8 @@ use super::calls::Writer;
 use super::program::{Array, MOST_BYTES, Program};
 use super::{Error, Export, Port, Ports, literal};
 use crate::Caller;
+use crate::storage::Dense;
+use std::sync::Arc;
 
 /// Firmware need not use every item, and `cargo fmt` need not touch them.
 const QUIET: &str = "#[allow(dead_code)]\n#[rustfmt::skip]";
@@ -14,14 +16,13 @@ const QUIET: &str = "#[allow(dead_code)]\n#[rustfmt::skip]";
 pub(super) fn write(
     program: &Program,
     ports: Ports,
+    first_state: &[Arc<Dense>],
     mut headings: &[(u64, String)],
 ) -> Result<Export, Error> {
     let (mut writer, mut problems) = (Writer::new(program), Vec::new());
     let (mut body, mut last) = (String::new(), None);
-    for instruction in program
-        .instructions
-        .iter()
-        .filter(|instruction| instruction.output.layout.shape().count() > 0)
+    for instruction in
+        program.instructions.iter().filter(|instruction| !instruction.output.is_empty())
     {
         let due = headings.partition_point(|&(serial, _)| Some(serial) < instruction.serial);
         if let Some([.., (_, heading)]) = headings.split_off(..due) {
@@ -38,7 +39,7 @@ pub(super) fn write(
                 .push(format!("{}: {kind}", instruction.caller.map_or("a step".into(), describe))),
         }
     }
-    let firsts = program.state.iter().filter(|(array, _)| array.layout.shape().count() > 0);
+    let firsts = program.state.iter().zip(first_state).filter(|(array, _)| !array.is_empty());
     let resets =
         firsts.map(|(array, first)| Ok(format!("        {}\n", writer.start(first, *array)?)));
     let resets = resets
@@ -56,7 +57,6 @@ pub(super) fn write(
     if !problems.is_empty() {
         return Err(Error { problems });
     }
-    let state: Vec<_> = program.state.iter().map(|&(array, _)| array).collect();
     let sides = [
         Side { name: "Inputs", ports: &ports.inputs, arrays: &program.inputs, is_mutable: true },
         Side {
@@ -65,7 +65,7 @@ pub(super) fn write(
             arrays: &program.outputs,
             is_mutable: false,
         },
-        Side { name: "State", ports: &ports.state, arrays: &state, is_mutable: true },
+        Side { name: "State", ports: &ports.state, arrays: &program.state, is_mutable: true },
     ];
     let source = source(&writer, &sides, program.words, &body, &resets);
     let functions = writer.functions.iter().map(|function| function.name).collect();
@@ -158,7 +158,8 @@ impl Model {{
     pub fn inputs(&mut self) -> Inputs<'_> {{
 {}    }}
 {state_methods}
-    /// Computes the outputs. It fails only for an index out of range, or an integer division by zero.
+    /// Computes the outputs. It fails only for an index out of range, an integer division by zero,
+    /// or a matrix that cannot be factorised.
 {notes}    pub fn run(&mut self{parameters}) -> keepdim_kernels::Result<Outputs<'_>> {{
 {start}        let mut memory = planned::Memory::new(&mut self.words);
 {body}        memory.finish()?;
@@ -184,7 +185,8 @@ mod places {{
         writer.constants,
         writer.layers.text,
         bytes = words * 8,
-        int8 = if writer.layers.text.is_empty() { "" } else { "    use keepdim_kernels::int8::*;\n" },
+        int8 =
+            if writer.layers.text.is_empty() { "" } else { "    use keepdim_kernels::int8::*;\n" },
     )
 }
 

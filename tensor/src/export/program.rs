@@ -1,11 +1,11 @@
 //! Lays a graph out as instructions over arrays. Nothing is fused, since a microcontroller has no cache to
 //! gain from, and a view costs no instruction.
 
-use super::Ports;
+use super::scan::Loop;
 use crate::cpu::layers::Kernel;
 use crate::ir::{Graph, Kind, Liveness, Value};
 use crate::storage::Dense;
-use crate::{Caller, DType, Type};
+use crate::{Caller, DType, Type, passes};
 use keepdim_autodiff::backend::{Op, Primitive};
 use keepdim_shape::{Layout, Spacing};
 use std::sync::Arc;
@@ -33,6 +33,7 @@ pub(super) enum Work {
     Op(Op),
     MaxPool { spacing: Spacing, taps: [usize; 2] },
     Layer(Kernel),
+    Loop(Box<Loop>),
 }
 
 pub(super) struct Instruction {
@@ -51,8 +52,7 @@ pub(super) struct Program {
     pub instructions: Vec<Instruction>,
     pub inputs: Vec<Array>,
     pub outputs: Vec<Array>,
-    /// Each array of the state, and its first value.
-    pub state: Vec<(Array, Arc<Dense>)>,
+    pub state: Vec<Array>,
     /// The word at which each storage starts, if it is in the arena.
     pub offsets: Vec<usize>,
     pub words: usize,
@@ -70,20 +70,22 @@ pub(super) fn check_sizes(graph: &Graph, problems: &mut Vec<String>) {
         });
         problems.push(format!("the {}{call} is too large for a 32-bit processor", value.ty));
     }
+    for value in &graph.values {
+        if let Kind::Scan(scan) = &value.kind {
+            check_sizes(&scan.body, problems);
+        }
+    }
     problems.dedup();
 }
 
 impl Program {
-    /// The graph's arguments are the state and then the inputs, and its outputs the new state and
-    /// then the outputs.
-    pub fn new(
-        graph: &Graph,
-        ports: &Ports,
-        first_state: &[Arc<Dense>],
-    ) -> keepdim_kernels::Result<Self> {
+    /// Runs the exporter's passes, and lays out the graph. Its arguments are the `state` and then the `inputs`, and its
+    /// outputs the new state and then the outputs.
+    pub fn new(mut graph: Graph, state: &[Type], inputs: &[Type]) -> keepdim_kernels::Result<Self> {
+        passes::fold_pads(&mut graph);
+        passes::recover_max_pools(&mut graph);
         let mut program = Self::default();
-        let arguments: Vec<_> =
-            ports.state.iter().chain(&ports.inputs).map(|port| program.fresh(port.ty())).collect();
+        let arguments = Vec::from_iter(state.iter().chain(inputs).map(|ty| program.fresh(ty)));
         let mut arrays: Vec<Array> = Vec::with_capacity(graph.values.len());
         for value in &graph.values {
             let inputs: Vec<_> = value.inputs.iter().map(|&input| arrays[input]).collect();
@@ -97,6 +99,11 @@ impl Program {
                 &Kind::MaxPool { spacing, taps } => {
                     program.emit(Work::MaxPool { spacing, taps }, inputs, &value.ty, Some(value))
                 }
+                Kind::Scan(scan) => {
+                    let work = Work::Loop(Box::new(program.plan_loop(scan, &inputs)?));
+                    program.emit(work, inputs, &value.ty, Some(value))
+                }
+                &Kind::Part(start) => inputs[0].part(start, &value.ty)?,
                 Kind::Accumulate(_) | Kind::Join(_) => {
                     unreachable!("the exporter's passes make none")
                 }
@@ -114,7 +121,7 @@ impl Program {
                 }
             });
         }
-        let (state, inputs) = arguments.split_at(ports.state.len());
+        let (state, inputs) = arguments.split_at(state.len());
         let mut results: Vec<_> = graph.outputs.iter().map(|&id| arrays[id]).collect();
         // A result that is a view of the old state is copied before the state changes. So is an output
         // that is not yet contiguous and in the arena.
@@ -132,8 +139,7 @@ impl Program {
         program.instructions.retain(|instruction| liveness.is_needed(instruction.output.storage));
         program.outputs = results.split_off(state.len());
         program.inputs = inputs.to_vec();
-        program.state =
-            state.iter().zip(first_state).map(|(&array, first)| (array, first.clone())).collect();
+        program.state = state.to_vec();
         program.allocate(&results);
         Ok(program)
     }
@@ -189,15 +195,22 @@ impl Instruction {
             matches!(op, Op::Select { .. } | Op::Map { .. } | Op::Cast { .. }) || is_comparison(op)
         };
         match &self.work {
-            Work::Copy | Work::MaxPool { .. } => false,
+            Work::Copy | Work::MaxPool { .. } | Work::Loop(_) => false,
+            Work::Op(Op::SetSlice { .. }) => true,
             Work::Op(op) => op.is_elementwise() && !has_own_kernel(op),
             Work::Layer(kernel) => kernel.works_in_place,
         }
     }
 
     pub fn may_fail(&self) -> bool {
-        matches!(self.work, Work::Op(Op::Gather { .. } | Op::ScatterAdd { .. }))
-            || matches!(self.work, Work::Op(Op::Div { .. })) && !self.output.dtype.is_float()
+        match &self.work {
+            Work::Op(Op::Gather { .. } | Op::ScatterAdd { .. } | Op::ScatterMax { .. }) => true,
+            Work::Op(Op::Cholesky { .. } | Op::Eigh { .. } | Op::Svd { .. }) => true,
+            Work::Op(Op::TriangularSolve { .. } | Op::LuSolve { .. }) => true,
+            Work::Op(Op::Div { .. }) => !self.output.dtype.is_float(),
+            Work::Loop(scan) => scan.body.instructions.iter().any(Self::may_fail),
+            _ => false,
+        }
     }
 }
 

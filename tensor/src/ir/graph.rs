@@ -6,7 +6,7 @@ use super::{Liveness, Value};
 pub(crate) type Id = usize;
 
 /// What some outputs need, in the order in which the program asked for it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Graph {
     pub values: Vec<Value>,
     pub outputs: Vec<Id>,

@@ -5,9 +5,11 @@
 mod graph;
 pub(crate) mod layer;
 mod liveness;
+mod scan;
 mod value;
 
 pub(crate) use graph::{Graph, Id};
 pub(crate) use layer::Layer;
 pub(crate) use liveness::Liveness;
+pub(crate) use scan::Scan;
 pub(crate) use value::{Kind, MOST_UNROLLED, Value, footprint};

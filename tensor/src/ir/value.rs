@@ -1,6 +1,6 @@
 //! One value of a graph: an operation, its inputs, and the type of its result.
 
-use super::{Id, Layer};
+use super::{Id, Layer, Scan};
 use crate::storage::Dense;
 use crate::{Caller, Type};
 use keepdim_autodiff::backend::Op;
@@ -12,6 +12,7 @@ pub(crate) const MOST_UNROLLED: usize = 4096;
 
 /// `I` is how it refers to its inputs: by position in a [`Graph`](super::Graph), or by pointer while
 /// a lazy tensor is still being built.
+#[derive(Clone)]
 pub(crate) struct Value<I = Id> {
     pub kind: Kind,
     pub inputs: Vec<I>,
@@ -33,6 +34,10 @@ pub(crate) enum Kind {
     Op(Op),
     /// A quantised layer.
     Layer(Arc<Layer>),
+    /// A loop.
+    Scan(Arc<Scan>),
+    /// The result of a `Scan` that begins at this byte.
+    Part(usize),
     /// The last input plus this `Unslice` or `ScatterAdd` of the others. Only a pass makes one.
     Accumulate(Op),
     /// A `Concat` of any number of inputs along this axis. Only a pass makes one.

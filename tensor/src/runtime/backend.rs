@@ -4,13 +4,16 @@
 //! every crate that uses them.
 
 use super::lazy::{Lazy, Simplifier};
-use super::{capture, trace};
+use super::vmap::{self, Batched};
+use super::{capture, scan, tables, trace};
 use crate::cpu::{accumulate, eager};
 use crate::ir::Kind;
 use crate::passes::Builder;
 use crate::storage::{Cpu, Dense};
 use crate::{Backend, Caller, DType, Error, ErrorKind, Rng, Type};
+use keepdim_autodiff::__private::{Batch, LoopBody, Rebatch};
 use keepdim_autodiff::backend::{HeapTape, MAX_INPUTS, Op, Primitive, Values};
+use keepdim_kernels::fft::Fft;
 use std::{fmt, sync::Arc};
 
 /// The back end of [`Tensor`](crate::Tensor): heap memory, vector kernels and threads.
@@ -26,6 +29,7 @@ pub struct Value(pub(super) State);
 pub(super) enum State {
     Dense(Arc<Dense>),
     Lazy(Arc<Lazy>),
+    Batched(Arc<Batched>),
     Failed(Arc<Error>),
 }
 
@@ -36,6 +40,7 @@ impl Value {
         match &self.0 {
             State::Dense(dense) => Ok(dense),
             State::Lazy(lazy) => lazy.read(),
+            State::Batched(_) => Err(vmap::UNREADABLE.into()),
             State::Failed(error) => Err(**error),
         }
     }
@@ -45,19 +50,40 @@ impl Value {
         match &self.0 {
             State::Dense(dense) => Ok(Simplifier.constant(dense.clone())),
             State::Lazy(lazy) => Ok(lazy.clone()),
+            State::Batched(_) => Err(vmap::UNREADABLE.into()),
             State::Failed(error) => Err(**error),
         }
     }
 
-    /// Its formula, if it is lazy and can be computed now.
-    fn computable(&self) -> Option<&Arc<Lazy>> {
-        if let State::Lazy(lazy) = &self.0
-            && lazy.purpose.is_none()
-        {
-            Some(lazy)
-        } else {
-            None
+    #[inline]
+    pub(super) fn batched(&self) -> Option<&Batched> {
+        if let State::Batched(batched) = &self.0 { Some(batched) } else { None }
+    }
+
+    /// Whether it is lazy, with a formula that `is_wanted`. That of a batch is the formula of its stack.
+    #[inline]
+    fn has_formula(&self, is_wanted: fn(&Lazy) -> bool) -> bool {
+        match &self.0 {
+            State::Lazy(lazy) => is_wanted(lazy),
+            State::Batched(batched) => {
+                batched.parts().iter().any(|part| part.has_formula(is_wanted))
+            }
+            _ => false,
         }
+    }
+
+    /// Whether it depends on an argument of a function that is being exported.
+    pub(super) fn is_exported(&self) -> bool {
+        self.has_formula(Lazy::is_exported)
+    }
+
+    /// Itself, or the stack of the samples of all its batches.
+    fn innermost(&mut self) -> &mut Self {
+        if self.batched().is_none() {
+            return self;
+        }
+        let State::Batched(batched) = &mut self.0 else { unreachable!("it is batched") };
+        batched.stack_mut().innermost()
     }
 }
 
@@ -75,6 +101,7 @@ impl Backend for Dyn {
     const MAY_ALLOCATE: bool = true;
     const DEFERS: bool = true;
     const ACCUMULATES: bool = true;
+    const BATCHES: bool = true;
 
     #[inline]
     fn device(_: &Value) -> Cpu {
@@ -86,6 +113,7 @@ impl Backend for Dyn {
         match &value.0 {
             State::Dense(dense) => Ok(dense.ty()),
             State::Lazy(lazy) => Ok(lazy.value.ty),
+            State::Batched(batched) => batched.ty(),
             State::Failed(error) => Err(**error),
         }
     }
@@ -95,6 +123,7 @@ impl Backend for Dyn {
         match &value.0 {
             State::Dense(dense) => Some(dense.ty()),
             State::Lazy(lazy) => Some(lazy.value.ty),
+            State::Batched(batched) => batched.ty().ok(),
             State::Failed(_) => None,
         }
     }
@@ -130,7 +159,9 @@ impl Backend for Dyn {
         inputs: [&mut Value; 2],
         target: usize,
     ) -> Option<Result<(), ErrorKind>> {
-        let [Value(State::Dense(a)), Value(State::Dense(b))] = inputs else { return None };
+        let [Value(State::Dense(a)), Value(State::Dense(b))] = inputs else {
+            return vmap::apply_in_place(&primitive.descriptor(), inputs, target);
+        };
         let (overwritten, other) = if target == 0 { (a, b) } else { (b, a) };
         eager::overwrite(&primitive.descriptor(), overwritten, target, other)
     }
@@ -152,21 +183,26 @@ impl Backend for Dyn {
     #[inline]
     fn takes_fast_path(_: &Op, input: &Value) -> bool {
         // A fast path needs its input in memory, which an expanded input should never be. Its composite fuses.
-        !Self::is_expanded(input) && !matches!(&input.0, State::Lazy(lazy) if lazy.is_exported())
+        !Self::is_expanded(input) && !input.is_exported()
     }
 
     #[inline]
     fn is_expanded(value: &Value) -> bool {
-        matches!(&value.0, State::Lazy(lazy) if lazy.value.is_expanded())
+        value.has_formula(|lazy| lazy.value.is_expanded())
     }
 
     fn defer(value: &Value) -> Value {
-        value.formula().map_or_else(|_| value.clone(), |lazy| Value(State::Lazy(lazy)))
+        let mut deferred = value.clone();
+        let innermost = deferred.innermost();
+        if let Ok(lazy) = innermost.formula() {
+            innermost.0 = State::Lazy(lazy);
+        }
+        deferred
     }
 
     #[inline]
     fn is_deferred(value: &Value) -> bool {
-        matches!(value.0, State::Lazy(_))
+        value.has_formula(|_| true)
     }
 
     /// What depends on the argument of a traced function stays lazy, and so joins that function.
@@ -175,9 +211,14 @@ impl Backend for Dyn {
         // as soon as the plan is done with it.
         let (mut formulas, mut is_taken, mut hole) = (Vec::new(), Vec::new(), None);
         values(&mut |value| {
-            is_taken.push(value.computable().is_some());
-            if let Some(lazy) = value.computable() {
-                formulas.push(lazy.clone());
+            let is_computable =
+                Self::is_deferred(value) && !value.has_formula(|lazy| lazy.purpose.is_some());
+            let lazy = is_computable
+                .then(|| value.innermost())
+                .and_then(|value| Some((value.formula().ok()?, value)));
+            is_taken.push(lazy.is_some());
+            if let Some((lazy, value)) = lazy {
+                formulas.push(lazy);
                 *value =
                     hole.get_or_insert_with(|| Self::fail(&Cpu, ErrorKind::Traced.into())).clone();
             }
@@ -189,19 +230,58 @@ impl Backend for Dyn {
             (capture::evaluate(formulas).map(Vec::into_iter), is_taken.into_iter());
         values(&mut |value| match &mut results {
             _ if is_taken.next() != Some(true) => {}
-            Ok(results) => results.take(1).for_each(|dense| value.0 = State::Dense(dense)),
+            Ok(results) => {
+                results.take(1).for_each(|dense| value.innermost().0 = State::Dense(dense))
+            }
             Err(error) => *value = Self::fail(&Cpu, *error),
         });
     }
 
     fn note_draw(rng: &Rng, noise_for: Option<&Value>) -> Result<(), ErrorKind> {
-        if matches!(noise_for, Some(Value(State::Lazy(lazy))) if lazy.is_exported()) {
+        if noise_for.is_some_and(|value| value.is_exported() || value.batched().is_some()) {
             return Err(ErrorKind::Argument(
-                "an exported module would repeat one mask: use `forward_with_noise`, with the noise as an input",
+                "an exported module, or the samples of `vmap`, would repeat one draw: pass the noise as an input, as to `forward_with_noise`",
             ));
         }
         trace::note_draw(rng.state());
         Ok(())
+    }
+
+    fn elements(value: &Value) -> Result<&[u8], Error> {
+        let dense = value.dense()?;
+        if !dense.layout().is_contiguous() {
+            return Err(ErrorKind::Argument(
+                "the array is not dense in memory: call `contiguous` first",
+            )
+            .into());
+        }
+        let (ty, rest) =
+            (dense.ty(), dense.bytes().get(dense.layout().offset() * dense.ty().dtype().bytes()..));
+        Ok(&rest.unwrap_or_default()[..ty.bytes()])
+    }
+
+    /// An exported module gets the least table, which is all that a microcontroller reads.
+    fn fft_table(fft: &Fft, input: &Value) -> Option<Value> {
+        Some(tables::fft_table(fft, Self::type_of(input).filter(|_| !input.is_exported())?.dtype()))
+    }
+
+    fn with_batch<R>(size: usize, f: impl FnOnce(Batch) -> R) -> R {
+        vmap::with_batch(size, f)
+    }
+
+    fn rebatch(value: &Value, how: Rebatch, batch: Batch) -> Result<Value, ErrorKind> {
+        vmap::rebatch(value, how, batch)
+    }
+
+    #[inline]
+    fn batches(value: &Value, f: &mut dyn FnMut(Batch, bool)) {
+        if let Some(batched) = value.batched() {
+            vmap::batches(batched, f);
+        }
+    }
+
+    fn trace_loop(body: &mut dyn LoopBody<Self>, steps: usize, caller: Caller) -> bool {
+        scan::trace_loop(body, steps, caller).is_some()
     }
 
     #[inline]
@@ -209,12 +289,16 @@ impl Backend for Dyn {
         match &value.0 {
             State::Dense(_) => {}
             State::Lazy(lazy) => lazy.blame(caller),
+            State::Batched(_) => vmap::blame(value, caller),
             State::Failed(error) => *value = Self::fail(&Cpu, error.blamed_on(caller)),
         }
     }
 }
 
 fn apply(op: &Op, inputs: &[&Value], output: &Type) -> Result<Value, ErrorKind> {
+    if let Some(batch) = vmap::latest(inputs.iter().copied()) {
+        return vmap::apply(op, inputs, output, batch);
+    }
     if inputs.iter().any(|input| Dyn::is_deferred(input)) {
         let formulas = inputs.iter().map(|input| input.formula().map_err(|error| *error.kind()));
         return Ok(Value(State::Lazy(Simplifier.add(

@@ -20,7 +20,7 @@ pub(super) fn evaluate(outputs: Vec<Arc<Lazy>>) -> Result<Vec<Arc<Dense>>> {
 /// The graph of `outputs`, in the order of the program, with equal values shared.
 ///
 /// Given the `arguments` of a traced function, it also folds constants: it computes now whatever does not
-/// depend on them. An argument of any other function is the error `Traced`.
+/// depend on them. Any traced value can stand as an argument. One of another function is the error `Traced`.
 pub(super) fn graph(outputs: &[Arc<Lazy>], arguments: Option<&[Arc<Lazy>]>) -> Result<Graph> {
     let is_foldable = |lazy: &Lazy| {
         arguments.is_some()
@@ -28,11 +28,15 @@ pub(super) fn graph(outputs: &[Arc<Lazy>], arguments: Option<&[Arc<Lazy>]>) -> R
             && !lazy.value.is_expanded()
             && !lazy.value.inputs.is_empty()
     };
+    let positions: HashMap<_, _> =
+        arguments.into_iter().flatten().map(Arc::as_ptr).zip(0..).collect();
     let (mut needed, mut waiting, mut ids) = (Vec::new(), Vec::from_iter(outputs), HashMap::new());
     while let Some(lazy) = waiting.pop() {
         if ids.insert(Arc::as_ptr(lazy), Id::MAX).is_none() {
             needed.push(lazy);
-            waiting.extend(lazy.value.inputs.iter().filter(|_| !is_foldable(lazy)));
+            if !is_foldable(lazy) && !positions.contains_key(&Arc::as_ptr(lazy)) {
+                waiting.extend(&lazy.value.inputs);
+            }
         }
     }
     needed.sort_unstable_by_key(|lazy| lazy.value.serial);
@@ -41,10 +45,6 @@ pub(super) fn graph(outputs: &[Arc<Lazy>], arguments: Option<&[Arc<Lazy>]>) -> R
     let (mut interner, mut folded, mut formulas) = (Interner::default(), Vec::new(), Vec::new());
     for lazy in needed {
         let Value { ref kind, ref inputs, ty, footprint, serial, ref caller } = lazy.value;
-        if let Kind::Argument(position) = *kind {
-            let own = arguments.and_then(|arguments| arguments.get(position));
-            own.filter(|own| Arc::ptr_eq(own, lazy)).ok_or(ErrorKind::Traced)?;
-        }
         let mut value = Value {
             kind: kind.clone(),
             inputs: Vec::new(),
@@ -53,7 +53,11 @@ pub(super) fn graph(outputs: &[Arc<Lazy>], arguments: Option<&[Arc<Lazy>]>) -> R
             serial,
             caller: caller.clone(),
         };
-        let id = if is_foldable(lazy) {
+        let id = if let Some(&position) = positions.get(&Arc::as_ptr(lazy)) {
+            graph.push(Value { kind: Kind::Argument(position), footprint: value.count(), ..value })
+        } else if matches!(kind, Kind::Argument(_)) {
+            return Err(ErrorKind::Traced.into());
+        } else if is_foldable(lazy) {
             folded.push(graph.values.len());
             formulas.push(lazy.clone());
             graph.push(value)

@@ -42,7 +42,7 @@ pub fn jit<X, Y, F: Fn(&X) -> Y>(f: F) -> Jit<X, Y, F> {
 ///   it cannot be compared, every call traces again.
 /// - Under a derivative, whether of an argument or of a captured tensor, the function is called again
 ///   each time, on lazy tensors, so that the tape sees it. Both passes are still fused, but they are
-///   planned at each call: `jit(|x| grad(f, x))` is the faster order.
+///   planned at each call: `jit(|x| grad(f, x))` is the faster order. The same holds under `vmap`.
 /// - Given a lazy argument, as inside another trace, it gives a lazy result.
 #[must_use]
 pub struct Jit<X, Y, F = fn(&X) -> Y> {
@@ -85,6 +85,7 @@ where
                 arguments.push(dense.clone());
             }
             State::Lazy(_) => is_lazy = true,
+            State::Batched(_) => (is_lazy, is_plain) = (is_lazy || tensor.is_lazy(), false),
             State::Failed(_) => is_plain &= tensor.is_absent(),
         });
         if is_lazy {
@@ -176,7 +177,7 @@ impl<Y: Parameters<Backend = Dyn>> Compiled<Y> {
         }
     }
 
-    /// Whether the function captured a tensor from a trace that encloses it.
+    /// Whether the function captured a tensor from a trace or a `vmap` that encloses it.
     fn is_nested(&self) -> bool {
         self.plan.as_ref().is_err_and(|error| *error.kind() == ErrorKind::Traced)
     }

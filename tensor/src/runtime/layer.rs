@@ -2,7 +2,7 @@
 
 use super::backend::State;
 use super::lazy::Simplifier;
-use super::{Dyn, Tensor, Value};
+use super::{Dyn, Tensor, Value, vmap};
 use crate::cpu::layers::Kernel;
 use crate::ir::{Kind, Layer};
 use crate::passes::Builder;
@@ -38,6 +38,15 @@ impl PreparedLayer {
             if found != expected {
                 return Err(ErrorKind::DType { expected: expected.name(), found }.into());
             }
+        }
+        let values = Vec::from_iter(inputs.iter().map(Tensor::value));
+        if let Some(batch) = vmap::latest(values.iter().copied()) {
+            let one = |sample: &[&Value]| {
+                let sample =
+                    Vec::from_iter(sample.iter().map(|&value| Tensor::from_value(value.clone())));
+                self.try_apply(&sample).map(Value).map_err(|error| *error.kind())
+            };
+            return Ok(vmap::each_sample(&values, &self.ty, batch, &one)?.0);
         }
         if inputs.iter().any(Tensor::is_lazy) {
             let inputs =

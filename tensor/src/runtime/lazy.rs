@@ -67,8 +67,9 @@ impl Lazy {
         Self { value, purpose, result: OnceLock::new() }
     }
 
-    pub fn argument(position: usize, ty: Type, purpose: Purpose) -> Arc<Self> {
-        let mut argument = Self::new(Kind::Argument(position), Vec::new(), ty);
+    /// It gets its position when a graph is captured.
+    pub fn argument(ty: Type, purpose: Purpose) -> Arc<Self> {
+        let mut argument = Self::new(Kind::Argument(0), Vec::new(), ty);
         argument.purpose = Some(purpose);
         Arc::new(argument)
     }

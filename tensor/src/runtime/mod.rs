@@ -1,5 +1,5 @@
-//! What a [`Tensor`] is at run time: an array in memory, a lazy formula, or an error. Tracing and `jit` are
-//! built on the lazy kind.
+//! What a [`Tensor`] is at run time: an array in memory, a lazy formula, the samples of a `vmap`, or an error.
+//! Tracing and `jit` are built on the lazy kind.
 
 mod backend;
 mod capture;
@@ -8,14 +8,18 @@ mod jit;
 mod layer;
 mod lazy;
 mod plan;
+mod scan;
 mod signature;
+mod tables;
 mod trace;
+mod vmap;
 
 pub use backend::{Dyn, Value};
 pub use jit::{Jit, jit};
 #[cfg(feature = "export")]
 pub(crate) use layer::PreparedLayer;
 pub use plan::Plan;
+pub use vmap::vmap;
 #[cfg(feature = "export")]
 pub(crate) use {lazy::Purpose, trace::Trace};
 #[cfg(feature = "tflite")]

@@ -4,14 +4,14 @@ use super::backend::State;
 use super::lazy::{Lazy, Purpose};
 use super::{Dyn, Tensor, Value, capture};
 use crate::ir::Graph;
-use crate::{Parameters, Result, Rng};
+use crate::{ErrorKind, Parameters, Result, Rng};
 use std::cell::Cell;
 
 /// One call of a function.
 pub(crate) struct Trace<Y> {
     /// Its arguments are the arrays of the function's, and its outputs the lazy arrays of `result`,
     /// each in order. Failed arrays are left out of both. It is the error `Traced` if the function
-    /// captured a tensor from a trace that encloses this one.
+    /// captured a tensor from a trace or a `vmap` that encloses this one.
     pub graph: Result<Graph>,
     /// What the function returned.
     pub result: Y,
@@ -29,6 +29,12 @@ pub(super) fn note_draw(state: u64) {
     DRAWS.set(Some(Rng::new(DRAWS.get().unwrap_or(0)).next_u64() ^ state));
 }
 
+/// The result of `f`, and its [`draws`](Trace::draws).
+pub(super) fn with_draws<Y>(f: impl FnOnce() -> Y) -> (Y, Option<u64>) {
+    let outer = DRAWS.take();
+    (f(), DRAWS.replace(outer).inspect(|&hash| note_draw(hash)))
+}
+
 impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
     pub fn new<X: Parameters<Backend = Dyn> + Clone>(
         f: impl FnOnce(&X) -> Y,
@@ -38,29 +44,34 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
         let (mut x, mut arguments) = (x.clone(), Vec::new());
         x.visit_mut(|_, tensor| {
             if let Ok(ty) = tensor.ty() {
-                let node = Lazy::argument(arguments.len(), ty, purpose);
+                let node = Lazy::argument(ty, purpose);
                 *tensor = Tensor::from_value(Value(State::Lazy(node.clone())));
                 arguments.push(node);
             }
         });
-        let outer = DRAWS.take();
-        let (result, mut outputs) = (f(&x), Vec::new());
-        let draws = DRAWS.replace(outer).inspect(|&hash| note_draw(hash));
+        let ((result, draws), mut outputs) = (with_draws(|| f(&x)), Vec::new());
         result.visit(|_, tensor| {
-            outputs.extend(tensor.value().formula().ok().filter(|_| tensor.is_lazy()))
+            if tensor.is_lazy() || tensor.value().batched().is_some() {
+                outputs.push(tensor.value().formula().or(Err(ErrorKind::Traced.into())));
+            }
         });
-        Self { graph: capture::graph(&outputs, Some(&arguments)), result, draws }
+        let outputs = outputs.into_iter().collect::<Result<Vec<_>>>();
+        Self {
+            graph: outputs.and_then(|outputs| capture::graph(&outputs, Some(&arguments))),
+            result,
+            draws,
+        }
     }
 }
 
 /// A tensor with a type and no elements, on which a function can be tried to learn the type of its result.
 #[cfg(feature = "tflite")]
 pub(crate) fn placeholder(ty: crate::Type) -> Tensor {
-    Tensor::from_value(Value(State::Lazy(Lazy::argument(0, ty, Purpose::Export))))
+    Tensor::from_value(Value(State::Lazy(Lazy::argument(ty, Purpose::Export))))
 }
 
 /// Whether `x` depends on an argument of a function that is being exported.
 #[cfg(feature = "tflite")]
 pub(crate) fn is_exported(x: &Tensor) -> bool {
-    matches!(&x.value().0, State::Lazy(lazy) if lazy.is_exported())
+    x.value().is_exported()
 }

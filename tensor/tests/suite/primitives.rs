@@ -58,6 +58,14 @@ fn indices(x: &X) -> X {
     x.argsort(-1, Order::Descending).slice(1.., -1).tile([2])
 }
 
+fn square(x: &X) -> X {
+    x.slice(1.., -1) + X::eye(2, DType::F64) * 2
+}
+
+fn gram(x: &X) -> X {
+    x.matmul(&x.transpose(1, 2))
+}
+
 /// For each primitive, a function of two `[2, 2, 3]` arrays whose forward pass applies it.
 const CHECKS: &[(&str, Function)] = &[
     ("Neg", |a, _| -a),
@@ -120,6 +128,23 @@ const CHECKS: &[(&str, Function)] = &[
         grad(|b| a.conv1d(b, Window::new().with_padding([1]), 1).sin().sum(..), b)
     }),
     ("WindowArgMax", |a, _| a.max_pool1d([2], Window::new())),
+    ("Lgamma", |a, _| (a - 2.1).lgamma()),
+    ("Remainder", |a, b| (a * 3) % b),
+    ("SetSlice", |a, b| {
+        let mut a = a.clone();
+        a.set_slice(step(.., -2), -1, b.slice(1.., -1));
+        a
+    }),
+    ("ScatterMax", |a, b| a.scatter_max(&indices(b).slice(1.., -1), b, -1)),
+    ("Cholesky", |a, _| gram(a).cholesky()),
+    ("Lu", |a, _| square(a).inv()),
+    ("LuSolve", |a, b| square(a).solve(b)),
+    ("TriangularSolve", |a, b| square(a).solve_triangular(b, keepdim::Triangle::Upper)),
+    ("Determinant", |a, b| square(a).det() * square(b).logabsdet()),
+    ("Qr", |a, _| X::concat(&<[_; 2]>::from(a.qr()), -1)),
+    ("Eigh", |a, _| gram(a).eigh().1.square() * gram(a).eigvalsh().unsqueeze(1)),
+    ("Svd", |a, _| a.svd().0.matmul(&a.svd().2) * a.svdvals().unsqueeze(2)),
+    ("Fft", |a, b| X::stack(&[a, b], -1).fft().ifft().irfft(4).rfft()),
     ("Variance", |a, _| a.var([0, 1], 1)),
     ("Softmax", |a, _| a.softmax(-1)),
     ("LogSoftmax", |a, _| a.log_softmax(-1)),

@@ -3,6 +3,7 @@
 // A link to the example's model, since `cargo package` follows no `#[path]` out of a crate.
 #[allow(dead_code, reason = "the weights are drawn, not loaded")]
 mod minilm;
+mod numerics;
 mod peak;
 mod protocol;
 mod table;

@@ -38,6 +38,9 @@ pub fn prepare(workload: &Workload, factor: usize, is_fused: bool) -> Work {
     }
     let mut arguments: Vec<_> = workload.shapes.iter().map(|shape| draw(shape)).collect();
     let (name, is_backward) = (workload.work, workload.is_backward());
+    if let Some(work) = crate::numerics::prepare(name, &arguments) {
+        return work;
+    }
     arguments.extend((name == "mlp").then(|| Tensor::from_fn([64 * factor], |k| k as i64 % 10)));
     if name == "lstm" {
         // Only the shape of the last argument counts.

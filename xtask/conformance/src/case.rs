@@ -72,6 +72,12 @@ impl Case<'_> {
         ))
     }
 
+    /// Whether it expects an error.
+    #[doc(hidden)]
+    pub fn is_refusal(&self) -> bool {
+        self.0.find("error").is_some()
+    }
+
     /// Runs it on `device`. With the `std` feature, a panic is a failure.
     pub fn run<B: Differentiable>(&self, device: &Device<B>) -> Outcome {
         self.run_with(device, &mut |program, arguments| program(arguments))

@@ -31,4 +31,4 @@ pub use outcome::{Message, Outcome, Tally};
 #[cfg(feature = "std")]
 pub use report::{Failure, Report, check};
 #[cfg(feature = "std")]
-pub use suites::{SUITES, Suite};
+pub use suites::{NUMERICS, SUITES, Suite};

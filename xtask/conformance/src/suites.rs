@@ -18,3 +18,8 @@ pub const SUITES: &[Suite<'static>] = &[
     Suite { name: "refusals", lines: include_str!("../cases/refusals.jsonl") },
     Suite { name: "large", lines: include_str!("../cases/large.jsonl") },
 ];
+
+/// Cases for linear algebra, Fourier transforms, updates and the larger layers. They need primitives that [`SUITES`] does
+/// not, and so stand apart: a back end that passes those goes on passing them.
+pub const NUMERICS: Suite<'static> =
+    Suite { name: "numerics", lines: include_str!("../cases/numerics.jsonl") };

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bench import numerics
 from bench.systems import Function, System
 
 Shape = tuple[int, ...]
@@ -108,7 +109,7 @@ def minilm(system: System) -> Work | None:
 
 def prepare(system: System, name: str) -> Work | None:
     rows = (line.split() for line in TABLE.read_text().splitlines())
-    _, _, shapes, *other = next(row for row in rows if row[:1] == [name])
+    _, kind, shapes, *other = next(row for row in rows if row[:1] == [name])
     work = other[0] if other else name.partition(".")[0]
     if system.special and work not in system.special:
         return None
@@ -116,6 +117,8 @@ def prepare(system: System, name: str) -> Work | None:
         return minilm(system)
     drawn = draw([tuple(map(int, shape.split("x"))) for shape in shapes.split(",")])
     arguments = [system.array(x) for x in drawn]
+    if kind == "numerics":
+        return numerics.prepare(work, arguments)
     if work == "mlp":
         return mlp(system, arguments)
     if work == "lstm":

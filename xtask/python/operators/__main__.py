@@ -1,7 +1,7 @@
 """`python -m operators OUT_FOLDER` writes a model for each family of operators and each type.
 
 It holds one case of each operator, side by side. With `--each N`, each case is a model of its own,
-and there are N of each. Beside `MODEL.tflite` is `MODEL.npz`, with `input0`, `output0` and so on.
+and there are N of each, half of them with round scales. Beside `MODEL.tflite` is `MODEL.npz`, with `input0`, `output0` and so on.
 Their samples lie along a new first axis, and are consecutive runs. `wake_word` is a whole streaming
 model, for the manual.
 """
@@ -25,6 +25,7 @@ def draw(name: str, case: Case, dtype: str, number: int) -> tuple[Graph, str, li
     """A graph that a runtime takes and whose outputs vary, that runtime's name, and the outputs."""
     for attempt in range(ATTEMPTS):
         graph = Graph(np.random.default_rng([zlib.crc32(name.encode()), number, attempt]), dtype)
+        graph.unit = graph.pick(1, *graph.random.uniform(1, 10, 3)) if number % 2 else None
         case(graph)
         found = oracle.results(graph)
         if found and all(np.ptp(it.astype(float), axis=0).any() for it in found[1][:1]):

@@ -44,6 +44,18 @@ def leaky_relu(g: Graph) -> None:
     g.end("LEAKY_RELU", [x], [g.tensor(x.shape)], "LeakyRelu", alpha=g.pick(0.01, 0.3, 1.5, -0.4))
 
 
+def halfway(name: str, count: int, options: str = "", **settings: Any) -> Case:
+    """Many results that lie almost halfway between two integers."""
+
+    def case(g: Graph) -> None:
+        # Their ratio is 1.5 in `float`, and just below that in `double`.
+        coarse, fine = (Tensor(g.dtype, [16], scale) for scale in (0.055236667, 0.036824446))
+        inputs = [g.feed(coarse.like([16]), -2, 2) for _ in range(count)]
+        g.end(name, inputs, [fine], options, **settings)
+
+    return case
+
+
 def gelu(g: Graph) -> None:
     x = g.input(g.sizes())
     g.end("GELU", [x], [g.tensor(x.shape, -0.2)], "Gelu", approximate=g.flip())
@@ -155,6 +167,9 @@ CASES: Family = {
     "rsqrt": (unary("RSQRT", lambda x: x**-0.5, 0.1), ACTIVATIONS),
     "elu": (unary("ELU", lambda x: np.maximum(x, -1)), "float32 int8"),
     "relu": (unary("RELU", np.abs), ACTIVATIONS),
+    "relu_halfway": (halfway("RELU", 1), "int8 int16"),
+    "leaky_relu_halfway": (halfway("LEAKY_RELU", 1, "LeakyRelu", alpha=-1.0), "int8 int16"),
+    "sub_halfway": (halfway("SUB", 2, "Sub", potScaleInt16=False), "int8 int16"),
     "relu_n1_to_1": (unary("RELU_N1_TO_1", np.tanh), "float32 int8"),
     "hard_swish": (unary("HARD_SWISH", lambda x: np.maximum(x, -0.4)), "float32 int8"),
     **{

@@ -66,6 +66,15 @@ class Graph:
     operators: list[Operator] = field(default_factory=list)
     #: Whether TFLite Micro is known to run it wrongly.
     needs_reference: bool = False
+    #: If set, each activation's scale is this times one digit and a power of ten. Many results then
+    #: lie almost halfway between two integers, and show the last bits of a multiplier.
+    unit: float | None = None
+
+    def scale(self, about: Any, unit: float | None) -> Any:
+        if unit is None:
+            return np.float32(about)
+        step = unit * 10 ** np.floor(np.log10(about / unit))
+        return np.float32(np.ceil(about / step) * step)
 
     def pick(self, *choices: T) -> T:
         return choices[self.random.integers(len(choices))]
@@ -91,8 +100,8 @@ class Graph:
             return Tensor(dtype, shape)
         low, high = min(low, 0) * stretch[0], max(high, 0) * stretch[1]
         if dtype == "int16":
-            return Tensor(dtype, shape, float(np.float32(max(-low, high) / 32767)))
-        scale = float(np.float32((high - low) / 255))
+            return Tensor(dtype, shape, float(self.scale(max(-low, high) / 32767, self.unit)))
+        scale = float(self.scale((high - low) / 255, self.unit))
         return Tensor(dtype, shape, scale, np.iinfo(dtype).min + round(-low / scale))
 
     def feed(self, tensor: Tensor, low: float = -3, high: float = 3) -> Tensor:
@@ -116,7 +125,7 @@ class Graph:
         if self.dtype == "float32":
             return self.fill(Tensor("float32", shape), -most, most)
         count = 1 if axis is None else shape[axis]
-        scales = (self.random.uniform(0.5, 1, count) * most / 127).astype(np.float32)
+        scales = self.scale(self.random.uniform(0.5, 1, count) * most / 127, self.unit and 1)
         data = self.random.integers(-127, 128, shape, np.int8)
         return Tensor("int8", shape, scales, 0, axis or 0, data)
 

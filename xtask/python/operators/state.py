@@ -1,6 +1,8 @@
 """Operators that keep state, and those that run other graphs."""
 
-from .graph import Family, Graph, Tensor, constant
+import numpy as np
+
+from .graph import Case, Family, Graph, Tensor, constant
 
 TANH = 4
 
@@ -44,6 +46,22 @@ def svdf(g: Graph) -> None:
     inputs, activation = [x, features, weights, bias, memory], g.size(0, 1)
     y = g.tensor([batch, units], 0 if activation else -3)
     g.end("SVDF", inputs, [y], "SVDF", rank=rank, fusedActivationFunction=activation)
+
+
+def svdf_halfway(stage: int) -> Case:
+    """One of its two multipliers is 1.5 in `float`, and just below that in `double`."""
+
+    def case(g: Graph) -> None:
+        scales = [0.055236667] * (stage + 1) + [0.036824446] * (2 - stage)
+        x = g.feed(Tensor("int8", [4, 1], scales[0]), -2, 2)
+        feature = Tensor("int8", [1, 1], 1.0, data=np.ones([1, 1], np.int8))
+        time = Tensor("int16", [1, 2], 1.0, data=np.array([[0, 1]], np.int16))
+        bias = Tensor("int32", [1], scales[1], data=np.zeros(1, np.int32))
+        state = Tensor("int16", [4, 2], scales[1], is_variable=True)
+        y = Tensor("int8", [4, 1], scales[2])
+        g.end("SVDF", [x, feature, time, bias, state], [y], "SVDF", rank=1, fusedActivationFunction=1)
+
+    return case
 
 
 def handle(g: Graph, name: str) -> Tensor:
@@ -134,6 +152,7 @@ def loop(g: Graph) -> None:
 
 CASES: Family = {
     "lstm": (lstm, "float32 int8 int16"),
+    **{f"svdf_halfway_{stage}": (svdf_halfway(stage), "int8") for stage in range(2)},
     "svdf": (svdf, "float32 int8"),
     "ring_buffer": (ring_buffer, "float32 int8 int16"),
     "exchange": (exchange, "float32 int8"),

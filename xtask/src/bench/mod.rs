@@ -18,16 +18,17 @@ const ROUNDS: usize = 12;
 
 /// The kinds of workload in each table, its own system, and that one's peers. Both tables of long loops are
 /// beside eager PyTorch, since the peers' compilers are not meant to unroll those.
-const TABLES: [(&[&str], &str, &[Peer]); 4] = [
+const TABLES: [(&[&str], &str, &[Peer]); 5] = [
     (&["eager", "both"], "keepdim", peers::EAGER),
     (&["compiled", "both"], "keepdim-fused", peers::COMPILED),
     (&["loops"], "keepdim", peers::TORCH_ALONE),
     (&["loops"], "keepdim-fused", peers::TORCH_ALONE),
+    (&["numerics"], "keepdim", peers::TORCH_ALONE),
 ];
 
 #[derive(Args)]
 pub struct Options {
-    /// Keep only the workloads whose name contains this.
+    /// Keep only the workloads whose name contains this, or whose kind it is, such as `numerics`.
     #[arg(long, value_name = "TEXT", default_value = "")]
     only: String,
     /// The number of threads that each system may use.
@@ -81,7 +82,9 @@ pub fn run(options: &Options) -> Result<()> {
         std::fs::read_to_string(shell::root().join("xtask/bench/workloads.txt"))?.leak();
     let rows = workloads.lines().filter(|line| !line.starts_with('#')).map(str::split_whitespace);
     let known: Vec<_> = rows.filter_map(|mut words| words.next().zip(words.next())).collect();
-    let wanted = || known.iter().filter(|(name, _)| name.contains(&options.only));
+    let wanted = || {
+        known.iter().filter(|(name, kind)| name.contains(&options.only) || *kind == options.only)
+    };
     let names = || known.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" ");
     ensure!(
         wanted().count() > 0,
@@ -101,7 +104,10 @@ pub fn run(options: &Options) -> Result<()> {
         let workloads = wanted().filter(|(_, kind)| kinds.contains(kind));
         let workloads: Vec<_> = workloads.map(|(name, _)| *name).collect();
         if options.scaling {
-            scaling::table(system, &workloads, options.threads.get())?;
+            // A factorisation has no axis along which its work is linear.
+            if kinds != ["numerics"] {
+                scaling::table(system, &workloads, options.threads.get())?;
+            }
         } else if !workloads.is_empty() {
             let table = table(system, peers, &workloads, options)?;
             tables.extend(kinds.contains(&"both").then_some(table));

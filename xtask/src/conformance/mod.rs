@@ -7,13 +7,15 @@ mod export;
 mod firmware;
 mod host;
 mod modules;
+mod numerics;
 mod report;
 mod tflite;
+mod vmap;
 
 use crate::board::{self, BOARDS, Board, CORTEX_M4, M33_WITHOUT_DSP};
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
-use keepdim_conformance::{Cases, SUITES, encode};
+use keepdim_conformance::{Cases, NUMERICS, SUITES, encode};
 use report::Report;
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -43,10 +45,14 @@ enum Mode {
     Eager,
     Fused,
     Arena,
+    /// Under `vmap`, as the middle one of three samples.
+    Vmap,
     /// Exported as Rust, compiled, and run.
     Export,
     /// Not the cases, but the project's TFLite models, on the host and on boards.
     Tflite,
+    /// Not the cases, but whole programs on boards, with their budgets of flash, RAM and instructions.
+    Firmware,
 }
 
 /// Encoded cases, and the name of their file.
@@ -76,11 +82,15 @@ pub fn run(options: &Options) -> Result<()> {
         (Some(Mode::Tflite), _) if options.cases.is_some() => {
             bail!("--cases chooses cases, and not models")
         }
+        (Some(Mode::Firmware), None) if options.cases.is_none() => {
+            firmware::run(&mut report).and_then(|()| numerics::run(&mut report))?
+        }
+        (Some(Mode::Firmware), _) => bail!("--mode firmware has its own programs and boards"),
         (Some(Mode::Tflite), Some(triple)) => {
             tflite::run(&[Board::named(triple)?], only, &mut report)?
         }
         (Some(Mode::Tflite), None) => tflite::run(&board::ALL, only, &mut report)?,
-        (Some(Mode::Eager | Mode::Fused | Mode::Export), Some(_)) => {
+        (Some(Mode::Eager | Mode::Fused | Mode::Vmap | Mode::Export), Some(_)) => {
             bail!("a board runs only the arena mode")
         }
         (_, Some(triple)) => boards::cases(Board::named(triple)?, suites.iter(), &mut report)?,
@@ -91,6 +101,7 @@ pub fn run(options: &Options) -> Result<()> {
                 modules::run(&mut report);
             }
         }
+        (Some(Mode::Vmap), None) => vmap::run(&suites, &mut report),
         (Some(Mode::Arena), None) => host::arena(&suites, &mut report),
         (Some(Mode::Eager) | None, None) => host::eager(&suites, &mut report),
     }
@@ -134,6 +145,7 @@ fn on_host(suites: &[Suite]) -> Result<Report> {
     let mut report = Report::default();
     host::eager(suites, &mut report);
     host::fused(suites, &mut report);
+    vmap::run(suites, &mut report);
     host::arena(suites, &mut report);
     export::run(suites, &mut report)?;
     modules::run(&mut report);
@@ -150,6 +162,7 @@ fn on_boards(suites: &[Suite]) -> Result<Report> {
     }
     boards::int8(M33_WITHOUT_DSP, &[], &mut report)?;
     firmware::run(&mut report)?;
+    numerics::run(&mut report)?;
     tflite::run(&board::ALL, "", &mut report)?;
     aarch64::run(&mut report)?;
     // It comes last, since it needs the host's build folder to run the example.
@@ -179,7 +192,7 @@ fn suites(options: &Options) -> Result<Vec<Suite>> {
         })
     };
     let Some(path) = &options.cases else {
-        return SUITES.iter().map(|own| suite(own.name, own.lines)).collect();
+        return SUITES.iter().chain([&NUMERICS]).map(|own| suite(own.name, own.lines)).collect();
     };
     let lines = std::fs::read_to_string(path)
         .with_context(|| format!("could not read {}", path.display()))?;

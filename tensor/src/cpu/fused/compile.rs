@@ -8,6 +8,7 @@ use crate::cpu::layers;
 use crate::ir::{Graph, Kind, Value};
 use crate::loops::{self, Fusion, Loop, Operand};
 use crate::{Error, Result, Type, passes};
+use keepdim_autodiff::backend::Op;
 
 impl Executable {
     pub fn new(mut graph: Graph) -> Result<Self> {
@@ -46,6 +47,7 @@ fn looping(mut fused: Loop, types: &[Type]) -> Task {
 
 fn call(value: &Value, inputs: Vec<Operand>) -> Result<Work> {
     let whole = match &value.kind {
+        &Kind::Op(op @ Op::SetSlice { .. }) => Whole::SetSlice(op),
         &Kind::Op(op) => return Ok(Work::Kernel(Box::new(Kernel::new(op, inputs)))),
         Kind::Layer(layer) => {
             let shapes = Vec::from_iter(inputs.iter().map(|input| *input.layout.shape()));
@@ -56,6 +58,8 @@ fn call(value: &Value, inputs: Vec<Operand>) -> Result<Work> {
         }
         &Kind::Accumulate(op) => Whole::Accumulate(op),
         &Kind::Join(axis) => Whole::Join(axis),
+        Kind::Scan(scan) => Whole::Scan(scan.clone(), Executable::new(scan.body.clone())?),
+        &Kind::Part(start) => Whole::Part(start),
         Kind::Argument(_) | Kind::Constant(_) => unreachable!("these are in memory from the start"),
         Kind::MaxPool { .. } => unreachable!("the CPU's passes make none"),
     };

@@ -13,6 +13,7 @@
 //! | file | runs |
 //! |---|---|
 //! | `step` | A step, on threads |
+//! | `scan` | The body of a `scan`, once for each row |
 //! | `machine` | One band of a loop |
 //! | `totals` | The reductions at the end of a loop |
 
@@ -23,6 +24,7 @@ mod nest;
 mod pack;
 mod print;
 mod program;
+mod scan;
 mod select;
 mod step;
 mod task;

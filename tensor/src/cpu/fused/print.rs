@@ -27,6 +27,12 @@ impl fmt::Display for Executable {
                     Work::Whole(whole, _) => match &**whole {
                         Whole::Layer(kernel) => writeln!(f, "{}({inputs})", kernel.name()),
                         Whole::Accumulate(op) => writeln!(f, "Add{}({inputs})", op.name()),
+                        Whole::SetSlice(op) => writeln!(f, "{}({inputs})", op.name()),
+                        Whole::Part(start) => writeln!(f, "the part of {inputs} from byte {start}"),
+                        Whole::Scan(scan, body) => {
+                            let body = body.to_string().replace('\n', "\n    ");
+                            writeln!(f, "{} steps from ({inputs}) of:\n    {body}", scan.steps)
+                        }
                         Whole::Join(_) => writeln!(f, "Concat({inputs})"),
                     },
                     Work::Loop(tiled) => {

@@ -60,7 +60,10 @@ impl Step {
             Work::Kernel(kernel) if self.tasks.len() == 1 => {
                 let sources =
                     Vec::from_iter(kernel.inputs.iter().map(|input| buffers.source(input)));
-                Some(Dense::new(ty, |out| split::evaluate(&kernel.op, &sources, ty, out)))
+                Some(
+                    Dense::new(ty, |out| split::evaluate(&kernel.op, &sources, ty, out))
+                        .map_err(Into::into),
+                )
             }
             Work::Whole(whole, inputs) => {
                 let arrays = Vec::from_iter(inputs.iter().filter_map(|input| buffers.array(input)));

@@ -2,11 +2,13 @@
 
 use super::machine::Excerpt;
 use super::tiled::{Sharing, TiledLoop};
+use super::{Executable, scan};
 use crate::cpu::threads::Cut;
 use crate::cpu::{accumulate, eager, kernel, layers};
+use crate::ir::Scan;
 use crate::loops::{Operand, Slot};
 use crate::storage::Dense;
-use crate::{Caller, ErrorKind, Result, Type};
+use crate::{Caller, Result, Type};
 use keepdim_autodiff::backend::{Op, Source};
 use keepdim_shape::{AxisSet, Layout, Shape};
 use std::sync::Arc;
@@ -31,11 +33,14 @@ pub(super) struct Kernel {
     rows: Option<Cut>,
 }
 
-/// A value that is not a primitive. It takes whole arrays, and is always a step by itself.
+/// A value that is not a primitive, or that works in place. It takes whole arrays, and is always a step by itself.
 pub(super) enum Whole {
     Layer(layers::Kernel),
     Accumulate(Op),
+    SetSlice(Op),
     Join(usize),
+    Scan(Arc<Scan>, Executable),
+    Part(usize),
 }
 
 impl Task {
@@ -145,18 +150,26 @@ fn row_axes(op: &Op, input: &Layout) -> Option<AxisSet> {
 }
 
 impl Whole {
-    pub fn evaluate(
-        &self,
-        mut inputs: Vec<Arc<Dense>>,
-        ty: &Type,
-    ) -> Result<Arc<Dense>, ErrorKind> {
-        match self {
+    pub fn evaluate(&self, mut inputs: Vec<Arc<Dense>>, ty: &Type) -> Result<Arc<Dense>> {
+        Ok(match self {
             Self::Layer(kernel) => kernel.evaluate(&inputs, ty),
             Self::Join(axis) => eager::join(&inputs, *axis, ty),
             Self::Accumulate(op) => {
                 let total = inputs.pop().expect("the total is in memory");
                 accumulate::sum(op, &Vec::from_iter(inputs.iter().map(|array| &**array)), total)
             }
-        }
+            Self::SetSlice(op) => {
+                let mut x = inputs.pop().expect("the array is in memory");
+                match eager::overwrite(op, &mut x, 1, &inputs[0]) {
+                    Some(outcome) => outcome.map(|()| x),
+                    None => eager::apply(op, &[&inputs[0], &x], ty),
+                }
+            }
+            Self::Scan(scan, body) => return scan::run(scan, body, inputs),
+            Self::Part(start) => Dense::new(ty, |out| {
+                out.copy_from_slice(&inputs[0].bytes()[*start..][..ty.bytes()]);
+                Ok(())
+            }),
+        }?)
     }
 }

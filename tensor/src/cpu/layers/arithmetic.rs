@@ -69,7 +69,8 @@ pub(super) fn arithmetic(placed: &Placed<'_>, which: Arithmetic) -> Result<Kerne
             function!(quantized::multiply(; stretch, zero_points, by, bounds), [i16, i16] => i16)
         }
         Arithmetic::Div => {
-            let by = multiplier(a.scale() / (b.scale() * to.scale()))?;
+            let by =
+                multiplier(f64::from(a.scale()) / (f64::from(b.scale()) * f64::from(to.scale())))?;
             integers!(to.dtype, T => function!(quantized::divide(; stretch, zero_points, by, bounds), [T, T] => T); I8 i8)
         }
         Arithmetic::Prelu => {
@@ -99,10 +100,7 @@ fn common_scale(
     if result >= 1.0 && which != Arithmetic::SquaredDifference {
         return Err(Error::Argument("a sum's output scale is too small for its operands'"));
     }
-    let nearest = |real: f64| {
-        if which == Arithmetic::Sub { multiplier(real as f32) } else { multiplier(real) }
-    };
-    Ok(([nearest(a / common)?, nearest(b / common)?], nearest(result)?))
+    Ok(([multiplier(a / common)?, multiplier(b / common)?], multiplier(result)?))
 }
 
 type OnSlices<A> = fn(&A, &[i8], &[i8], &mut [i8]) -> Result;

@@ -5,7 +5,7 @@ use super::{Kernel, Placed, multiplier, narrow, ratio, require_output};
 use crate::DType;
 use crate::ir::layer::{Encoding, Function};
 use bytemuck::{cast_slice, cast_slice_mut};
-use keepdim_kernels::int8::{Multiplier, Table};
+use keepdim_kernels::int8::{Activation, Multiplier, Table};
 use keepdim_kernels::quantized::{Bounds, Gain, Scaling, Term};
 use keepdim_kernels::{Error, Result};
 
@@ -68,8 +68,13 @@ fn computed(placed: &Placed<'_>, function: Function) -> Result<Kernel> {
     let (from, to) = placed.ends();
     let clamp =
         |activation| Ok(integers!(to.dtype, T => Bounds::prepare::<T>(to.scaling, activation)?));
-    let slope =
-        |slope: f32| Ok::<_, Error>(term(from, 0, multiplier(from.scale() * slope / to.scale())?));
+    let slope = |slope: f32| {
+        Ok::<_, Error>(term(
+            from,
+            0,
+            multiplier(f64::from(from.scale()) * f64::from(slope) / f64::from(to.scale()))?,
+        ))
+    };
     let rescale = |term: Built<Term>, bounds: Bounds| {
         Ok(
             integers!(from.dtype, T => integers!(to.dtype, U => function!(quantized::rescale(; term, bounds), [T] => U))),
@@ -82,7 +87,11 @@ fn computed(placed: &Placed<'_>, function: Function) -> Result<Kernel> {
     match function {
         Function::Identity => rescale(term(from, 0, ratio(from, to)?), bounds),
         Function::Comparable => rescale(term(from, 8, multiplier(from.scale())?), bounds),
-        Function::Clamp(activation) => rescale(slope(1.0)?, clamp(activation)?),
+        Function::Clamp(Activation::Relu) => rescale(slope(1.0)?, clamp(Activation::Relu)?),
+        // Only TensorFlow Lite's reference kernels rescale these, and they divide in `f32`.
+        Function::Clamp(activation) => {
+            rescale(term(from, 0, multiplier(from.scale() / to.scale())?), clamp(activation)?)
+        }
         Function::LeakyRelu { slope: below } => rectify([slope(1.0)?, slope(below)?]),
         Function::Abs => {
             let by = ratio(from, to)?;

@@ -24,15 +24,19 @@ pub(super) fn recurrent(placed: &Placed<'_>, which: &Recurrent) -> Result<Kernel
             function!(lstm(units, clip;), [f32, f32, f32] => f32)
         }
         Recurrent::Features(ref weights) => {
-            let (depth, by) =
-                (weights.shape[1], multiplier(from.scale() * weights.scales[0] / to.scale())?);
+            let (depth, by) = (
+                weights.shape[1],
+                multiplier(from.scale() as f64 * weights.scales[0] as f64 / to.scale() as f64)?,
+            );
             let weight = &|filter, k| weights.values[filter * depth + k];
             let bank = Bank { weight, depth, bias: &weights.bias, multipliers: vec![by] };
             let (filters, bounds) = (bank.pack(from, UNUSED)?, bounds()?);
             activations!(to.dtype, T => function!(quantized::dense(; filters, bounds), [i8] => T))
         }
         Recurrent::FilterMemory { rank } => {
-            let by = multiplier(from.scale() * placed.layer.inputs[1].scale() / to.scale())?;
+            let by = multiplier(
+                from.scale() as f64 * placed.layer.inputs[1].scale() as f64 / to.scale() as f64,
+            )?;
             let (term, bounds) = (term(from, 0, by), bounds()?);
             activations!(from.dtype, T => function!(quantized::filter_memory(rank; term, bounds), [T, T, i32] => i8))
         }

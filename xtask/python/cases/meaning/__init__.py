@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from . import movement, pointwise, products, reductions, windows
+from . import movement, numerics, pointwise, products, reductions, windows
 
 OPS: dict[str, Callable[..., Tensor]] = (
-    pointwise.OPS | reductions.OPS | movement.OPS | products.OPS | windows.OPS
+    pointwise.OPS | reductions.OPS | movement.OPS | products.OPS | windows.OPS | numerics.OPS
 )

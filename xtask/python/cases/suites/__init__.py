@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from ..encoding import Json
-from . import chains, core, edges, large, ops, refusals
+from . import chains, core, edges, large, numerics, ops, refusals
 
 SUITES: dict[str, Callable[[], Iterator[Json]]] = {
     "core": core.cases,
@@ -11,5 +11,6 @@ SUITES: dict[str, Callable[[], Iterator[Json]]] = {
     "chains": chains.cases,
     "edges": edges.cases,
     "large": large.cases,
+    "numerics": numerics.cases,
     "refusals": refusals.cases,
 }

@@ -2,6 +2,8 @@
 //!
 //! Each family is a function of its own, which keeps any one frame small on a board's stack.
 
+mod numerics;
+
 use crate::field::Field;
 use crate::outcome::{Checked, Stop};
 use crate::{arrays, functions};
@@ -9,9 +11,9 @@ use core::panic::Location;
 use keepdim_autodiff::shape::{Axes, Index, Padding, Slice, Window, keep};
 use keepdim_autodiff::{Array, Backend, Blocks, Channels, Device, Metric, Order, ScalarFn};
 
-/// Whether `location` is one of the calls in this file.
+/// Whether `location` is one of the calls in this module.
 pub(crate) fn is_own(location: &Location<'_>) -> bool {
-    location.file() == file!()
+    location.file().starts_with(file!().trim_end_matches("mod.rs"))
 }
 
 type Family<B> = fn(&str, Field<'_>, &[Array<B>]) -> Checked<Option<Array<B>>>;
@@ -30,7 +32,7 @@ pub(crate) fn apply<B: Backend>(
     }
     let families: [Family<B>; 8] =
         [unary, binary, maps, reductions, along_axis, views, products, windows];
-    for family in families {
+    for family in families.into_iter().chain(numerics::families()) {
         if let Some(result) = family(&op, step, arguments)? {
             return Ok(result);
         }
@@ -55,6 +57,7 @@ fn unary<B: Backend>(
     by_name! {
         abs sign sqrt rsqrt square reciprocal exp expm1 log log1p sin cos tanh erf sigmoid relu silu
         softplus floor ceil round gelu gelu_tanh logical_not isnan isfinite detach
+        tan asin acos atan sinh cosh log2 log10 lgamma digamma
     }
     let bound = |key| step.find(key).map(Field::scalar).transpose();
     Ok(Some(match op {
@@ -83,6 +86,8 @@ fn binary<B: Backend>(
         ("sub", [a, b]) => a - b,
         ("mul", [a, b]) => a * b,
         ("div", [a, b]) => a / b,
+        ("remainder", [a, b]) => a % b,
+        ("logical_xor", [a, b]) => a ^ b,
         ("pow", [a, b]) => a.pow(b),
         ("maximum", [a, b]) => a.maximum(b),
         ("minimum", [a, b]) => a.minimum(b),
@@ -311,6 +316,13 @@ fn windows<B: Backend>(
     Ok(Some(match (op, arguments) {
         ("conv1d", [x, w]) => x.conv1d(w, window(step)?, groups()?),
         ("conv2d", [x, w]) => x.conv2d(w, window(step)?, groups()?),
+        ("conv3d", [x, w]) => x.conv3d(w, window(step)?, groups()?),
+        ("ceil_max_pool2d", [x]) => {
+            x.max_pool2d(sizes(step, "window")?, window(step)?.with_ceil_mode())
+        }
+        ("ceil_avg_pool2d", [x]) => {
+            x.avg_pool2d(sizes(step, "window")?, window(step)?.with_ceil_mode())
+        }
         ("conv_transpose1d", [x, w]) => {
             x.conv_transpose1d(w, window(step)?, groups()?, sizes(step, "output_padding")?)
         }
