@@ -93,7 +93,7 @@ def stacked(module: nn.Module, sequence: Tensor, *state: Tensor) -> Tensor:
     return torch.cat([x.flatten() for x in (outputs, *last)])
 
 
-class GroupedAttention(nn.Module):
+class GroupedAttention(nn.Module):  # type: ignore[misc, unused-ignore]
     """Causal, with four query heads and two key heads, each of width 2."""
 
     def __init__(self) -> None:

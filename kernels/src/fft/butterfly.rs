@@ -35,26 +35,36 @@ impl<V: Lanes> Mul for Complex<V> {
     #[inline(always)]
     fn mul(self, other: Self) -> Self {
         Self {
-            re: self.re * other.re - self.im * other.im,
+            re: self.re.mul_add(
+                other.re,
+                self.im * (other.im * other.im.splat(V::Scalar::UNIT.negated())),
+            ),
             im: self.re.mul_add(other.im, self.im * other.re),
         }
     }
 }
 
 impl<T: Float> Complex<Single<T>> {
+    /// This number in every lane.
+    #[inline(always)]
+    pub fn spread<V: Lanes<Scalar = T>>(self, zero: V) -> Complex<V> {
+        Complex { re: zero.splat(self.re.0), im: zero.splat(self.im.0) }
+    }
+}
+
+impl<V: Lanes<Scalar: Float>> Complex<V> {
     /// This root's powers from 0 on.
     #[inline(always)]
     pub fn powers<const P: usize>(self) -> [Self; P] {
         let mut powers = [self; P];
-        powers[0] = Self { re: Single(T::UNIT), im: Single(T::NOUGHT) };
+        powers[0] =
+            Self { re: self.re.splat(V::Scalar::UNIT), im: self.re.splat(V::Scalar::NOUGHT) };
         for k in 2..P {
             powers[k] = powers[k / 2] * powers[k - k / 2];
         }
         powers
     }
-}
 
-impl<V: Lanes<Scalar: Float>> Complex<V> {
     /// Multiplies each part by its own factor.
     #[inline(always)]
     pub fn scaled(self, [re, im]: [V::Scalar; 2]) -> Self {
@@ -95,14 +105,22 @@ const fn angle(points: usize, k: usize) -> [f64; 2] {
 }
 
 #[inline(always)]
+pub(super) fn four<V: Lanes<Scalar: Float>>(
+    a: Complex<V>,
+    b: Complex<V>,
+    c: Complex<V>,
+    d: Complex<V>,
+) -> (Complex<V>, Complex<V>, Complex<V>, Complex<V>) {
+    let ([first, third], even, odd) = ((a - c).turned(b - d), a + c, b + d);
+    (even + odd, first, even - odd, third)
+}
+
+#[inline(always)]
 pub(super) fn transform<V: Lanes<Scalar: Float>, const P: usize>(points: &mut [Complex<V>; P]) {
     let x = *points;
     match &mut points[..] {
         [a, b] => (*a, *b) = (*a + *b, *a - *b),
-        [a, b, c, d] => {
-            let ([first, third], even, odd) = ((*a - *c).turned(*b - *d), *a + *c, *b + *d);
-            (*a, *b, *c, *d) = (even + odd, first, even - odd, third);
-        }
+        [a, b, c, d] => (*a, *b, *c, *d) = four(*a, *b, *c, *d),
         // Points `k` and `P - k` meet the same cosines, and opposite sines.
         points => {
             let zero = x[0].re.splat(V::Scalar::NOUGHT);

@@ -3,12 +3,13 @@
 mod butterfly;
 mod in_place;
 mod roots;
+mod rows;
 mod vectors;
 
 pub use roots::root_of_unity;
 
 use crate::quantized::count_rows;
-use crate::simd::{Single, dispatch};
+use crate::simd::{Lanes, Single, dispatch};
 use crate::{Error, Float, ROOMY, Result};
 use butterfly::Complex;
 
@@ -16,7 +17,7 @@ use butterfly::Complex;
 /// samples are real. `keepdim-autodiff` builds every other length from these.
 ///
 /// It needs a table, which firmware can keep in flash, and no other memory. On a host, scratch makes it several
-/// times faster.
+/// times faster. Rows then go in groups of up to 16, and those that are left over may differ in their last bits.
 ///
 /// ```
 /// use keepdim_kernels::fft::Fft;
@@ -102,7 +103,11 @@ impl Fft {
 
     /// The elements of scratch with which it is fastest.
     pub const fn scratch_len(&self) -> usize {
-        if self.columns > 0 { vectors::scratch_len(self.points()) } else { 0 }
+        match self.points() {
+            points @ 1..=rows::MOST_POINTS if ROOMY => rows::scratch_len(points),
+            points if self.columns > 0 => vectors::scratch_len(points),
+            _ => 0,
+        }
     }
 
     /// Transforms each row of `x`.
@@ -151,15 +156,12 @@ impl Fft {
         );
         let (from, to) = if IS_INVERSE { (spectrum, samples) } else { (samples, spectrum) };
         Error::check_length(count_rows(x.len(), from)?.saturating_mul(to), out.len())?;
-        let (plan, rows) =
-            (&Plan { fft: *self, table }, x.chunks_exact(from).zip(out.chunks_exact_mut(to)));
-        if ROOMY
-            && self.columns > 0
-            && table.len() >= self.table_len()
-            && scratch.len() >= self.scratch_len()
-        {
-            plan.run_vectors(rows, IS_INVERSE, scratch);
-        } else if !ROOMY && self.length.is_power_of_two() {
+        let (plan, mut done) = (&Plan { fft: *self, table }, 0);
+        if ROOMY && scratch.len() >= self.scratch_len() {
+            done = plan.run_vectors(IS_INVERSE, [from, to], x, out, scratch);
+        }
+        let rows = x[done * from..].chunks_exact(from).zip(out[done * to..].chunks_exact_mut(to));
+        if self.length.is_power_of_two() {
             rows.for_each(|(x, out)| in_place::run::<T, IS_INVERSE, false>(plan, x, out));
         } else {
             rows.for_each(|(x, out)| in_place::run::<T, IS_INVERSE, true>(plan, x, out));
@@ -193,15 +195,31 @@ impl<T: Float> Plan<'_, T> {
         Complex { re: Single(self.table[k]), im: Single(self.table[self.fft.length / 2 + 1 + k]) }
     }
 
+    /// Transforms rows of `from` elements to rows of `to`, for as long as a vector loop applies. It gives their number.
     #[inline(never)]
-    fn run_vectors<'x>(
+    fn run_vectors(
         &self,
-        rows: impl Iterator<Item = (&'x [T], &'x mut [T])>,
         is_inverse: bool,
+        [from, to]: [usize; 2],
+        x: &[T],
+        out: &mut [T],
         scratch: &mut [T],
-    ) {
-        for (x, out) in rows {
-            dispatch!(isa => vectors::run(T::NOUGHT.spread(isa), self, is_inverse, x, out, scratch));
+    ) -> usize {
+        let (count, mut done) = (x.len() / from, 0);
+        if self.fft.points() <= rows::MOST_POINTS {
+            dispatch!(isa => {
+                let zero = T::NOUGHT.spread(isa);
+                for (x, out) in x.chunks_exact(zero.len() * from).zip(out.chunks_exact_mut(zero.len() * to)) {
+                    rows::run(zero, self, is_inverse, x, out, scratch);
+                    done += zero.len();
+                }
+            });
         }
+        while done < count && self.fft.columns > 0 && self.table.len() >= self.fft.table_len() {
+            let (x, out) = (&x[done * from..][..from], &mut out[done * to..][..to]);
+            dispatch!(isa => vectors::run(T::NOUGHT.spread(isa), self, is_inverse, x, out, scratch));
+            done += 1;
+        }
+        done
     }
 }

@@ -1,4 +1,4 @@
-//! The transform for processors with vectors: the *four-step* algorithm.
+//! The transform of one row, for processors with vectors: the *four-step* algorithm.
 //!
 //! The points are a matrix. Its columns are transformed, it is multiplied by twiddle factors and transposed, and its
 //! columns are transformed again. Neighbouring columns get the same arithmetic, so they fill the lanes. Real and imaginary
@@ -132,7 +132,7 @@ fn pass<T: Float, V: Lanes<Scalar = T>, const P: usize>(
 ) {
     let (groups, step) = (length / P, plan.fft.length / length);
     for group in 0..groups {
-        let twiddles = plan.root(group * step).powers::<P>();
+        let twiddles = plan.root(group * step).spread(zero).powers::<P>();
         for vector in (0..run.div_ceil(V::LEN)).rev() {
             let (at, mut points) = (vector * V::LEN, [Complex { re: zero, im: zero }; P]);
             for (k, point) in points.iter_mut().enumerate() {
@@ -140,11 +140,9 @@ fn pass<T: Float, V: Lanes<Scalar = T>, const P: usize>(
             }
             butterfly::transform(&mut points);
             for k in 0..P {
-                let twiddle =
-                    Complex { re: zero.splat(twiddles[k].re.0), im: zero.splat(twiddles[k].im.0) };
                 to.store(
                     (P * group + k) * run + at,
-                    if k == 0 { points[k] } else { points[k] * twiddle },
+                    if k == 0 { points[k] } else { points[k] * twiddles[k] },
                 );
             }
         }
@@ -164,12 +162,7 @@ fn transpose<V: Lanes>(
             for (k, vector) in tile[..V::LEN].iter_mut().enumerate() {
                 *vector = zero.load(&from[(row + k).min(rows - 1) * columns + column..]);
             }
-            for _ in 0..V::LEN.ilog2() {
-                let before = tile;
-                for k in 0..V::LEN / 2 {
-                    [tile[2 * k], tile[2 * k + 1]] = before[k].interleave(before[k + V::LEN / 2]);
-                }
-            }
+            let tile = V::transposed(tile);
             for (k, vector) in tile[..V::LEN].iter().enumerate() {
                 if column + k < columns {
                     vector.store(&mut to[(column + k) * rows + row..]);

@@ -2,10 +2,10 @@
 
 use super::triangular::{Triangle, solve_each};
 use super::vector::{add_scaled, divide, negate, peak};
-use super::{FEW_ROWS, STRIP, factor_each, for_each_matrix, sizes, square};
+use super::{FEW_ROWS, STRIP, factor_each, for_each_matrix, sizes, square, tiny};
 use crate::matmul::{Matrix, Product};
 use crate::op::{Log, sealed::Unary};
-use crate::{Error, Float, Result, View, copy, copy_into};
+use crate::{Error, Float, ROOMY, Result, View, copy, copy_into};
 use keepdim_shape::{Layout, Need, Shape};
 
 /// Factors each matrix of `[..., n, n]`, with its rows reordered, as a lower triangle with a unit diagonal times an
@@ -15,6 +15,12 @@ use keepdim_shape::{Layout, Need, Shape};
 /// its last row is the row that was swapped with row `k`.
 pub fn lu<T: Float>(a: View<'_, T>, out: &mut [T], scratch: &mut [T]) -> Result {
     let size = square(&a)?;
+    if ROOMY && (2..=4).contains(&size) {
+        Error::check_length((a.shape().count() / size).saturating_mul(size + 1), out.len())?;
+        let mut factor =
+            [tiny::factor::<T, 2>, tiny::factor::<T, 3>, tiny::factor::<T, 4>][size - 2];
+        return for_each_matrix(&a, (size + 1) * size, out, &mut factor);
+    }
     factor_each(a, 1, out, &mut |block| {
         let (rows, pivots) = block.split_at_mut(size * size);
         factor(rows, size, 0, pivots, scratch).map_err(|_| "is too large")
@@ -113,6 +119,10 @@ pub fn solve_lu<T: Float>(
 ) -> Result {
     let size = factored(&factors)?;
     solve_each(&factors, size, b, out, &mut |block, x, columns| {
+        if ROOMY && (2..=4).contains(&size) {
+            let solve = [tiny::solve::<T, 2>, tiny::solve::<T, 3>, tiny::solve::<T, 4>][size - 2];
+            return solve(block, is_transposed, x, columns);
+        }
         let swap = |x: &mut [T], row: usize| {
             let pivot =
                 block.data[block.position(size, row)].to_usize().map_or(row, |it| it.min(size - 1));

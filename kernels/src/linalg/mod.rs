@@ -21,6 +21,7 @@ mod householder;
 mod lu;
 mod rotation;
 mod svd;
+mod tiny;
 mod triangular;
 mod vector;
 

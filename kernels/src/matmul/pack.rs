@@ -40,7 +40,7 @@ fn pack_lanes<V: Lanes>(zero: V, panel: Matrix<'_, V::Scalar>, out: &mut [V::Sca
                         *vector = zero.load(source);
                     }
                 }
-                for (k, vector) in transpose(square).iter().enumerate().take(V::LEN) {
+                for (k, vector) in V::transposed(square).iter().enumerate().take(V::LEN) {
                     vector.store(&mut out[(row + k) * width + column..]);
                 }
             }
@@ -54,19 +54,4 @@ fn pack_lanes<V: Lanes>(zero: V, panel: Matrix<'_, V::Scalar>, out: &mut [V::Sca
             *out = panel.data[panel.position(row, column)];
         }
     }
-}
-
-/// Transposes the first `LEN` vectors: each round of interleaving swaps one bit of the row for one
-/// bit of the column.
-#[inline(always)]
-fn transpose<V: Lanes>(mut square: [V; MAX_LANES]) -> [V; MAX_LANES] {
-    for round in [2, 4, 8, 16] {
-        if round <= V::LEN {
-            let before = square;
-            for k in 0..V::LEN / 2 {
-                [square[2 * k], square[2 * k + 1]] = before[k].interleave(before[k + V::LEN / 2]);
-            }
-        }
-    }
-    square
 }

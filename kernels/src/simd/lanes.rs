@@ -83,6 +83,21 @@ pub trait Lanes:
         vectors[0]
     }
 
+    /// The first `LEN` of `rows` as a square, transposed.
+    #[inline(always)]
+    fn transposed(mut rows: [Self; MAX_LANES]) -> [Self; MAX_LANES] {
+        for round in [2, 4, 8, 16] {
+            if round <= Self::LEN {
+                let before = rows;
+                for k in 0..Self::LEN / 2 {
+                    [rows[2 * k], rows[2 * k + 1]] =
+                        before[k].interleave(before[k + Self::LEN / 2]);
+                }
+            }
+        }
+        rows
+    }
+
     #[inline(always)]
     fn first(self) -> Self::Scalar {
         let mut lanes = [Self::Scalar::default(); MAX_LANES];

@@ -8,7 +8,7 @@ use keepdim_kernels::{Error, View, linalg};
 const SIZES: &[usize] = if cfg!(target_arch = "aarch64") {
     &[1, 2, 5, 13, 25]
 } else {
-    &[1, 2, 4, 5, 12, 13, 17, 25, 70, 193, 400]
+    &[1, 2, 3, 4, 5, 12, 13, 17, 25, 70, 193, 400]
 };
 
 #[derive(Clone)]
@@ -189,6 +189,9 @@ fn transforms_equal_the_plain_sum() {
                     assert!(fft.forward(&table, &x.data, &mut spectrum.data, &mut []).is_err());
                     continue;
                 }
+                let narrow = |data: &[f64], rows: usize| {
+                    Vec::from_iter(data.iter().map(|&x| x as f32)).repeat(rows)
+                };
                 let turns = Vec::from_iter(
                     (0..length)
                         .map(|k| (-std::f64::consts::TAU * k as f64 / length as f64).sin_cos()),
@@ -201,12 +204,29 @@ fn transforms_equal_the_plain_sum() {
                     };
                     (0..length).map(term).sum()
                 });
+                let mut found = narrow(&spectrum.data, 17);
+                fft.forward(
+                    &narrow(&table, 1),
+                    &narrow(&x.data, 17),
+                    &mut found,
+                    &mut vec![f32::NAN; fft.scratch_len()],
+                )
+                .unwrap();
+                assert!(
+                    found.iter().zip(narrow(&expected.data, 17)).all(|(a, b)| (a - b).abs() < 1e-4),
+                    "{fft:?}"
+                );
                 for scratch in [&mut [][..], &mut vec![f64::NAN; fft.scratch_len()]] {
-                    let mut back = Matrix::new([length, x.columns], |_, _| f64::NAN);
-                    fft.forward(&table, &x.data, &mut spectrum.data, scratch).unwrap();
-                    spectrum.assert_is(&expected);
-                    fft.inverse(&table, &expected.data, &mut back.data, scratch).unwrap();
-                    back.assert_is(&x);
+                    // Some rows fill the lanes of a vector, and one is left over. Each is a multiple of the first.
+                    let rows = |one: &Matrix| {
+                        Matrix::new([17, one.data.len()], |row, k| one.data[k] * (row + 1) as f64)
+                    };
+                    let (mut found, mut back) =
+                        (rows(&spectrum), rows(&Matrix::new([length, x.columns], |_, _| f64::NAN)));
+                    fft.forward(&table, &rows(&x).data, &mut found.data, scratch).unwrap();
+                    found.assert_is(&rows(&expected));
+                    fft.inverse(&table, &rows(&expected).data, &mut back.data, scratch).unwrap();
+                    back.assert_is(&rows(&x));
                 }
             }
         }

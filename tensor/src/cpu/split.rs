@@ -152,7 +152,12 @@ impl Split {
             {
                 free(parts, inputs.len())
             }
-            Op::Fft { .. } if axis + 2 < output.rank().max(input.rank()) => free(parts, 1),
+            // The kernel takes rows in groups of up to 16, and rounds the others differently.
+            Op::Fft { .. }
+                if axis + 2 < output.rank().max(input.rank()) && threads::count() > 1 =>
+            {
+                Self::new(Cut::into_parts(axis, output[axis], parts, 16), 1)
+            }
             // Each part packs the right operand again, so there are few. None has so few rows that
             // the kernel would sum in another order.
             Op::Matmul { .. } if !is_last => {

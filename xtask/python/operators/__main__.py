@@ -1,7 +1,8 @@
 """`python -m operators OUT_FOLDER` writes a model for each family of operators and each type.
 
 It holds one case of each operator, side by side. With `--each N`, each case is a model of its own,
-and there are N of each, half of them with round scales. Beside `MODEL.tflite` is `MODEL.npz`, with `input0`, `output0` and so on.
+and there are N of each, half of them with round scales.
+Beside `MODEL.tflite` is `MODEL.npz`, with `input0`, `output0` and so on.
 Their samples lie along a new first axis, and are consecutive runs. `wake_word` is a whole streaming
 model, for the manual.
 """

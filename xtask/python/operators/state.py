@@ -59,7 +59,9 @@ def svdf_halfway(stage: int) -> Case:
         bias = Tensor("int32", [1], scales[1], data=np.zeros(1, np.int32))
         state = Tensor("int16", [4, 2], scales[1], is_variable=True)
         y = Tensor("int8", [4, 1], scales[2])
-        g.end("SVDF", [x, feature, time, bias, state], [y], "SVDF", rank=1, fusedActivationFunction=1)
+        g.end(
+            "SVDF", [x, feature, time, bias, state], [y], "SVDF", rank=1, fusedActivationFunction=1
+        )
 
     return case
 

@@ -12,7 +12,7 @@ pub fn run(report: &mut Report) -> Result<()> {
     let cell = report.cell("exported numerics", CORTEX_M4.triple);
     cell.check("rfft", check("512-point rfft", Tensor::rfft, &[512], harness, [30_000, 8192]));
     let gradient =
-        |readings: &Tensor| grad(|noise| kalman(noise, readings), &readings.index((0, ..)).exp());
+        |readings: &Tensor| grad(|noise| kalman(noise, readings), &readings.index(0).exp());
     cell.check(
         "kalman",
         check("Kalman filter's gradient", gradient, &[4, 2], harness, [u64::MAX; 2]),

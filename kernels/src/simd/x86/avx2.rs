@@ -1,7 +1,7 @@
 //! AVX2 as x86-64-v3 defines it.
 
 use super::vector::{comparisons, instructions, token, vector};
-use crate::simd::{FloatLanes, Isa, Lanes, cache::StreamLine};
+use crate::simd::{FloatLanes, Isa, Lanes, MAX_LANES, cache::StreamLine};
 use core::arch::x86_64::*;
 
 token! {
@@ -78,6 +78,25 @@ vector! {
         lanes! {
             _mm256_maskload_ps _mm256_maskstore_ps _mm256_cmp_ps _mm256_blendv_ps _mm256_castsi256_ps
             _mm256_permute2f128_ps _mm256_unpacklo_ps _mm256_unpackhi_ps, _mm256_shuffle_ps::<0x88>, _mm256_shuffle_ps::<0xdd>
+        }
+
+        instructions! {
+            // Moves between the halves of a register are slow, so this makes only one round of them.
+            fn transposed(rows: [Self; MAX_LANES]) -> [Self; MAX_LANES] {
+                let mut rows = rows;
+                for _ in 0..2 {
+                    let before = rows;
+                    for k in [0, 1, 4, 5] {
+                        let (a, b, to) = (before[k].0, before[k + 2].0, k + k % 4);
+                        (rows[to], rows[to + 1]) = (Self(_mm256_unpacklo_ps(a, b)), Self(_mm256_unpackhi_ps(a, b)));
+                    }
+                }
+                for k in 0..4 {
+                    let (a, b) = (rows[k].0, rows[k + 4].0);
+                    (rows[k], rows[k + 4]) = (Self(_mm256_permute2f128_ps::<0x20>(a, b)), Self(_mm256_permute2f128_ps::<0x31>(a, b)));
+                }
+                rows
+            }
         }
     }
     {}

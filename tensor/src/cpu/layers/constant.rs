@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 /// How to make a value in a `const` context.
 #[derive(Clone)]
-#[cfg_attr(not(feature = "export"), expect(dead_code))]
+#[cfg_attr(not(feature = "export"), allow(dead_code))]
 pub(crate) struct Constant {
     /// Its Rust type. That of a type outside `int8` is a whole path.
     pub ty: String,

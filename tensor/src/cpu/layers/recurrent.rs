@@ -2,7 +2,7 @@
 
 use super::filters::{Bank, product_multiplier};
 use super::functions::term;
-use super::{Kernel, Placed, multiplier};
+use super::{Kernel, Placed};
 use crate::DType;
 use crate::ir::layer::{Recurrent, Weights};
 use keepdim_kernels::int8::{Multiplier, Output};
@@ -26,7 +26,7 @@ pub(super) fn recurrent(placed: &Placed<'_>, which: &Recurrent) -> Result<Kernel
         Recurrent::Features(ref weights) => {
             let (depth, by) = (
                 weights.shape[1],
-                multiplier(from.scale() as f64 * weights.scales[0] as f64 / to.scale() as f64)?,
+                Multiplier::of_product(from.scale(), weights.scales[0], to.scale())?,
             );
             let weight = &|filter, k| weights.values[filter * depth + k];
             let bank = Bank { weight, depth, bias: &weights.bias, multipliers: vec![by] };
@@ -34,9 +34,8 @@ pub(super) fn recurrent(placed: &Placed<'_>, which: &Recurrent) -> Result<Kernel
             activations!(to.dtype, T => function!(quantized::dense(; filters, bounds), [i8] => T))
         }
         Recurrent::FilterMemory { rank } => {
-            let by = multiplier(
-                from.scale() as f64 * placed.layer.inputs[1].scale() as f64 / to.scale() as f64,
-            )?;
+            let by =
+                Multiplier::of_product(from.scale(), placed.layer.inputs[1].scale(), to.scale())?;
             let (term, bounds) = (term(from, 0, by), bounds()?);
             activations!(from.dtype, T => function!(quantized::filter_memory(rank; term, bounds), [T, T, i32] => i8))
         }
