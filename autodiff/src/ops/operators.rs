@@ -105,12 +105,12 @@ methods! {
 }
 
 macro_rules! prefixes {
-    ($($operator:ident $name:ident for $operand:ty: $method:ident;)*) => {$(
+    ($($operator:ident $name:ident for $operand:ty => $output:ty: $method:ident;)*) => {$(
         impl<B: Backend> ops::$operator for $operand {
             type Output = Array<B>;
 
             #[track_caller]
-            fn $name(self) -> Array<B> {
+            fn $name(self) -> $output {
                 self.$method()
             }
         }
@@ -118,10 +118,10 @@ macro_rules! prefixes {
 }
 
 prefixes! {
-    Neg neg for &Array<B>: negative;
-    Neg neg for Array<B>: negative;
-    Not not for &Array<B>: logical_not;
-    Not not for Array<B>: logical_not;
+    Neg neg for &Array<B> => Array<B>: negative;
+    Neg neg for Array<B> => Self: negative;
+    Not not for &Array<B> => Array<B>: logical_not;
+    Not not for Array<B> => Self: logical_not;
 }
 
 macro_rules! folds {
