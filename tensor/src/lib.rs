@@ -17,7 +17,7 @@ mod runtime;
 #[cfg(feature = "export")]
 pub mod export;
 
-#[cfg(feature = "tflite")]
+#[cfg(any(feature = "onnx", feature = "tflite"))]
 mod model;
 
 #[cfg(feature = "files")]
@@ -26,12 +26,14 @@ pub mod files;
 #[cfg(feature = "ndarray-0_17")]
 pub mod ndarray_0_17;
 pub mod nn;
-#[cfg(any(feature = "files", feature = "tflite"))]
+#[cfg(any(feature = "files", feature = "onnx", feature = "tflite"))]
 mod printable;
 
 pub use keepdim_autodiff::__private::{KeepdimParameters as Parameters, Parameters};
 pub use keepdim_autodiff::*;
 pub use keepdim_kernels::{self as kernels, Level};
+#[cfg(feature = "onnx")]
+pub use model::onnx;
 #[cfg(feature = "tflite")]
 pub use model::tflite;
 pub use runtime::{Dyn, Jit, Plan, Tensor, Value, jit, vmap};

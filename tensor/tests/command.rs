@@ -185,3 +185,59 @@ fn run_carries_state_unless_it_is_reset() -> Result<()> {
     assert_eq!(results(" --reset", &frames.flip(0))?.last(), scores.first());
     Ok(())
 }
+
+#[test]
+fn an_onnx_model_runs_on_arrays_by_name_or_on_samples() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let at = |name: &str| folder.path().join(name);
+    let arrays =
+        StateDict::load(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/onnx/transformer.npz"))?;
+    let [x, y] = ["x", "y"].map(|name| arrays.get(name).unwrap());
+    StateDict::from_iter([("x", x.clone())]).save(at("in.npz"))?;
+    x.save(at("in.npy"))?;
+    let call = |model: &str, input: &str, output: &str| {
+        run(keepdim(&format!("run onnx/{model}.onnx --input"))
+            .arg(at(input))
+            .arg("--output")
+            .arg(at(output)))
+    };
+    for (input, output) in [("in.npz", "out.npz"), ("in.npy", "out.npy")] {
+        assert_eq!(call("transformer", input, output), (0, "".into(), "".into()));
+        assert!(Tensor::load(at(output))?.allclose(y, 0.0, 1e-5).item::<bool>()?);
+    }
+    assert!(StateDict::load(at("out.npz"))?.get("y").is_some());
+
+    let (status, _, message) = call("bad/unsupported", "in.npz", "none.npz");
+    assert!(status == 1 && message.lines().count() == 8 && !at("none.npz").exists(), "{message}");
+    std::fs::write(at("model.pt"), b"PK\x03\x04")?;
+    assert!(run(keepdim("inspect").arg(at("model.pt"))).2.contains("torch.onnx.export"));
+    Ok(())
+}
+
+#[test]
+fn an_onnx_model_compiles_once_its_sizes_are_fixed() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let compile = |flags: &str| {
+        run(keepdim(&format!("compile onnx/transformer.onnx {flags}--output"))
+            .arg(folder.path().join("m.rs")))
+    };
+    let (status, _, message) = compile("");
+    assert!(
+        status == 1 && message.contains("f32[batch, length, 8]") && message.contains("--shape"),
+        "{message}"
+    );
+    assert_eq!(compile("--shape 1,4,8 ").0, 0);
+    assert!(
+        std::fs::read_to_string(folder.path().join("m.rs"))?.contains("pub output: &'a [f32; 32]")
+    );
+
+    assert!(run(&mut keepdim("inspect onnx/transformer.onnx")).1.contains("--shape"));
+    let (_, listing, _) = run(&mut keepdim("inspect onnx/classifier.onnx"));
+    // Two convolutions and the head.
+    let macs = format!("MACs     {}\n", 6 * 64 * 9 + 8 * 4 * 54 + 4 * 32);
+    assert!(
+        ["head.weight", "f32[1, 6, 8, 8]", &macs, "RAM"].iter().all(|it| listing.contains(it)),
+        "{listing}"
+    );
+    Ok(())
+}

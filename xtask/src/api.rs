@@ -15,6 +15,13 @@ const NOISE: &[&str] = &["Freeze for", "Unpin for", "UnwindSafe for", "Structura
 /// Methods whose trait's own line says as much.
 const IMPLIED: &[&str] = &["::clone(", "::fmt(", "::eq(&self, &", "::hash<"];
 
+/// Items that have a second path, and the path under which they were first listed. `public-api` would use the shorter.
+const ALIASES: &[(&str, &str)] = &[
+    ("keepdim::onnx::Error", "keepdim::tflite::Error"),
+    ("keepdim::onnx::Operator", "keepdim::tflite::Operator"),
+    ("keepdim::onnx::Result", "keepdim::tflite::Result"),
+];
+
 #[derive(clap::Args, Default)]
 pub struct Options {
     /// Add the new items to the listing. No item may go, since that would break a promise.
@@ -26,10 +33,13 @@ pub fn run(options: &Options) -> Result<()> {
     let mut rustdoc = cargo("doc --quiet --locked --workspace --all-features --no-deps");
     shell::run(rustdoc.env("RUSTDOC", root().join("xtask/promises/rustdoc-json")))?;
     for library in libraries::all()? {
-        let (lines, path) =
+        let (mut lines, path) =
             (listing(&library)?, root().join(format!("xtask/promises/api/{}.txt", library.name)));
         let listed = fs::read_to_string(&path)
             .with_context(|| format!("could not read {}", path.display()))?;
+        lines.extend(
+            listed.lines().filter(|line| is_kept_feature(line, &library)).map(String::from),
+        );
         compare(&listed, &lines, options.update)
             .with_context(|| format!("the API of {}", library.name))?;
         if options.update {
@@ -37,6 +47,18 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether `line` lists a feature that still turns on all that it did. It may have come to turn on more.
+fn is_kept_feature(line: &str, library: &Library) -> bool {
+    library.features.iter().any(|(feature, implied)| {
+        let listed = line
+            .strip_prefix(&format!("feature {feature} "))
+            .map(serde_json::from_str::<Vec<String>>);
+        listed.is_some_and(|listed| {
+            listed.is_ok_and(|listed| listed.iter().all(|it| implied.contains(it)))
+        })
+    })
 }
 
 /// Fails if an item that is `listed` is not `found`, or if there is a new one and not `allows_additions`.
@@ -67,7 +89,7 @@ fn listing(Library { name, features }: &Library) -> Result<BTreeSet<String>> {
     let path = target().join(format!("doc/{name}.json"));
     check_format(&fs::read(&path)?)?;
     let api = public_api::Builder::from_rustdoc_json(path).omit_blanket_impls(true).build()?;
-    let items = api.items().map(|item| shorten(&item.to_string(), &name)).filter(|line| {
+    let items = api.items().map(|item| unalias(shorten(&item.to_string(), &name))).filter(|line| {
         let is_implied = line.starts_with("pub fn")
             && IMPLIED.iter().any(|part| line.contains(part))
             && !line.contains("Array<");
@@ -76,6 +98,17 @@ fn listing(Library { name, features }: &Library) -> Result<BTreeSet<String>> {
     let features =
         features.iter().map(|(feature, implied)| format!("feature {feature} {implied:?}"));
     Ok(features.chain(items).collect())
+}
+
+/// Uses each item's first path, except where a type is declared, so that its second is promised too.
+fn unalias(line: String) -> String {
+    if ["pub struct ", "pub enum ", "pub type "]
+        .iter()
+        .any(|kind| line.contains(&format!("{kind}keepdim::onnx::")))
+    {
+        return line;
+    }
+    ALIASES.iter().fold(line, |line, (second, first)| line.replace(second, first))
 }
 
 /// Leaves out the modules of other crates' items. They are mostly private, and so free to change.

@@ -7,7 +7,7 @@ use crate::board::{
     BOARDS, CORTEX_M4, KERNELS_EXAMPLE, STOCK_CORTEX_M0, firmware_cargo, firmware_target,
 };
 use crate::shell::{self, cargo, run as check, target};
-use crate::{apart, api, conformance, layers, libraries, python, setup, tutorial};
+use crate::{apart, api, conformance, layers, libraries, onnx, python, setup, tutorial};
 use anyhow::Result;
 
 pub fn run() -> Result<()> {
@@ -39,8 +39,9 @@ fn lint() -> Result<()> {
 fn test() -> Result<()> {
     check(&mut cargo("test --workspace --all-features"))?;
     python::check_files(&target().join("debug/keepdim"))?;
+    onnx::run(&onnx::Options::default())?;
     check(&mut cargo("test --package keepdim-kernels --test allocation"))?;
-    ["infer", "curve_fit", "gaussian_process", "kernels"]
+    ["infer", "curve_fit", "fine_tune", "gaussian_process", "kernels"]
         .into_iter()
         .try_for_each(|name| check(&mut shell::example(name)))
 }

@@ -11,6 +11,7 @@ mod layers;
 mod libraries;
 mod measure;
 mod model;
+mod onnx;
 mod python;
 mod release;
 mod setup;
@@ -32,15 +33,17 @@ enum Command {
     Setup,
     /// Check results and derivatives against PyTorch's. With no flags, on the host and on every board.
     Conformance(conformance::Options),
-    /// Run a .tflite model on an emulated board, and measure its instructions, flash and RAM.
+    /// Run a .tflite or .onnx model on an emulated board, and measure its instructions, flash and RAM.
     Board(measure::Options),
+    /// Run ONNX's own operator tests, from its Python package.
+    Onnx(onnx::Options),
     /// Time keepdim beside its peers, which are installed under target/.
     Bench(bench::Options),
     /// Regenerate the project's cases with PyTorch, which is installed under target/.
     Cases,
     /// Compare the public API with its listing.
     Api(api::Options),
-    /// The slow checks before publishing: the packages, valgrind, and the published MiniLM.
+    /// The slow checks before publishing: the packages, valgrind, and published models.
     Release,
 }
 
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
         Command::Ci => ci::run(),
         Command::Conformance(options) => conformance::run(&options),
         Command::Board(options) => measure::run(&options),
+        Command::Onnx(options) => onnx::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::Api(options) => api::run(&options),
         Command::Release => release::run(),

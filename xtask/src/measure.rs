@@ -6,7 +6,6 @@ use crate::vectors::{Vectors, Verdict};
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use keepdim::prelude::*;
-use keepdim::tflite::Model;
 use std::path::PathBuf;
 
 /// How the comment above each of a model's operators starts, and the line after the last.
@@ -15,13 +14,13 @@ const END: &str = "        memory.finish()";
 
 #[derive(Args)]
 pub struct Options {
-    /// A .tflite file.
+    /// A .tflite or .onnx file.
     model: PathBuf,
     /// A .npy file with samples along its first axis. Give one for each input, or one .npz file with
-    /// `input0`, `input1` and so on.
+    /// the inputs' names, or with `input0`, `input1` and so on.
     #[arg(long, value_name = "FILE", required = true)]
     input: Vec<PathBuf>,
-    /// A .npy file with the results. Give one for each output, or one .npz file with `output0` and so on
+    /// A .npy file with the results. Give one for each output, or one .npz file likewise
     /// [default: the host's results].
     #[arg(long, value_name = "FILE")]
     expect: Vec<PathBuf>,
@@ -59,8 +58,8 @@ pub fn run(options: &Options) -> Result<()> {
         Ok(Shape::new(&sizes.context("--shape takes sizes, such as 1,49,10")?[..])?)
     };
     let shapes = options.shape.iter().map(parse).collect::<Result<Vec<_>>>()?;
-    let model = Model::load_with_shapes(&options.model, &shapes)?;
-    let vectors = Vectors::load(&model, &options.input, &options.expect, options.reset)?;
+    let vectors =
+        Vectors::load(&options.model, &shapes, &options.input, &options.expect, options.reset)?;
     if options.layers {
         print_layers(vectors.job()?, board, profile)?;
     }

@@ -8,6 +8,8 @@ use std::process::Command;
 /// The versions that made the committed cases and figures.
 pub const TORCH: &[&str] = &["torch==2.16.*", NUMPY];
 pub const NUMPY: &str = "numpy==2.4.*";
+pub const ONNX: &str = "onnx==1.24.*";
+pub const ONNX_PEERS: &[&str] = &[ONNX, "onnxruntime==1.32.*", "onnxscript"];
 const TFLITE: &[&str] = &[
     "tensorflow-cpu==2.21.*",
     "keras==3.16.*",
@@ -64,7 +66,8 @@ pub fn check_files(program: &Path) -> Result<()> {
 }
 
 pub fn regenerate_cases() -> Result<()> {
-    let torch = Environment::with("peers", TORCH)?;
+    let torch = Environment::with("peers", &[TORCH, ONNX_PEERS].concat())?;
+    shell::run(torch.module("onnx_checks.fixtures").arg(root().join("tensor/tests/data/onnx")))?;
     shell::run(torch.module("cases").arg(root().join("xtask/conformance/cases")))?;
     shell::run(torch.module("layers").arg(root().join("autodiff/tests/data/layers.json")))?;
     let tflite = Environment::with("tflite", TFLITE)?;

@@ -2,7 +2,7 @@
 
 use crate::libraries::{self, Library};
 use crate::shell::{self, cargo, root, target};
-use crate::{apart, conformance};
+use crate::{apart, conformance, onnx};
 use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::Path;
@@ -17,6 +17,7 @@ pub fn run() -> Result<()> {
     libraries.iter().try_for_each(|library| library.lint(library.combinations()))?;
     apart::lint(true)?;
     shell::run(&mut apart::command(apart::MINILM, "test --locked"))?;
+    onnx::published()?;
     conformance::without_dsp()?;
     shell::run(&mut cargo("package --locked --workspace"))?;
 

@@ -1,4 +1,4 @@
-//! A TFLite model with samples and their expected results, and how a board's are compared.
+//! An imported model with samples and their expected results, and how a board's are compared.
 
 use crate::model::Job;
 use anyhow::{Context, Result, ensure};
@@ -6,8 +6,9 @@ use keepdim::DType;
 use keepdim::export::{Export, Port};
 use keepdim::files::prelude::*;
 use keepdim::prelude::*;
-use keepdim::tflite::{Model, Operator};
-use std::path::PathBuf;
+use keepdim::tflite::Operator;
+use keepdim::{onnx, tflite};
+use std::path::{Path, PathBuf};
 
 /// How far a float may be off. Above 1 it is relative, since from 128 on floats are further apart.
 const TOLERANCE: f64 = 1e-5;
@@ -33,23 +34,47 @@ pub struct Verdict {
 }
 
 impl Vectors {
-    /// With no `expected` files, the host's results are expected.
+    /// For the `.tflite` or `.onnx` file at `path`. With no `expected` files, the host's results are expected.
     pub fn load(
-        model: &Model,
-        inputs: &[PathBuf],
+        path: &Path,
+        shapes: &[Shape],
+        samples_at: &[PathBuf],
         expected: &[PathBuf],
         resets: bool,
     ) -> Result<Self> {
-        let (inputs, given) = (read(inputs, "input")?, read(expected, "output")?);
-        let host = if resets {
-            model.run_samples_with_reset(&inputs)
+        let total = |operators: &[Operator]| operators.iter().map(Operator::macs).sum();
+        let (export, macs, inputs, given, host);
+        if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx")) {
+            let model = onnx::Model::load_with_shapes(path, shapes)?;
+            model.fixed_inputs().context("give each input's shape with --shape")?;
+            export = model.export()?;
+            (inputs, given) = (
+                read(samples_at, "input", export.inputs())?,
+                read(expected, "output", export.outputs())?,
+            );
+            (macs, host) = (total(&model.operators()), model.run_samples(&inputs)?);
         } else {
-            model.run_samples(&inputs)
-        }?;
+            let model = tflite::Model::load_with_shapes(path, shapes)?;
+            (export, macs) = (model.export()?, total(model.operators()));
+            (inputs, given) = (
+                read(samples_at, "input", export.inputs())?,
+                read(expected, "output", export.outputs())?,
+            );
+            host = if resets {
+                model.run_samples_with_reset(&inputs)
+            } else {
+                model.run_samples(&inputs)
+            }?;
+        }
         let inputs = Vec::from_iter(
-            inputs.iter().zip(model.inputs()).map(|(x, port)| x.cast(port.ty().dtype())),
+            inputs.iter().zip(export.inputs()).map(|(x, port)| x.cast(port.ty().dtype())),
         );
-        let samples = inputs[0].shape()?.count() / model.inputs()[0].ty().shape().count();
+        let first = export.inputs().first().context("the model has no input")?.ty().shape();
+        let samples = inputs[0]
+            .shape()?
+            .count()
+            .checked_div(first.count())
+            .context("the model's input is empty")?;
         ensure!(
             given.is_empty() || given.len() == host.len(),
             "the model needs {} of --expect, and got {}",
@@ -69,8 +94,7 @@ impl Vectors {
         }
         let expected = if given.is_empty() { &host } else { &given };
         let expected = expected.iter().map(|it| it.cast(F64).to_vec()).collect::<Result<_, _>>()?;
-        let macs = model.operators().iter().map(Operator::macs).sum();
-        Ok(Self { export: model.export()?, samples, macs, resets, inputs, expected, host })
+        Ok(Self { export, samples, macs, resets, inputs, expected, host })
     }
 
     pub fn job(&self) -> Result<Job> {
@@ -107,11 +131,18 @@ impl Vectors {
     }
 }
 
-/// The array of each `.npy` file. An `.npz` file gives those that are named `stem` with a number, from 0 up.
-fn read(paths: &[PathBuf], stem: &str) -> Result<Vec<Tensor>> {
+/// The array of each `.npy` file. An `.npz` file gives those that are named as the `ports` are, or else `stem` with a
+/// number, from 0 up.
+fn read(paths: &[PathBuf], stem: &str, ports: &[Port]) -> Result<Vec<Tensor>> {
     let mut arrays = Vec::new();
     for path in paths {
         let mut all = StateDict::load(path)?;
+        if let Some(named) =
+            ports.iter().map(|port| all.get(port.name()).cloned()).collect::<Option<Vec<_>>>()
+        {
+            arrays.extend(named);
+            continue;
+        }
         let numbered = Vec::from_iter((0..).map_while(|k| all.remove(&format!("{stem}{k}"))));
         arrays.extend(if numbered.is_empty() { vec![Tensor::load(path)?] } else { numbered });
     }
@@ -168,12 +199,8 @@ mod tests {
     fn one_step_or_twice_the_tolerance_is_a_mismatch() -> Result<()> {
         for name in ["dense_int8", "dense_f32"] {
             let path = |end| root().join(format!("tensor/tests/data/models/{name}.{end}"));
-            let mut vectors = Vectors::load(
-                &Model::load(path("tflite"))?,
-                &[path("in.npy")],
-                &[path("out.npy")],
-                false,
-            )?;
+            let mut vectors =
+                Vectors::load(&path("tflite"), &[], &[path("in.npy")], &[path("out.npy")], false)?;
             assert_eq!(vectors.judge_host()?.matched, 4);
             vectors.expected[0][7] += if name == "dense_f32" { 2e-5 } else { 1.0 };
             let Verdict { matched, mismatch, .. } = vectors.judge_host()?;

@@ -51,6 +51,14 @@ impl Name<'_> {
     /// Whether it is `path`, or lies below that: `layers.1.weight` is under `layers.1`, and
     /// `layers.10.weight` is not.
     pub fn is_under(&self, path: &str) -> bool {
+        // The key of a map may itself have dots.
+        #[cfg(feature = "alloc")]
+        if self.entry.is_some_and(|key| key.contains('.')) {
+            let text = alloc::string::ToString::to_string(self);
+            if text.strip_prefix(path).is_some_and(|rest| rest.starts_with('.')) {
+                return true;
+            }
+        }
         self.is(path) || self.parent.is_some_and(|parent| parent.is_under(path))
     }
 

@@ -62,16 +62,17 @@ impl Table {
 
     /// `x` where that is positive, and `slope * x` elsewhere.
     pub fn leaky_relu(input: Quantization, output: Quantization, slope: f32) -> Result<Self> {
-        input.check().and(output.check())?;
-        let times = |slope: f32| {
-            Multiplier::from_real(
-                f64::from(input.scale()) * f64::from(slope) / f64::from(output.scale()),
-            )
-        };
-        let (below, above) = (times(slope)?, times(1.0)?);
+        let (from, to) = (check_scale(input.scale())?, check_scale(output.scale())?);
+        let below = Multiplier::from_real(from * f64::from(slope.abs()) / to)?;
+        let above = Multiplier::from_real(from / to)?;
         Ok(Self::from_fn(|x| {
-            let by = if input.centre(x) < 0 { below } else { above };
-            Output::full(output.zero_point()).finish(by.apply(input.centre(x)))
+            let steps = match input.centre(x) {
+                x @ 0.. => above.apply(x),
+                // TensorFlow Lite Micro negates after it rounds, which matters at a half.
+                x if slope < 0.0 => below.apply(x).wrapping_neg(),
+                x => below.apply(x),
+            };
+            Output::full(output.zero_point()).finish(steps)
         }))
     }
 

@@ -25,9 +25,22 @@ pub fn rescale<T: Integer, U: Integer>(
     each(x, out, |x| bounds.finish(term.of(x)))
 }
 
-/// Like [`rescale`], with the first term for what stands for 0 or more, and the second for the rest.
-pub fn rectify<T: Integer>(terms: &[Term; 2], bounds: &Bounds, x: &[T], out: &mut [T]) -> Result {
-    each(x, out, |x| bounds.finish(terms[usize::from(terms[0].centre(x) < 0)].of(x)))
+/// Like [`rescale`], with the first term for what stands for 0 or more, and the second for the rest. With `negates`,
+/// the second is negated after it is rounded.
+pub fn rectify<T: Integer>(
+    negates: bool,
+    [above, below]: &[Term; 2],
+    bounds: &Bounds,
+    x: &[T],
+    out: &mut [T],
+) -> Result {
+    each(x, out, |x| {
+        bounds.finish(match above.centre(x) {
+            0.. => above.of(x),
+            _ if negates => below.of(x).wrapping_neg(),
+            _ => below.of(x),
+        })
+    })
 }
 
 /// The square root, from the first scaling to the second. It is worked out in `f32`, and rounds down. A negative

@@ -72,7 +72,7 @@ fn each_kernel(w: &mut Wild) -> Vec<Result> {
     let scalings = [0; 2].map(|_| Scaling::new(w.int() as f32, w.int()));
     vec![
         q::rescale(&terms[0], bounds, a, bytes),
-        q::rectify(terms, bounds, a, out),
+        q::rectify(true, terms, bounds, a, out),
         q::sqrt(&scalings, a, out),
         q::rsqrt(zeros[0], by, bounds, a, out),
         q::interpolate(table, a, out),

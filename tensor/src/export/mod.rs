@@ -126,9 +126,9 @@ impl Export {
         Self::of_graph(graph, ports, &values, &[])
     }
 
-    /// Exports the graph of an imported model, whose sizes have been checked. Each of `headings` is
+    /// Exports the graph of an imported model. Each of `headings` is
     /// a serial, and a comment that goes above the code for the values from that serial on.
-    #[cfg(feature = "tflite")]
+    #[cfg(any(feature = "onnx", feature = "tflite"))]
     pub(crate) fn imported(
         graph: crate::Result<Graph>,
         [inputs, outputs, state]: [&[Port]; 3],
@@ -139,6 +139,11 @@ impl Export {
         let parts =
             graph.and_then(|graph| Ok((graph, first_state.collect::<Result<Vec<_>, _>>()?)));
         let (graph, first_state) = parts.map_err(|error| Error::of(Vec::new(), error))?;
+        let mut problems = Vec::new();
+        program::check_sizes(&graph, &mut problems);
+        if !problems.is_empty() {
+            return Err(Error { problems });
+        }
         let ports = Ports { inputs: inputs.into(), outputs: outputs.into(), state: state.into() };
         Self::of_graph(graph, ports, &first_state, headings)
     }
@@ -210,7 +215,7 @@ pub struct Error {
 }
 
 impl Error {
-    fn of(mut problems: Vec<String>, last: impl ToString) -> Self {
+    pub(crate) fn of(mut problems: Vec<String>, last: impl ToString) -> Self {
         problems.push(last.to_string());
         Self { problems }
     }

@@ -33,7 +33,7 @@ impl Port {
 
     /// Its field in the module, such as `hidden_weight`: the ASCII letters and digits of the name, in
     /// lower case. The role goes before one that would be no identifier, and a number after a repeat.
-    /// An imported model's fields are named by the rules in `keepdim::tflite`.
+    /// An imported model's fields are named by the rules in `keepdim::tflite` or `keepdim::onnx`.
     pub fn field(&self) -> &str {
         &self.field
     }
@@ -76,7 +76,7 @@ impl Port {
     }
 
     /// The same field, for an array that a file describes.
-    #[cfg(feature = "tflite")]
+    #[cfg(any(feature = "onnx", feature = "tflite"))]
     pub(crate) fn imported(self, name: String, scaling: Option<Scaling>) -> Self {
         Self { name, scaling, ..self }
     }

@@ -62,7 +62,7 @@ impl Value {
 
     /// Whether it is lazy, with a formula that `is_wanted`. That of a batch is the formula of its stack.
     #[inline]
-    fn has_formula(&self, is_wanted: fn(&Lazy) -> bool) -> bool {
+    pub(super) fn has_formula(&self, is_wanted: fn(&Lazy) -> bool) -> bool {
         match &self.0 {
             State::Lazy(lazy) => is_wanted(lazy),
             State::Batched(batched) => {

@@ -19,10 +19,12 @@ pub use jit::{Jit, jit};
 #[cfg(feature = "export")]
 pub(crate) use layer::PreparedLayer;
 pub use plan::Plan;
+#[cfg(feature = "onnx")]
+pub(crate) use trace::is_traced;
 pub use vmap::vmap;
 #[cfg(feature = "export")]
 pub(crate) use {lazy::Purpose, trace::Trace};
-#[cfg(feature = "tflite")]
+#[cfg(any(feature = "onnx", feature = "tflite"))]
 pub(crate) use {lazy::next_serial, trace::is_exported, trace::placeholder};
 
 /// An array on the heap. It is owned, cheap to clone, and `Send + Sync + 'static`.

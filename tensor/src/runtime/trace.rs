@@ -65,13 +65,20 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
 }
 
 /// A tensor with a type and no elements, on which a function can be tried to learn the type of its result.
-#[cfg(feature = "tflite")]
+#[cfg(any(feature = "onnx", feature = "tflite"))]
 pub(crate) fn placeholder(ty: crate::Type) -> Tensor {
     Tensor::from_value(Value(State::Lazy(Lazy::argument(ty, Purpose::Export))))
 }
 
 /// Whether `x` depends on an argument of a function that is being exported.
-#[cfg(feature = "tflite")]
+#[cfg(any(feature = "onnx", feature = "tflite"))]
 pub(crate) fn is_exported(x: &Tensor) -> bool {
     x.value().is_exported()
+}
+
+/// Whether `x` depends on an argument of a function that is being traced, or holds the samples of a `vmap`. Its
+/// elements then cannot be read.
+#[cfg(feature = "onnx")]
+pub(crate) fn is_traced(x: &Tensor) -> bool {
+    x.value().batched().is_some() || x.value().has_formula(|lazy| lazy.purpose.is_some())
 }

@@ -27,6 +27,25 @@ pub fn set_pool_limit(bytes: usize) {
     pool.shrink_to(bytes);
 }
 
+#[cfg(feature = "onnx")]
+thread_local! {
+    /// The most bytes in a buffer that this thread makes.
+    static LARGEST: std::cell::Cell<usize> = const { std::cell::Cell::new(usize::MAX) };
+}
+
+/// Runs `f`, in which a buffer of over `bytes` fails as if the system had refused it.
+#[cfg(feature = "onnx")]
+pub(crate) fn with_buffer_limit<R>(bytes: usize, f: impl FnOnce() -> R) -> R {
+    struct Restore(usize);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            LARGEST.set(self.0);
+        }
+    }
+    let _outer = Restore(LARGEST.replace(bytes));
+    f()
+}
+
 struct Pool {
     /// The newest, which may still be in the cache, is last.
     blocks: VecDeque<Box<[u8]>>,
@@ -92,6 +111,10 @@ impl Default for Buffer {
 }
 
 fn allocate(len: usize) -> Option<Box<[u8]>> {
+    #[cfg(feature = "onnx")]
+    if len > LARGEST.get() {
+        return None;
+    }
     let fresh = |len| {
         let mut block = bytemuck::try_zeroed_slice_box(len).ok()?;
         keepdim_kernels::prefer_huge_pages(&mut block);

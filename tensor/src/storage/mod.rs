@@ -5,6 +5,8 @@ mod dense;
 
 pub(crate) use buffer::Buffer;
 pub use buffer::set_pool_limit;
+#[cfg(feature = "onnx")]
+pub(crate) use buffer::with_buffer_limit;
 pub(crate) use dense::Dense;
 
 /// Where a [`Tensor`](crate::Tensor) lives. There is one so far, which is the default.

@@ -56,6 +56,12 @@ def halfway(name: str, count: int, options: str = "", **settings: Any) -> Case:
     return case
 
 
+def negative_slope(g: Graph) -> None:
+    """Every other negative input gives exactly a half."""
+    x, y = (Tensor(g.dtype, [16], 0.04) for _ in range(2))
+    g.end("LEAKY_RELU", [g.feed(x, -2, 2)], [y], "LeakyRelu", alpha=-0.5)
+
+
 def gelu(g: Graph) -> None:
     x = g.input(g.sizes())
     g.end("GELU", [x], [g.tensor(x.shape, -0.2)], "Gelu", approximate=g.flip())
@@ -169,6 +175,7 @@ CASES: Family = {
     "relu": (unary("RELU", np.abs), ACTIVATIONS),
     "relu_halfway": (halfway("RELU", 1), "int8 int16"),
     "leaky_relu_halfway": (halfway("LEAKY_RELU", 1, "LeakyRelu", alpha=-1.0), "int8 int16"),
+    "negative_slope": (negative_slope, "int8 int16"),
     "sub_halfway": (halfway("SUB", 2, "Sub", potScaleInt16=False), "int8 int16"),
     "relu_n1_to_1": (unary("RELU_N1_TO_1", np.tanh), "float32 int8"),
     "hard_swish": (unary("HARD_SWISH", lambda x: np.maximum(x, -0.4)), "float32 int8"),

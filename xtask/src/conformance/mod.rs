@@ -25,7 +25,7 @@ pub struct Options {
     /// A file with one case a line, in place of the project's own cases.
     #[arg(long, value_name = "FILE")]
     cases: Option<PathBuf>,
-    /// A folder of .tflite models to check on the host, and on the board of --target. Beside each is an .npz
+    /// A folder of .tflite or .onnx models to check on the host, and on the board of --target. Beside each is an .npz
     /// file with samples of `input0`, `output0` and so on.
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["cases", "mode"])]
     models: Option<PathBuf>,

@@ -1,4 +1,4 @@
-//! TFLite models against TensorFlow Lite Micro's results, on the host and on boards.
+//! Imported models against the results of their own runtimes, on the host and on boards.
 
 use super::report::{Cell, Report};
 use crate::board::{Board, CORTEX_M4};
@@ -6,7 +6,6 @@ use crate::model::{Firmware, Job, Outcome};
 use crate::shell::root;
 use crate::vectors::{Vectors, Verdict};
 use anyhow::{Context, Result, anyhow, ensure};
-use keepdim::tflite::Model;
 use std::path::Path;
 
 const SUITE: &str = "tflite models";
@@ -41,9 +40,10 @@ fn load(folder: &Path, only: &str, cell: &mut Cell) -> Result<Vec<Named>> {
         .collect::<Result<Vec<_>>>()?;
     names.sort();
     let mut models = Vec::new();
-    for name in
-        names.iter().filter_map(|it| it.strip_suffix(".tflite")).filter(|it| it.contains(only))
-    {
+    let split = names.iter().filter_map(|file| {
+        Some((file, file.strip_suffix(".tflite").or(file.strip_suffix(".onnx"))?))
+    });
+    for (file, name) in split.filter(|(_, name)| name.contains(only)) {
         let [inputs, outputs] = [".in", ".out"].map(|side| {
             let is_own = |file: &&String| {
                 file.strip_prefix(name).is_some_and(|end| end == ".npz" || end.starts_with(side))
@@ -51,8 +51,7 @@ fn load(folder: &Path, only: &str, cell: &mut Cell) -> Result<Vec<Named>> {
             Vec::from_iter(names.iter().filter(is_own).map(|file| folder.join(file)))
         });
         let mut check = || {
-            let model = Model::load(folder.join(format!("{name}.tflite")))?;
-            let vectors = Vectors::load(&model, &inputs, &outputs, false)?;
+            let vectors = Vectors::load(&folder.join(file), &[], &inputs, &outputs, false)?;
             require(vectors.judge_host()).map(|()| models.push((name.into(), vectors)))
         };
         if !outputs.is_empty() {
@@ -79,6 +78,7 @@ pub fn run(boards: &[Board], only: &str, report: &mut Report) -> Result<()> {
     let (cell, data) = (report.cell(SUITE, "eager"), root().join("tensor/tests/data"));
     let mut models = load(&data.join("models"), only, cell)?;
     models.extend(load(&data.join("operators"), only, cell)?);
+    models.extend(load(&data.join("onnx/boards"), only, cell)?);
     let mut checks = models.iter().map(Check::of).collect::<Result<Vec<_>>>()?;
     if let Some((_, vectors)) = models.iter().find(|(name, _)| name == "dense_int8") {
         let source = format!("mod inner {{\n{}}}{THROUGH_REALS}", vectors.export.source());

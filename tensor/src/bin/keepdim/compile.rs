@@ -1,12 +1,12 @@
 //! `keepdim compile`.
 
-use crate::model::{HINT, Shapes};
+use crate::model::{HINT, Model, Shapes, hint_if_open};
 use crate::{Result, output};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A .tflite file.
+    /// A .tflite or .onnx file.
     model: PathBuf,
     /// The .rs file to write, or to replace.
     #[arg(long, short, value_name = "FILE")]
@@ -21,11 +21,16 @@ pub fn run(Arguments { model, output: path, shapes }: &Arguments) -> Result {
     if path.extension().is_none_or(|extension| extension != "rs") {
         return Err(format!("{name}: the name must end in .rs").into());
     }
-    let model = shapes.load(model)?;
-    if let Some(open) = model.open_axes().first() {
-        return Err(format!("{open}; {HINT}").into());
-    }
-    let module = model.export()?;
+    let module = match shapes.load(model)? {
+        Model::Tflite(model) => match model.open_axes().first() {
+            Some(open) => return Err(format!("{open}; {HINT}").into()),
+            None => model.export()?,
+        },
+        Model::Onnx(model) => {
+            model.fixed_inputs().map_err(hint_if_open)?;
+            model.export()?
+        }
+    };
     module.save(path)?;
     let (constants, arena) = (module.constant_bytes(), module.arena_bytes());
     Ok(output::print(format_args!(

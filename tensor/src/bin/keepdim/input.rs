@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// A .safetensors, .npy or .npz file. `inspect` also takes a .tflite model.
+    /// A .safetensors, .npy or .npz file. `inspect` also takes a .tflite or .onnx model.
     pub file: PathBuf,
     /// Takes only the array of this name. It can be repeated.
     #[arg(long, value_name = "NAME")]

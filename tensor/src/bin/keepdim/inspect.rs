@@ -1,7 +1,7 @@
 //! `keepdim inspect`.
 
 use crate::output::{self, Table};
-use crate::{Result, input::Input, layers, model::Shapes};
+use crate::{Result, input::Input, layers, model, model::Shapes};
 use keepdim::{DType, Element, Tensor};
 use std::fmt::Debug;
 
@@ -15,7 +15,7 @@ pub struct Arguments {
 
 /// Arrays that cannot be read are listed too, and then reported.
 pub fn run(arguments: &Arguments) -> Result {
-    if layers::is_model(&arguments.input.file) {
+    if model::is_model(&arguments.input.file) {
         if arguments.input.has_options() {
             return Err("--only and --limit are for files of arrays, and not for a model".into());
         }

@@ -1,22 +1,46 @@
 //! `keepdim inspect` of a model.
 
 use crate::Result;
-use crate::model::HINT;
+use crate::model::{HINT, Model};
 use crate::output::{self, Table};
-use keepdim::Type;
-use keepdim::tflite::{Model, Operator, Scaling};
-use std::{fs::File, io::Read, path::Path};
+use keepdim::export::Export;
+use keepdim::tflite::{self, Operator, Scaling};
+use keepdim::{Type, onnx};
 
-/// Whether the file's name or its first bytes say that it is a model.
-pub fn is_model(path: &Path) -> bool {
-    let mut start = [0; 8];
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tflite"))
-        || path.is_file()
-            && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-            && start.ends_with(b"TFL3")
-}
+/// Compiling a model whose constants have more bytes takes long, and no microcontroller could hold it.
+const MOST_COMPILED: usize = 32 << 20;
 
 pub fn run(model: &Model) -> Result {
+    let text = match model {
+        Model::Tflite(model) => of_tflite(model)?,
+        Model::Onnx(model) => of_onnx(model),
+    };
+    Ok(output::print(text)?)
+}
+
+fn of_onnx(model: &onnx::Model) -> String {
+    let mut ports = Table::new(["", "type", "name"]);
+    for (role, side) in [("input", model.inputs()), ("output", model.outputs())] {
+        side.iter().for_each(|info| ports.push([role, &info.to_string(), info.name()]));
+    }
+    let mut weights = Table::new(["weight", "type"]);
+    for (name, tensor) in model.weights() {
+        weights.push([name, &tensor.ty().map_or(String::new(), |ty| ty.to_string())]);
+    }
+    let operators = model.operators();
+    let bytes: usize = operators.iter().map(Operator::weight_bytes).sum();
+    let sizes = match model.fixed_inputs() {
+        Err(open) => format!("note: {open}; for its types and its memory, {HINT}\n"),
+        Ok(_) if bytes > MOST_COMPILED => format!("{}weights  {bytes} bytes\n", macs(&operators)),
+        Ok(_) => match model.export() {
+            Ok(module) => macs(&operators) + &memory(&module),
+            Err(error) => format!("note: it cannot be compiled: {}\n", error.problems().join("; ")),
+        },
+    };
+    format!("{ports}\n{weights}\n{}\n{sizes}", layers(&operators))
+}
+
+fn of_tflite(model: &tflite::Model) -> Result<String> {
     let mut ports = Table::new(["", "field", "type", "scale", "zero point", "name"]);
     for (role, side) in
         [("input", model.inputs()), ("output", model.outputs()), ("state", model.state())]
@@ -26,6 +50,12 @@ pub fn run(model: &Model) -> Result {
             ports.push([role, port.field(), &port.ty().to_string(), &scale, &zero, port.name()]);
         }
     }
+    let notes = String::from_iter(notes(model).map(|note| format!("note: {note}\n")));
+    let (operators, memory) = (model.operators(), memory(&model.export()?));
+    Ok(format!("{ports}\n{}\n{}{memory}{notes}", layers(operators), macs(operators)))
+}
+
+fn layers(operators: &[Operator]) -> Table<9> {
     let titles = [
         "",
         "operator",
@@ -38,7 +68,7 @@ pub fn run(model: &Model) -> Result {
         "options",
     ];
     let mut layers = Table::new(titles);
-    for (position, operator) in model.operators().iter().enumerate() {
+    for (position, operator) in operators.iter().enumerate() {
         let shape = |ty: &Type| ty.shape().to_string();
         let inputs = Vec::from_iter(operator.inputs().iter().map(shape)).join(" ");
         let [scale, zero] = describe(operator.scaling());
@@ -50,22 +80,25 @@ pub fn run(model: &Model) -> Result {
         let (name, options) = (operator.name(), operator.options());
         layers.push([&number, name, &inputs, &output, &scale, &zero, &macs, &bytes, options]);
     }
-    let macs: u64 = model.operators().iter().map(Operator::macs).sum();
-    let module = model.export()?;
-    let notes = String::from_iter(notes(model).map(|note| format!("note: {note}\n")));
-    let state = if model.state().is_empty() { "" } else { " and the state" };
+    layers
+}
+
+fn macs(operators: &[Operator]) -> String {
+    format!("MACs     {}\n", operators.iter().map(Operator::macs).fold(0, u64::saturating_add))
+}
+
+fn memory(module: &Export) -> String {
+    let state = if module.state().is_empty() { "" } else { " and the state" };
     let (flash, ram) = (module.constant_bytes(), module.arena_bytes());
-    Ok(output::print(format_args!(
-        "{ports}\n{layers}
-MACs     {macs}
-weights  {flash} bytes of flash once compiled, apart from code
+    format!(
+        "weights  {flash} bytes of flash once compiled, apart from code
 RAM      {ram} bytes of arena, with the inputs and outputs{state}, apart from the stack
-{notes}"
-    ))?)
+"
+    )
 }
 
 /// What a user might not expect.
-fn notes(model: &Model) -> impl Iterator<Item = String> {
+fn notes(model: &tflite::Model) -> impl Iterator<Item = String> {
     let open = model
         .open_axes()
         .iter()

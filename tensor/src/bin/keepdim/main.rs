@@ -17,7 +17,9 @@ use std::process::ExitCode;
 /// What stopped a command. Its message must be safe to print.
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Runs and compiles .tflite models, and converts files of arrays: .safetensors, .npy and .npz.
+/// Runs and compiles .tflite and .onnx models, and converts files of arrays: .safetensors, .npy and .npz.
+///
+/// For a PyTorch model, first write it as ONNX: `torch.onnx.export(model.eval(), (example_input,), "model.onnx")`.
 #[derive(Parser)]
 #[command(name = "keepdim", version)]
 enum Command {
@@ -25,7 +27,7 @@ enum Command {
     Inspect(inspect::Arguments),
     /// Saves a file's arrays in another format.
     Convert(convert::Arguments),
-    /// Runs a model on each sample of a file, with the results that a board gives.
+    /// Runs a model on each sample of a file, or once on arrays by name.
     Run(run::Arguments),
     /// Writes a model as a no_std Rust module.
     Compile(compile::Arguments),

@@ -1,9 +1,37 @@
-//! The options of every command that reads a model.
+//! Reads a model of either format, with the options of every command that does so.
 
 use crate::Result;
 use keepdim::prelude::Shape;
-use keepdim::tflite::{self, ErrorKind, Model};
-use std::path::Path;
+use keepdim::tflite::{Error, ErrorKind};
+use keepdim::{onnx, tflite};
+use std::{fs::File, io::Read, path::Path};
+
+pub enum Model {
+    Tflite(tflite::Model),
+    Onnx(onnx::Model),
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)))
+}
+
+/// Whether the file's name or its first bytes say so.
+fn is_tflite(path: &Path) -> bool {
+    let mut start = [0; 8];
+    has_extension(path, &["tflite"])
+        || path.is_file()
+            && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start.ends_with(b"TFL3")
+}
+
+/// ONNX has no first bytes of its own. Its reader also says what to do with a file of PyTorch's.
+fn is_for_onnx(path: &Path) -> bool {
+    has_extension(path, &["onnx", "pt", "pt2", "pth"]) && !is_tflite(path)
+}
+
+pub fn is_model(path: &Path) -> bool {
+    is_tflite(path) || is_for_onnx(path)
+}
 
 #[derive(clap::Args)]
 pub struct Shapes {
@@ -30,11 +58,19 @@ impl Shapes {
     }
 
     pub fn load(&self, path: &Path) -> Result<Model> {
-        Model::load_with_shapes(path, &self.shape)
-            .map_err(|error| hint_if(error.kind() == ErrorKind::OpenSize, error))
+        let model = if is_for_onnx(path) {
+            onnx::Model::load_with_shapes(path, &self.shape).map(Model::Onnx)
+        } else {
+            tflite::Model::load_with_shapes(path, &self.shape).map(Model::Tflite)
+        };
+        model.map_err(hint_if_open)
     }
 }
 
-pub fn hint_if(is_open: bool, error: tflite::Error) -> Box<dyn std::error::Error> {
+pub fn hint_if_open(error: Error) -> Box<dyn std::error::Error> {
+    hint_if(error.kind() == ErrorKind::OpenSize, error)
+}
+
+pub fn hint_if(is_open: bool, error: Error) -> Box<dyn std::error::Error> {
     if is_open { format!("{error}; {HINT}").into() } else { error.into() }
 }

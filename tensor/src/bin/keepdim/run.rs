@@ -1,24 +1,26 @@
 //! `keepdim run`.
 
-use crate::Result;
-use crate::model::{Shapes, hint_if};
+use crate::model::{Model, Shapes, hint_if};
+use crate::{Result, input, output};
 use keepdim::export::Port;
 use keepdim::files::prelude::*;
 use keepdim::prelude::*;
-use std::path::PathBuf;
+use keepdim::{onnx, tflite};
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A .tflite file.
+    /// A .tflite or .onnx file.
     model: PathBuf,
     /// A .npy file with samples along its first axis. Give one for each input, in the order that
-    /// `keepdim inspect` lists them.
+    /// `keepdim inspect` lists them. For an .onnx model, one .npz or .safetensors file is one run, with its inputs by name.
     #[arg(long, short, value_name = "FILE", required = true)]
     input: Vec<PathBuf>,
-    /// The .npy file to write, or to replace. Give one for each output.
+    /// The .npy file to write, or to replace. Give one for each output. For an .onnx model, one .npz or .safetensors
+    /// file holds all of them by name.
     #[arg(long, short, value_name = "FILE", required = true)]
     output: Vec<PathBuf>,
-    /// Takes real values of any dtype and quantises them, and dequantises the results.
+    /// Takes real values of any dtype and quantises or casts them, and dequantises the results.
     #[arg(long)]
     real: bool,
     /// Starts each sample from the model's first state. Without this, state carries over from one to the next.
@@ -29,44 +31,118 @@ pub struct Arguments {
     /// The most bytes to unpack from an input [default: 1 GiB, or 100 times its size if that is more].
     #[arg(long, value_name = "BYTES")]
     limit: Option<u64>,
+    /// The most bytes in a tensor that an .onnx model computes, which also bounds its loops [default: 256 MiB, plus 256
+    /// times its weights and inputs].
+    #[arg(long, value_name = "BYTES")]
+    tensor_limit: Option<usize>,
 }
 
 pub fn run(arguments: &Arguments) -> Result {
-    let model = arguments.shapes.load(&arguments.model)?;
-    for (flag, paths, ports) in [
-        ("input", &arguments.input, model.inputs()),
-        ("output", &arguments.output, model.outputs()),
-    ] {
-        if paths.len() != ports.len() {
-            let (needed, given) = (ports.len(), paths.len());
-            return Err(format!("the model needs {needed} of --{flag}, and got {given}").into());
+    match arguments.shapes.load(&arguments.model)? {
+        Model::Tflite(_) if arguments.tensor_limit.is_some() => {
+            Err("--tensor-limit is for an .onnx model".into())
+        }
+        Model::Tflite(model) => arguments.run_tflite(&model),
+        Model::Onnx(model) => arguments
+            .run_onnx(&arguments.tensor_limit.into_iter().fold(model, onnx::Model::with_limit)),
+    }
+}
+
+fn check_count(flag: &str, paths: &[PathBuf], needed: usize) -> Result {
+    if paths.len() == needed {
+        return Ok(());
+    }
+    Err(format!("the model needs {needed} of --{flag}, and got {}", paths.len()).into())
+}
+
+/// The only one of `paths`, if it is a file of arrays by name.
+fn named(paths: &[PathBuf]) -> Option<&Path> {
+    let [path] = paths else { return None };
+    let extension = path.extension()?;
+    ["npz", "safetensors"].iter().any(|it| extension.eq_ignore_ascii_case(it)).then_some(path)
+}
+
+impl Arguments {
+    /// `array`, which is from `path`, for an input of the dtype `taken`.
+    fn admit(&self, array: Tensor, path: &Path, taken: Option<DType>) -> Result<Tensor> {
+        let found = array.dtype()?;
+        match taken {
+            Some(taken) if self.real => Ok(array.cast(taken).check()?),
+            // A file of `i16` loads as `i32`.
+            Some(taken) if found != taken && (found, taken) != (I32, DType::I16) => {
+                let (name, hint) = (
+                    output::escape(&path.to_string_lossy()),
+                    "if these are real values, add --real",
+                );
+                Err(format!("{name}: the model takes {taken}, not {found}; {hint}").into())
+            }
+            _ => Ok(array),
         }
     }
-    let load = |(path, port): (&PathBuf, &Port)| -> Result<Tensor> {
-        let samples = crate::input::open(path, arguments.limit)?.read_sole()?;
-        if arguments.real {
-            return Ok(port.quantize(&samples.cast(F32)).check()?);
+
+    fn run_tflite(&self, model: &tflite::Model) -> Result {
+        check_count("input", &self.input, model.inputs().len())?;
+        check_count("output", &self.output, model.outputs().len())?;
+        let load = |(path, port): (&PathBuf, &Port)| -> Result<Tensor> {
+            let samples = input::open(path, self.limit)?.read_sole()?;
+            if self.real {
+                return Ok(port.quantize(&samples.cast(F32)).check()?);
+            }
+            self.admit(samples, path, Some(port.ty().dtype()))
+        };
+        let inputs = self.input.iter().zip(model.inputs()).map(load).collect::<Result<Vec<_>>>()?;
+        let results = if self.reset {
+            model.run_samples_with_reset(&inputs)
+        } else {
+            model.run_samples(&inputs)
+        };
+        let results = results.map_err(|error| hint_if(!model.open_axes().is_empty(), error))?;
+        for ((result, port), path) in results.into_iter().zip(model.outputs()).zip(&self.output) {
+            let result = if self.real { port.dequantize(&result) } else { result };
+            result.save(path)?;
         }
-        let (found, taken) = (samples.dtype()?, port.ty().dtype());
-        // A file of `i16` loads as `i32`.
-        if found != taken && (found, taken) != (I32, keepdim::DType::I16) {
-            let name = crate::output::escape(&path.to_string_lossy());
-            let hint = "if these are real values, add --real";
-            return Err(format!("{name}: the model takes {taken}, not {found}; {hint}").into());
-        }
-        Ok(samples)
-    };
-    let inputs =
-        arguments.input.iter().zip(model.inputs()).map(load).collect::<Result<Vec<_>>>()?;
-    let results = if arguments.reset {
-        model.run_samples_with_reset(&inputs)
-    } else {
-        model.run_samples(&inputs)
-    };
-    let results = results.map_err(|error| hint_if(!model.open_axes().is_empty(), error))?;
-    for ((result, port), path) in results.into_iter().zip(model.outputs()).zip(&arguments.output) {
-        let result = if arguments.real { port.dequantize(&result) } else { result };
-        result.save(path)?;
+        Ok(())
     }
-    Ok(())
+
+    fn run_onnx(&self, model: &onnx::Model) -> Result {
+        if named(&self.output).is_none() {
+            check_count("output", &self.output, model.outputs().len())?;
+        }
+        let explain = |error: onnx::Error| match error.kind() {
+            onnx::ErrorKind::TooLarge => format!("{error}; --tensor-limit sets that"),
+            _ => error.to_string(),
+        };
+        let results = if let Some(path) = named(&self.input) {
+            let (arrays, mut inputs) = (input::open(path, self.limit)?.read_all()?, Vec::new());
+            for (name, array) in arrays.iter() {
+                let taken = model
+                    .inputs()
+                    .iter()
+                    .find(|info| info.name() == name)
+                    .and_then(onnx::ValueInfo::dtype);
+                inputs.push((name, self.admit(array.clone(), path, taken)?));
+            }
+            let outputs = model
+                .forward_named(inputs.iter().map(|(name, array)| (*name, array)))
+                .map_err(explain)?;
+            model.outputs().iter().map(|info| outputs[info.name()].clone()).collect()
+        } else {
+            check_count("input", &self.input, model.inputs().len())?;
+            let load = |(path, info): (&PathBuf, &onnx::ValueInfo)| {
+                self.admit(input::open(path, self.limit)?.read_sole()?, path, info.dtype())
+            };
+            let inputs =
+                self.input.iter().zip(model.inputs()).map(load).collect::<Result<Vec<_>>>()?;
+            model.run_samples(&inputs).map_err(explain)?
+        };
+        Ok(match named(&self.output) {
+            Some(path) => {
+                StateDict::from_iter(model.outputs().iter().map(onnx::ValueInfo::name).zip(results))
+                    .save(path)
+            }
+            None => {
+                results.iter().zip(&self.output).try_for_each(|(result, path)| result.save(path))
+            }
+        }?)
+    }
 }

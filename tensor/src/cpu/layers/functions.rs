@@ -81,8 +81,10 @@ fn computed(placed: &Placed<'_>, function: Function) -> Result<Kernel> {
         )
     };
     let bounds = placed.bounds()?;
-    let rectify = |terms: [Built<Term>; 2]| {
-        Ok(activations!(to.dtype, T => function!(quantized::rectify(; terms, bounds), [T] => T)))
+    let rectify = |negates: bool, terms: [Built<Term>; 2]| {
+        Ok(
+            activations!(to.dtype, T => function!(quantized::rectify(negates; terms, bounds), [T] => T)),
+        )
     };
     match function {
         Function::Identity => rescale(term(from, 0, ratio(from, to)?), bounds),
@@ -92,10 +94,15 @@ fn computed(placed: &Placed<'_>, function: Function) -> Result<Kernel> {
         Function::Clamp(activation) => {
             rescale(term(from, 0, multiplier(from.scale() / to.scale())?), clamp(activation)?)
         }
-        Function::LeakyRelu { slope: below } => rectify([slope(1.0)?, slope(below)?]),
+        Function::LeakyRelu { slope: below } => {
+            rectify(below < 0.0, [slope(1.0)?, slope(below.abs())?])
+        }
         Function::Abs => {
             let by = ratio(from, to)?;
-            rectify([by, Multiplier::new(-by.mantissa(), by.shift())].map(|by| term(from, 0, by)))
+            rectify(
+                false,
+                [by, Multiplier::new(-by.mantissa(), by.shift())].map(|by| term(from, 0, by)),
+            )
         }
         Function::Sqrt => {
             let scalings = [from.scaling, to.scaling];

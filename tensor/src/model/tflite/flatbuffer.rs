@@ -4,8 +4,8 @@
 //! module that is tied to its generator. The few tables here need neither.
 
 use super::Result;
-use super::error::malformed;
 use super::limits::Allowance;
+use crate::model::error::malformed;
 use bytemuck::Pod;
 
 /// What is kept of a table once it is read, at most.

@@ -1,7 +1,7 @@
 //! The FlexBuffers encoding, as far as custom operators use it for their options: one map of numbers.
 
 use super::Result;
-use super::error::malformed;
+use crate::model::error::malformed;
 
 const MAP: u8 = 9;
 const INTEGER: u8 = 1;

@@ -32,7 +32,6 @@
 //!
 //! A model that has [state](Model::step) keeps it in the module from run to run, until `model.reset()`.
 
-mod error;
 mod flatbuffer;
 mod flexbuffer;
 mod import;
@@ -41,12 +40,11 @@ mod lower;
 mod model;
 mod names;
 mod operand;
-mod operator;
-mod samples;
+mod runner;
 mod schema;
 
-pub use error::{Error, ErrorKind, Result};
+pub use super::error::{Error, ErrorKind, Result};
+pub use super::operator::Operator;
 pub use keepdim_kernels::int8::Quantization;
 pub use keepdim_kernels::quantized::Scaling;
 pub use model::{Model, OpenAxis};
-pub use operator::Operator;

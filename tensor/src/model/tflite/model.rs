@@ -2,7 +2,8 @@
 
 use super::{Error, Operator, Result, import, limits, schema};
 use crate::export::{self, Export, Port};
-use crate::model::interpreter::Interpreter;
+use crate::model::tflite::runner::Runner;
+use crate::model::{interpreter, samples};
 use crate::{Caller, Dyn, Key, Node, Parameters, Tensor};
 use keepdim_shape::Shape;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -37,7 +38,7 @@ pub struct Model {
 
 /// All that training leaves alone.
 struct Structure {
-    interpreter: Interpreter,
+    runner: Runner,
     description: import::Description,
     /// A hash of the file and the shapes, by which `jit` tells models apart.
     fingerprint: u64,
@@ -102,21 +103,20 @@ impl Model {
     /// As [`from_bytes`](Self::from_bytes), with the `shapes` of [`load_with_shapes`](Self::load_with_shapes).
     pub fn from_bytes_with_shapes(bytes: &[u8], shapes: &[Shape]) -> Result<Self> {
         let (imported, description) = import::import(bytes, shapes)?;
-        let ((interpreter, weights), mut hasher) =
-            (Interpreter::new(imported), DefaultHasher::new());
+        let ((runner, weights), mut hasher) = (Runner::new(imported), DefaultHasher::new());
         (bytes, shapes).hash(&mut hasher);
-        let structure = Structure { interpreter, description, fingerprint: hasher.finish() };
+        let structure = Structure { runner, description, fingerprint: hasher.finish() };
         Ok(Self { structure: Arc::new(structure), weights })
     }
 
     /// Its inputs, in the file's order, each under its tensor's name.
     pub fn inputs(&self) -> &[Port] {
-        self.structure.interpreter.inputs()
+        self.structure.runner.inputs()
     }
 
     /// Its outputs, likewise.
     pub fn outputs(&self) -> &[Port] {
-        self.structure.interpreter.outputs()
+        self.structure.runner.outputs()
     }
 
     /// The axes whose sizes were left open, and so are 1. An open batch is not listed.
@@ -126,12 +126,12 @@ impl Model {
 
     /// The arrays that one run leaves for the next. Most models have none. See [`step`](Self::step).
     pub fn state(&self) -> &[Port] {
-        self.structure.interpreter.state()
+        self.structure.runner.state()
     }
 
     /// What those hold before the first run.
     pub fn first_state(&self) -> Vec<Tensor> {
-        self.structure.interpreter.first_state()
+        self.structure.runner.first_state()
     }
 
     /// Its operators, in the file's order. Those of its subgraphs come after its own.
@@ -141,14 +141,17 @@ impl Model {
 
     /// Its parameters in order, each with its tensor's name.
     pub fn weights(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
-        self.structure.interpreter.weight_names().zip(&self.weights)
+        self.structure.runner.weight_names().zip(&self.weights)
     }
 
     /// The output of a model that has one input and one output. See
     /// [`forward_all`](Self::forward_all).
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Tensor {
-        self.structure.interpreter.call_single(&self.weights, x, Caller::of("forward"))
+        let (caller, inputs) = (Caller::of("forward"), std::slice::from_ref(x));
+        interpreter::single([self.inputs().len(), self.outputs().len()], caller, || {
+            self.structure.runner.call_afresh(&self.weights, inputs, caller)
+        })
     }
 
     /// The outputs for `inputs`, which have exactly the types of [`inputs`](Self::inputs). If they
@@ -158,7 +161,7 @@ impl Model {
     /// A model that has state starts from its first state at each call.
     #[track_caller]
     pub fn forward_all(&self, inputs: &[Tensor]) -> Vec<Tensor> {
-        self.structure.interpreter.call_afresh(&self.weights, inputs, Caller::of("forward_all"))
+        self.structure.runner.call_afresh(&self.weights, inputs, Caller::of("forward_all"))
     }
 
     /// As [`forward_all`](Self::forward_all), but it starts from `state`, and leaves the next state there. If an
@@ -178,12 +181,38 @@ impl Model {
     /// ```
     #[track_caller]
     pub fn step(&self, state: &mut [Tensor], inputs: &[Tensor]) -> Vec<Tensor> {
-        self.structure.interpreter.call(&self.weights, state, inputs, Caller::of("step"))
+        self.structure.runner.call(&self.weights, state, inputs, Caller::of("step"))
+    }
+
+    /// Runs the model on each sample along the first axis of `inputs`, and joins the results.
+    ///
+    /// An input of `[1, 49, 10]` takes `[n, 49, 10]` or `[n, 1, 49, 10]`, and an output of `[1, 12]`
+    /// then gives `[n, 12]`. If the model's batch is larger than 1, `n` is a multiple of it. If it
+    /// has no batch axis, the samples have one axis more than it does, and so do the results.
+    ///
+    /// The model's state carries over from each sample to the next. An `i16` input also takes `i32` that fit it,
+    /// since that is how files load.
+    pub fn run_samples(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.run_each(inputs, false)
+    }
+
+    /// As [`run_samples`](Self::run_samples), but each sample starts from the first state.
+    pub fn run_samples_with_reset(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.run_each(inputs, true)
+    }
+
+    fn run_each(&self, inputs: &[Tensor], resets: bool) -> Result<Vec<Tensor>> {
+        let mut state = self.first_state();
+        let open =
+            |input| self.open_axes().iter().find(|it| it.input == input).map(OpenAxis::to_string);
+        samples::run(self.inputs(), inputs, &open, &mut |sample| {
+            Ok(if resets { self.forward_all(sample) } else { self.step(&mut state, sample) })
+        })
     }
 
     /// The model as a `no_std` Rust module. The [module's page](super) lists what that has.
     pub fn export(&self) -> Result<Export, export::Error> {
-        self.structure.interpreter.export(&self.weights)
+        self.structure.runner.export(&self.weights)
     }
 }
 

@@ -1,9 +1,9 @@
 //! A tensor of the file, as an operator sees it.
 
-use super::error::{Classify, malformed, quoted, unsupported};
 use super::flatbuffer::numbers;
 use super::{ErrorKind, Result, Scaling, limits, names, schema};
 use crate::ir::layer::Encoding;
+use crate::model::error::{Classify, malformed, quoted, unsupported};
 use crate::{DType, Tensor, Type};
 use keepdim_shape::{MAX_RANK, Shape};
 

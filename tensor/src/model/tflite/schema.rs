@@ -1,10 +1,10 @@
 //! What a `.tflite` file says, with every index in range. The numbers of fields are those of
 //! TensorFlow Lite's `schema.fbs`.
 
-use super::error::{malformed, quoted};
 use super::flatbuffer::{Buffer, Table};
 use super::lower::Entry;
 use super::{Result, limits, names};
+use crate::model::error::{check_is_content, malformed, quoted};
 
 pub(super) struct File<'a> {
     /// There is at least one. The first is the model, and its operators may call the others.
@@ -65,12 +65,9 @@ pub(super) struct Operator<'a> {
 
 /// Whether a file that starts with these bytes claims to be a model.
 pub(super) fn check_start(start: &[u8]) -> Result<()> {
+    check_is_content(start)?;
     match start {
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => Ok(()),
-        [] => malformed("the file is empty"),
-        _ if start.starts_with(b"version https://git-lfs") => malformed(
-            "the file is a Git LFS pointer, not the model: run `git lfs pull` to fetch that",
-        ),
         _ if start.starts_with(b"PK\x03\x04") || start.starts_with(b"\x89HDF") => malformed(
             "the file is a zip or HDF5 archive: convert a Keras model with `tf.lite.TFLiteConverter`",
         ),

@@ -1,9 +1,9 @@
 //! The operators that run other graphs. Each run is written out in place, so a loop is unrolled.
 
 use super::{Frame, Importer, Position, Value};
-use crate::model::interpreter::Node;
-use crate::model::tflite::error::{malformed, unsupported};
+use crate::model::error::{malformed, unsupported};
 use crate::model::tflite::operand::Known;
+use crate::model::tflite::runner::Node;
 use crate::model::tflite::{ErrorKind, Result, limits};
 use crate::{DType, Tensor};
 

@@ -7,9 +7,9 @@
 use super::operators::Call;
 use super::{Frame, Importer, Position, Value};
 use crate::Type;
-use crate::model::interpreter::Slot;
 use crate::model::tflite::lower::{Dilation, Entry, Lowered, pairs};
 use crate::model::tflite::operand::Operand;
+use crate::model::tflite::runner::Slot;
 use crate::model::tflite::{Result, schema};
 use crate::runtime::placeholder;
 use keepdim_shape::{Padding, Shape};

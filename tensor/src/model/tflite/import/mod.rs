@@ -9,13 +9,13 @@ mod operators;
 mod ports;
 mod variables;
 
-use super::error::{malformed, quoted};
 use super::flatbuffer::Buffer;
 use super::limits::{self, Allowance};
 use super::operand::{Known, Operand};
 use super::schema::{File, Graph};
 use super::{Error, ErrorKind, OpenAxis, Operator, Result};
-use crate::model::interpreter::{Imported, Node, Slot};
+use crate::model::error::{malformed, quoted};
+use crate::model::tflite::runner::{Imported, Node, Slot};
 use crate::{Tensor, Type};
 use keepdim_shape::Shape;
 use std::collections::BTreeMap;
@@ -81,7 +81,7 @@ pub(super) struct Description {
 /// `shapes` has one for each input, or none.
 pub(super) fn import(bytes: &[u8], shapes: &[Shape]) -> Result<(Imported, Description)> {
     limits::check("bytes of file", bytes.len(), limits::FILE_BYTES)?;
-    let allowance = &Allowance::for_file(bytes.len());
+    let allowance = &Allowance::for_file(bytes.len() as u64);
     let file = &File::read(Buffer { bytes, allowance })?;
     let mut slots = 0;
     let first_slots =

@@ -2,10 +2,10 @@
 
 use super::variables::Key;
 use super::{Frame, Importer, Position, Value, note};
-use crate::model::interpreter::{Function, Node, Slot};
-use crate::model::tflite::error::{Classify, malformed, unsupported};
+use crate::model::error::{Classify, malformed, unsupported};
 use crate::model::tflite::lower::{Dilation, Entry, Lowered, Site};
 use crate::model::tflite::operand::{Known, Operand};
+use crate::model::tflite::runner::{Function, Node, Slot};
 use crate::model::tflite::{Operator, Result, limits, schema};
 use crate::runtime::placeholder;
 use crate::{DType, Tensor, Type};

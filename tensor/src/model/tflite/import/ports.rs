@@ -2,10 +2,11 @@
 
 use super::{Frame, Importer, Value, note};
 use crate::export::Port;
-use crate::model::interpreter::{Node, Slot};
-use crate::model::tflite::error::{malformed, quoted};
+use crate::model::error::{malformed, quoted};
+use crate::model::samples;
 use crate::model::tflite::lower::unsigned_values;
 use crate::model::tflite::operand::Known;
+use crate::model::tflite::runner::{Node, Slot};
 use crate::model::tflite::schema::{End, Graph};
 use crate::model::tflite::{ErrorKind, OpenAxis, Result, limits};
 use crate::{DType, Tensor, Type};
@@ -33,14 +34,8 @@ impl<'a> Importer<'a> {
         let Graph { inputs, outputs, .. } = frame.graph;
         if inputs.is_empty() || outputs.is_empty() {
             return malformed("the model needs an input and an output");
-        } else if !shapes.is_empty() && shapes.len() != inputs.len() {
-            let cause = format!(
-                "the model needs {} shapes, one for each input, and got {}",
-                inputs.len(),
-                shapes.len()
-            );
-            return Err(ErrorKind::Mismatch.because(cause));
         }
+        samples::check_shapes(inputs.len(), shapes)?;
         let (mut given, mut refusals) = (Vec::new(), Vec::new());
         for (k, end) in inputs.iter().enumerate() {
             given.extend(

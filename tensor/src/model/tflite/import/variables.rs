@@ -6,10 +6,10 @@
 use super::{Frame, Importer, Position, Value};
 use crate::Tensor;
 use crate::export::Port;
-use crate::model::interpreter::{Carried, Slot};
+use crate::model::error::{malformed, unsupported};
 use crate::model::tflite::Result;
-use crate::model::tflite::error::{malformed, unsupported};
 use crate::model::tflite::operand::Known;
+use crate::model::tflite::runner::{Carried, Slot};
 use std::collections::BTreeMap;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

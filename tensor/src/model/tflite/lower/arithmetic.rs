@@ -2,8 +2,8 @@
 
 use super::{Entry, Lowered, NONE, Site, activate, entry, prepare};
 use crate::ir::layer::{self, Arithmetic, Encoding, Function, Layer, Operation};
+use crate::model::error::Classify;
 use crate::model::tflite::Result;
-use crate::model::tflite::error::Classify;
 use crate::{DType, Tensor};
 use keepdim_kernels::int8::Activation;
 

@@ -2,7 +2,7 @@
 
 use super::{Entry, Lowered, NONE, Site, entry, prepare, product};
 use crate::ir::layer::{Encoding, Layer, Operation};
-use crate::model::tflite::error::malformed;
+use crate::model::error::malformed;
 use crate::model::tflite::{Result, flexbuffer};
 use crate::{DType, Tensor};
 

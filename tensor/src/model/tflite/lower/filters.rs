@@ -3,7 +3,7 @@
 use super::site::Sliding;
 use super::{Entry, Lowered, Site, activate, channels_first, entry, product};
 use crate::ir::layer::{Operation, Weights};
-use crate::model::tflite::error::{Classify, malformed, unsupported};
+use crate::model::error::{Classify, malformed, unsupported};
 use crate::model::tflite::operand::{Known, Operand};
 use crate::model::tflite::{Result, names};
 use crate::{DType, Tensor};

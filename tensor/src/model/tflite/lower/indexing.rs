@@ -1,8 +1,8 @@
 //! Operators that pick elements by their positions, or replace them.
 
 use super::{Entry, Lowered, NONE, Site, entry};
+use crate::model::error::{Classify, malformed};
 use crate::model::tflite::Result;
-use crate::model::tflite::error::{Classify, malformed};
 use crate::model::tflite::operand::Known;
 use crate::{DType, Tensor};
 use keepdim_shape::{Index, Shape, Slice};

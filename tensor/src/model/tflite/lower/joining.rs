@@ -2,8 +2,8 @@
 
 use super::{Entry, Lowered, Site, entry};
 use crate::Tensor;
+use crate::model::error::{Classify, malformed};
 use crate::model::tflite::Result;
-use crate::model::tflite::error::{Classify, malformed};
 use crate::model::tflite::operand::Operand;
 
 pub(super) const OPERATORS: &[Entry] = &[

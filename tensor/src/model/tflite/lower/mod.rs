@@ -22,11 +22,11 @@ pub(super) use convert::unsigned_values;
 pub(super) use joining::pairs;
 pub(super) use site::{Dilation, Site};
 
-use super::error::Classify;
 use super::{ErrorKind, Result};
 use crate::Tensor;
 use crate::ir::Layer;
-use crate::model::interpreter::Function;
+use crate::model::error::Classify;
+use crate::model::tflite::runner::Function;
 use crate::runtime::PreparedLayer;
 use keepdim_kernels::int8::Activation;
 use keepdim_shape::{IntoIntegers, Shape};

@@ -2,7 +2,7 @@
 
 use super::joining::pairs;
 use super::{Entry, Lowered, Site, entry, product};
-use crate::model::tflite::error::{Classify, malformed};
+use crate::model::error::{Classify, malformed};
 use crate::model::tflite::{Result, limits};
 use crate::{Blocks, Channels, DType, Tensor};
 use keepdim_shape::{AxisSet, Shape};

@@ -2,8 +2,8 @@
 
 use super::{Entry, Lowered, Site, activate, entry, prepare, product};
 use crate::ir::layer::{Encoding, Layer, Operation, Recurrent, Weights};
+use crate::model::error::{Classify, malformed, unsupported};
 use crate::model::tflite::Result;
-use crate::model::tflite::error::{Classify, malformed, unsupported};
 use crate::model::tflite::operand::Known;
 use crate::runtime::is_exported;
 use crate::{DType, Tensor};

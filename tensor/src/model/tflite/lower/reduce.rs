@@ -2,7 +2,7 @@
 
 use super::{Entry, Lowered, Site, activate, channels_first, entry, prepare, product};
 use crate::ir::layer::{Layer, Operation, Pool};
-use crate::model::tflite::error::Classify;
+use crate::model::error::Classify;
 use crate::model::tflite::{Result, limits};
 use crate::{DType, Tensor};
 use keepdim_kernels::int8::Activation;

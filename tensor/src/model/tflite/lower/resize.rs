@@ -2,8 +2,8 @@
 
 use super::{Entry, Lowered, Site, entry};
 use crate::ir::layer::{Alignment, Operation};
+use crate::model::error::{Classify, malformed};
 use crate::model::tflite::Result;
-use crate::model::tflite::error::{Classify, malformed};
 use crate::{DType, Tensor};
 use keepdim_kernels::int8::Activation;
 use keepdim_shape::Shape;

@@ -2,7 +2,7 @@
 
 use super::{Entry, Lowered, NONE, Site, entry, prepare, product};
 use crate::ir::layer::{Encoding, Layer, Operation, Signal};
-use crate::model::tflite::error::{Classify, malformed};
+use crate::model::error::{Classify, malformed};
 use crate::model::tflite::{Result, limits};
 use crate::runtime::PreparedLayer;
 use crate::{DType, Tensor, Type};

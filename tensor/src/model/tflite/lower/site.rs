@@ -2,7 +2,7 @@
 
 use super::{Lowered, prepare};
 use crate::ir::layer::{Function, Layer, Operation};
-use crate::model::tflite::error::{Classify, malformed, unsupported};
+use crate::model::error::{Classify, malformed, unsupported};
 use crate::model::tflite::flatbuffer::Table;
 use crate::model::tflite::limits::{self, Allowance};
 use crate::model::tflite::operand::Operand;

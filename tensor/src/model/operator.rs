@@ -1,10 +1,11 @@
 //! What a model tells of each of its operators.
 
-use super::{Quantization, Scaling};
 use crate::{DType, Type};
+use keepdim_kernels::int8::Quantization;
+use keepdim_kernels::quantized::Scaling;
 use keepdim_shape::Shape;
 
-/// One operator of a [`Model`](super::Model), as the file has it.
+/// One operator of an imported model, as the file has it.
 #[derive(Clone, Debug)]
 pub struct Operator {
     pub(super) name: &'static str,
@@ -34,7 +35,7 @@ impl Operator {
         }
     }
 
-    /// Its name in the schema, such as `CONV_2D`.
+    /// Its name in the schema, such as `CONV_2D` or `Conv`.
     pub fn name(&self) -> &str {
         self.name
     }

@@ -34,8 +34,8 @@ pub enum ErrorKind {
     Mismatch,
     /// A tensor carried an error, or could not be allocated.
     Tensor,
-    /// An input leaves a size open, and the model does not work if that is 1. See
-    /// [`Model::load_with_shapes`](super::Model::load_with_shapes).
+    /// An input leaves a size open, and the model cannot do without it. Give its shape to
+    /// `Model::load_with_shapes`.
     OpenSize,
 }
 
@@ -53,8 +53,20 @@ pub(super) fn malformed<T>(cause: impl fmt::Display) -> Result<T> {
     Err(ErrorKind::Malformed.because(cause))
 }
 
+#[cfg(feature = "tflite")]
 pub(super) fn unsupported<T>(what: impl fmt::Display) -> Result<T> {
     Err(ErrorKind::Unsupported.because(what))
+}
+
+/// Refuses a file that starts as no model of any format does.
+pub(super) fn check_is_content(start: &[u8]) -> Result<()> {
+    if start.is_empty() {
+        malformed("the file is empty")
+    } else if start.starts_with(b"version https://git-lfs") {
+        malformed("the file is a Git LFS pointer, not the model: run `git lfs pull` to fetch that")
+    } else {
+        Ok(())
+    }
 }
 
 /// A name from a file, short and safe to print.

@@ -1,0 +1,124 @@
+//! Quantised arithmetic, as ONNX defines it in real numbers. Sums of integers are exact.
+
+use super::convolution::convolution;
+use super::prelude::*;
+use super::reduce::bound;
+use super::window::biased;
+
+pub(super) const ENTRIES: &[Entry] = &[
+    entry("QuantizeLinear", 10, 2..=3, quantize),
+    entry("DequantizeLinear", 10, 2..=3, dequantize),
+    entry("DynamicQuantizeLinear", 11, 1..=1, |_| several(3, dynamic)),
+    entry("MatMulInteger", 10, 2..=4, |_| one(|x| integer_product(x, [0, 1], [2, 3]))),
+    entry("QLinearMatMul", 10, 8..=8, |site| {
+        site.fix([1, 4, 6]);
+        one(|x| requantize(&integer_product(x, [0, 3], [2, 5])?, &(per_row(&x[1])? * &x[4]), x))
+    }),
+    entry("ConvInteger", 10, 2..=4, |site| {
+        let convolve = integer_convolution(site);
+        one(move |x| convolve(x, [0, 1], [2, 3]))
+    }),
+    entry("QLinearConv", 10, 8..=9, |site| {
+        site.fix([1, 4, 6]);
+        let convolve = integer_convolution(site);
+        one(move |x| {
+            let sums = biased(convolve(x, [0, 3], [2, 5])?, x.get(8))?;
+            requantize(&sums, &spread(&(&x[1] * &x[4]), &sums, 1, 0)?, x)
+        })
+    }),
+];
+
+/// Scales or zero points in a shape that broadcasts against `x`. There is one in all, or one for each position along
+/// `axis`, or one for each `block` of positions.
+fn spread(values: &Tensor, x: &Tensor, axis: i64, block: usize) -> Result<Tensor> {
+    let shape = x.shape()?;
+    if values.shape()?.count() == 1 {
+        Ok(values.reshape(()))
+    } else if block == 0 {
+        Ok(values.reshape(positions(&shape, shape.axis(axis)?).shape()?))
+    } else {
+        Ok(values.take(&Tensor::from_fn([shape.size(axis)?], |k| (k / block) as i64), axis))
+    }
+}
+
+/// The integers of the dtype of `zero` that are nearest to `scaled` plus it.
+fn nearest(scaled: &Tensor, zero: &Tensor) -> Result<Tensor> {
+    let dtype = zero.dtype()?;
+    ensure(dtype.is_integer(), "it must give integers")?;
+    Ok((scaled.round() + zero.cast(scaled.dtype()?))
+        .clamp(bound(dtype, false)?, bound(dtype, true)?)
+        .cast(dtype))
+}
+
+fn quantize(site: &mut Site<'_>) -> Lowered {
+    site.fix([1]);
+    // It applies only to floats of 8 bits, which are refused.
+    site.flag("saturate", true);
+    let (axis, block) = (site.axis(1), site.size("block_size").unwrap_or(0));
+    let (dtype, precision) = (site.dtype("output_dtype"), site.dtype("precision"));
+    one(move |x| {
+        let zero = x.get(2).cloned().unwrap_or(Tensor::zeros((), dtype.unwrap_or(U8)));
+        let precision = precision.or(Some(x[1].dtype()?)).filter(|it| it.is_float()).unwrap_or(F32);
+        let scaled = x[0].cast(precision) / spread(&x[1].cast(precision), &x[0], axis, block)?;
+        nearest(&scaled, &spread(&zero, &x[0], axis, block)?)
+    })
+}
+
+fn dequantize(site: &mut Site<'_>) -> Lowered {
+    site.fix([1]);
+    let (axis, block, dtype) =
+        (site.axis(1), site.size("block_size").unwrap_or(0), site.dtype("output_dtype"));
+    one(move |x| {
+        let (dtype, spread) =
+            (dtype.unwrap_or(x[1].dtype()?), |values| spread(values, &x[0], axis, block));
+        let zero = x.get(2).map(spread).transpose()?;
+        Ok(centred(&x[0], zero, dtype) * spread(&x[1])?.cast(dtype))
+    })
+}
+
+fn dynamic(x: &Inputs<'_>) -> Result<Vec<Tensor>> {
+    let (low, high) = (x[0].min(..).minimum(0), x[0].max(..).maximum(0));
+    let scale = high.eq(&low).select(1, (high - &low) / 255);
+    let zero = nearest(&(-low / &scale), &Tensor::new(0_u8))?;
+    Ok(vec![nearest(&(&x[0] / &scale), &zero)?, scale, zero])
+}
+
+/// `x` less its zero point, in `dtype`.
+fn centred(x: &Tensor, zero: Option<Tensor>, dtype: DType) -> Tensor {
+    zero.into_iter().fold(x.cast(dtype), |x, zero| x - zero.cast(dtype))
+}
+
+/// A vector for the left operand of a product has an element for each row.
+fn per_row(values: &Tensor) -> Result<Tensor> {
+    Ok(if rank(values)? == 1 && values.shape()?.count() > 1 {
+        values.unsqueeze(1)
+    } else {
+        values.clone()
+    })
+}
+
+/// The operands and their zero points are at these positions. It is computed in `f64`, which holds every sum exactly.
+fn integer_product(x: &Inputs<'_>, [a, b]: [usize; 2], zeros: [usize; 2]) -> Result<Tensor> {
+    let left = centred(&x[a], x.get(zeros[0]).map(per_row).transpose()?, F64);
+    Ok(left.matmul(&centred(&x[b], x.get(zeros[1]).cloned(), F64)).cast(I32))
+}
+
+/// As [`integer_product`].
+fn integer_convolution(
+    site: &mut Site<'_>,
+) -> impl Fn(&Inputs<'_>, [usize; 2], [usize; 2]) -> Result<Tensor> + use<> {
+    let convolve = convolution(site);
+    move |x, operands, zeros| {
+        let operand = |k: usize, axis| -> Result<Tensor> {
+            let zero =
+                x.get(zeros[k]).map(|zero| spread(zero, &x[operands[k]], axis, 0)).transpose()?;
+            Ok(centred(&x[operands[k]], zero, F64))
+        };
+        Ok(convolve(&operand(0, 1)?, &operand(1, 0)?)?.round().cast(I32))
+    }
+}
+
+/// `sums` of this `scale`, in the output's quantisation.
+fn requantize(sums: &Tensor, scale: &Tensor, x: &Inputs<'_>) -> Result<Tensor> {
+    nearest(&(sums.cast(F32) * (scale / x[6].reshape(()))), &x[7].reshape(()))
+}

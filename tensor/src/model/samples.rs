@@ -1,0 +1,110 @@
+//! Runs a model, whose shapes are fixed, on any number of samples.
+
+use super::error::{ErrorKind, Result, quoted};
+use crate::export::Port;
+use crate::{DType, Tensor};
+use keepdim_shape::Shape;
+
+pub(super) const HOW_TO_QUANTIZE: &str = "the model takes quantised integers, not f32 or f64: convert real values with \
+    `model.inputs()[0].quantize(&x)`, since a plain cast would ignore the scale";
+
+/// Calls `step` on each sample along the first axis of `inputs`, and joins the results. `hint` may say more of an
+/// input that does not fit its port.
+pub(super) fn run(
+    ports: &[Port],
+    inputs: &[Tensor],
+    hint: &dyn Fn(usize) -> Option<String>,
+    step: &mut dyn FnMut(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
+    check_count(ports.len(), inputs.len())?;
+    let narrowed =
+        inputs.iter().zip(ports).map(|(x, port)| narrow(x, port.ty().dtype(), port.name()));
+    let inputs = narrowed.collect::<Result<Vec<_>>>()?;
+    let counts = inputs.iter().zip(ports).enumerate().map(|(k, (input, port))| {
+        count(input, port).map_err(|error| match hint(k) {
+            Some(hint) => ErrorKind::Mismatch.because(format_args!("{error}; {hint}")),
+            None => error,
+        })
+    });
+    let counts = counts.collect::<Result<Vec<_>>>()?;
+    let Some(&runs) = counts.first() else { return step(&[]) };
+    if counts.iter().any(|&count| count != runs) {
+        let cause = format!("the inputs hold different numbers of samples: {counts:?}");
+        return Err(ErrorKind::Mismatch.because(cause));
+    }
+    let mut results = Vec::new();
+    for run in 0..runs {
+        let sample = |(input, port): (&Tensor, &Port)| {
+            let rows = input.shape()?[0] / runs;
+            Ok(input.slice(run * rows..(run + 1) * rows, 0).reshape(port.ty().shape()))
+        };
+        let outputs = step(&inputs.iter().zip(ports).map(sample).collect::<Result<Vec<_>>>()?)?;
+        results.resize(outputs.len(), Vec::new());
+        results.iter_mut().zip(outputs).for_each(|(all, y)| all.push(y));
+    }
+    let taken = ports[0].ty().shape();
+    let has_own_axis = inputs[0].shape()?.rank() > taken.rank();
+    let join = |parts: &Vec<Tensor>| match parts[0].shape()?.sizes() {
+        [batch, rest @ ..]
+            if *batch == 1 || !has_own_axis && (*batch == taken[0] || !rest.is_empty()) =>
+        {
+            Ok(Tensor::concat(parts, 0).check()?)
+        }
+        _ => Ok(Tensor::stack(parts, 0).check()?),
+    };
+    results.iter().map(join).collect()
+}
+
+pub(super) fn check_count(expected: usize, found: usize) -> Result<()> {
+    if expected == found {
+        return Ok(());
+    }
+    Err(ErrorKind::Mismatch
+        .because(format!("the number of inputs must be {expected}, and is {found}")))
+}
+
+/// Checks that a model with this many `inputs` got a shape for each, or none.
+pub(super) fn check_shapes(inputs: usize, shapes: &[Shape]) -> Result<()> {
+    if shapes.is_empty() || shapes.len() == inputs {
+        return Ok(());
+    }
+    let cause =
+        format!("the model needs {inputs} shapes, one for each input, and got {}", shapes.len());
+    Err(ErrorKind::Mismatch.because(cause))
+}
+
+/// The `input` of this `name` as `i16`, if that is `taken` and it is `i32`, as it is when it comes from a file.
+pub(super) fn narrow(input: &Tensor, taken: DType, name: &str) -> Result<Tensor> {
+    if (input.dtype()?, taken) != (DType::I32, DType::I16) {
+        return Ok(input.clone());
+    }
+    let narrowed = input.cast(DType::I16);
+    if narrowed.cast(DType::I32).eq(input).all(..).item()? {
+        return Ok(narrowed);
+    }
+    Err(ErrorKind::Mismatch
+        .because(format!("input {} takes i16, and got values beyond that", quoted(name))))
+}
+
+/// The number of runs that `input` has samples for.
+fn count(input: &Tensor, port: &Port) -> Result<usize> {
+    let (found, expected) = (input.ty()?, port.ty());
+    let runs = match (found.shape().sizes(), expected.shape().sizes()) {
+        ([runs, sample @ ..], shape) if sample == shape => *runs,
+        ([rows, sample @ ..], [batch, rest @ ..])
+            if sample == rest && rows.checked_rem(*batch) == Some(0) =>
+        {
+            rows / batch
+        }
+        _ => 0,
+    };
+    if runs > 0 && found.dtype() == expected.dtype() {
+        return Ok(runs);
+    }
+    let needs_quantizing = port.scaling().is_some() && found.dtype().is_float();
+    let hint = if needs_quantizing { format!("; {HOW_TO_QUANTIZE}") } else { String::new() };
+    Err(ErrorKind::Mismatch.because(format!(
+        "input {} takes one or more samples of {expected} along the first axis, and got {found}{hint}",
+        quoted(port.name())
+    )))
+}

@@ -1,0 +1,1 @@
+"""What holds the ONNX importer to ONNX's own tests, to PyTorch and to ONNX Runtime."""
