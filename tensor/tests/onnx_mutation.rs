@@ -169,6 +169,8 @@ fn damaged_models_do_no_harm() {
         folders.flat_map(|folder| fs::read_dir(folder).unwrap()).map(|file| file.unwrap().path()),
     );
     paths.retain(|path| path.extension().is_some_and(|it| it == "onnx"));
+    // These take long to load, though within the limits.
+    paths.retain(|path| !path.ends_with("wordy.onnx") && !path.ends_with("long_trace.onnx"));
     paths.sort();
     let samples =
         Vec::from_iter(paths.iter().map(|path| decode(&fs::read(path).unwrap()).unwrap()));

@@ -30,6 +30,17 @@ pub(crate) fn next_serial() -> u64 {
     SERIAL.fetch_add(1, Relaxed)
 }
 
+#[cfg(feature = "onnx")]
+thread_local! {
+    static TRACED: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
+/// How many values this thread has traced so far.
+#[cfg(feature = "onnx")]
+pub(crate) fn traced_values() -> usize {
+    TRACED.get()
+}
+
 /// Builds lazy values, and simplifies each as it is added.
 pub(super) struct Simplifier;
 
@@ -56,6 +67,8 @@ impl Lazy {
     fn new(kind: Kind, inputs: Vec<Arc<Self>>, ty: Type) -> Self {
         let footprint = ir::footprint(&kind, &ty, inputs.iter().map(|input| &input.value));
         let purpose = inputs.iter().filter_map(|input| input.purpose).max();
+        #[cfg(feature = "onnx")]
+        TRACED.set(TRACED.get().wrapping_add(purpose.is_some().into()));
         let value = ir::Value {
             kind,
             inputs,

@@ -19,13 +19,13 @@ pub use jit::{Jit, jit};
 #[cfg(feature = "export")]
 pub(crate) use layer::PreparedLayer;
 pub use plan::Plan;
-#[cfg(feature = "onnx")]
-pub(crate) use trace::is_traced;
 pub use vmap::vmap;
 #[cfg(feature = "export")]
 pub(crate) use {lazy::Purpose, trace::Trace};
 #[cfg(any(feature = "onnx", feature = "tflite"))]
 pub(crate) use {lazy::next_serial, trace::is_exported, trace::placeholder};
+#[cfg(feature = "onnx")]
+pub(crate) use {lazy::traced_values, trace::is_traced};
 
 /// An array on the heap. It is owned, cheap to clone, and `Send + Sync + 'static`.
 pub type Tensor = crate::Array<Dyn>;

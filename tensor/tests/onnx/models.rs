@@ -8,7 +8,7 @@ use keepdim::prelude::*;
 /// PyTorch gave these their results and gradients.
 const EXPORTED: [&str; 4] = ["classifier", "transformer", "boards/recurrent", "boards/decoder"];
 /// ONNX Runtime gave these their results.
-const WRITTEN: [&str; 7] = [
+const WRITTEN: [&str; 9] = [
     "boards/functions",
     "boards/control",
     "old_opset",
@@ -16,6 +16,8 @@ const WRITTEN: [&str; 7] = [
     "ragged",
     "halves",
     "unsorted",
+    "edges",
+    "counter",
 ];
 
 fn load(name: &str) -> (Model, StateDict) {

@@ -41,6 +41,7 @@ fn graphs_that_contradict_themselves_do_not_load() {
         ErrorKind::TooLarge,
         "levels of subgraphs and functions",
     );
+    assert_is(bad("wordy").unwrap_err(), ErrorKind::TooLarge, "64 times its size");
     assert_is(bad("hollow").unwrap_err(), ErrorKind::Malformed, "too few elements");
 }
 
@@ -85,6 +86,15 @@ fn a_run_stops_at_its_limits() {
         error(bad("outer").unwrap()),
         ErrorKind::TooLarge,
         r#"Mul "y": a tensor would be larger"#,
+    );
+    assert_is(error(bad("product").unwrap()), ErrorKind::TooLarge, "more work than the limit");
+    assert!(
+        bad("long_trace")
+            .unwrap()
+            .export()
+            .unwrap_err()
+            .to_string()
+            .contains("more work than the limit")
     );
     let endless = bad("endless").unwrap();
     assert!(endless.export().unwrap_err().to_string().contains("may never end"));

@@ -90,10 +90,31 @@ GOOD = {
         e = Mul (x, c)
         y = Add (e, d)
     }}"""),
+    "edges": (18, f"""{VECTORS} <uint64[1] unused = {{1}}, float far = {{3e38}}> {{
+        a = Celu <alpha = -1.0> (x)
+        b = Acosh (far)
+        y = Add (a, b)
+    }}"""),
+    "counter": (18, """(float[3, 2] x) => (float[2, 1, 2] y) <int64 turns = {2}> {
+        y = Loop <body = turn (int64[1] k, bool on) => (bool still, float[1, 2] row) {
+            still = Identity (on)
+            row = Gather (x, k)
+        }> (turns, "")
+    }"""),
     "unsorted": (18, f"{VECTORS} {{ y = Sub (a, b) b = Exp (a) a = Neg (x) }}"),
 }  # fmt: skip
 
 ENDLESS = "turn (int64 k, bool on, float[4] a) => (bool on, float[4] b) { b = Neg (a) }"
+
+
+def doubling(body: str) -> str:
+    """A model that runs `body`, from `x` to `y`, 4,096 times."""
+    head = '<domain: "own", opset_import: ["": 18, "own": 1]>'
+    calls = [
+        f"{head} F{k + 1} (x) => (y) {{ a = own.F{k} (x) y = own.F{k} (a) }}" for k in range(12)
+    ]
+    return f"{VECTORS} {{ y = own.F12 (x) }} {head} F0 (x) => (y) {{ {body} }} {' '.join(calls)}"
+
 
 # Each is refused as it loads or as it runs, or else cannot be traced.
 BAD = {
@@ -119,6 +140,11 @@ BAD = {
         a = Expand (x, rows) b = Expand (x, columns) y = Mul (a, b)
     }}"""),
     "endless": (18, f'{VECTORS} {{ y = Loop <body = {ENDLESS}> ("", "", x) }}'),
+    "wordy": (18, doubling(f'y = Einsum <equation = "i{" " * 8000}"> (x)')),
+    "long_trace": (18, doubling("a = Cast <to=7> (x) b = BitwiseAnd (a, a) y = Cast <to=1> (b)")),
+    "product": (18, f"""{VECTORS} <int64[2] sizes = {{8000, 8000}}> {{
+        a = ConstantOfShape (sizes) y = MatMul (a, a)
+    }}"""),
     "nonzero": (18, "(float[4] x) => (int64[1, n] y) { y = NonZero (x) }"),
 }  # fmt: skip
 

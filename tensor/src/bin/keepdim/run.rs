@@ -31,7 +31,7 @@ pub struct Arguments {
     /// The most bytes to unpack from an input [default: 1 GiB, or 100 times its size if that is more].
     #[arg(long, value_name = "BYTES")]
     limit: Option<u64>,
-    /// The most bytes in a tensor that an .onnx model computes, which also bounds its loops [default: 256 MiB, plus 256
+    /// The most bytes in a tensor that an .onnx model computes, which also bounds its work [default: 256 MiB, plus 256
     /// times its weights and inputs].
     #[arg(long, value_name = "BYTES")]
     tensor_limit: Option<usize>,

@@ -10,7 +10,8 @@ use super::{ValueInfo, limits, order};
 use crate::Tensor;
 use crate::model::error::{Error, ErrorKind, Result, malformed, quoted};
 use crate::model::interpreter::{Node, Slot};
-use std::collections::{BTreeMap, HashMap};
+use prost::Message;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -29,6 +30,8 @@ struct Importer<'a, 'f> {
     values: Values,
     /// Each with its name if it is an initializer.
     constants: Vec<(Id, Option<&'a str>, Tensor)>,
+    /// The initializers that are not supported. One that nothing reads does no harm.
+    unreadable: Vec<(Id, Error)>,
     /// Each thing that is not supported, and how often it occurs.
     refusals: BTreeMap<String, usize>,
     operators: u64,
@@ -87,10 +90,17 @@ pub(super) fn import(file: &mut dyn Input, path: Option<&Path>) -> Result<Import
     limits::check("outputs", graph.outputs.len(), limits::ARRAYS)?;
     let functions =
         model.functions.iter().map(|it| ([domain(&it.domain), &it.name, &it.overload], it));
-    let (values, constants, refusals, operators) = Default::default();
+    let (values, constants, unreadable, refusals, operators) = Default::default();
     let store = Store::new(file, path)?;
-    let mut importer =
-        Importer { functions: functions.collect(), store, values, constants, refusals, operators };
+    let mut importer = Importer {
+        functions: functions.collect(),
+        store,
+        values,
+        constants,
+        unreadable,
+        refusals,
+        operators,
+    };
     let (arguments, opset) = (&HashMap::new(), standard_opset(&model.opsets));
     let root = Scope { names: HashMap::new(), outer: None, arguments, opset, depth: 0 };
     let (program, formals, _) = importer.graph(graph, &root)?;
@@ -133,7 +143,14 @@ impl<'a> Importer<'a, '_> {
     }
 
     /// Reports what was refused, or else sorts the stored tensors into weights and constants.
-    fn finish(self, mut imported: Imported) -> Result<Imported> {
+    fn finish(mut self, mut imported: Imported) -> Result<Imported> {
+        // Once an operator is refused, the program no longer shows all that is read.
+        let is_whole = self.refusals.is_empty();
+        for (id, error) in std::mem::take(&mut self.unreadable) {
+            if !is_whole || imported.program.needs(self.values.home(id)) {
+                self.note::<()>(Err(error))?;
+            }
+        }
         if !self.refusals.is_empty() {
             let line =
                 |(what, count)| if count > 1 { format!("{what} ({count} times)") } else { what };
@@ -161,10 +178,11 @@ impl<'a> Importer<'a, '_> {
         Ok(imported)
     }
 
-    fn read(&mut self, stored: &proto::Stored) -> Result<Option<Tensor>> {
-        let tensor = self.store.read(stored);
-        self.note(tensor)
-            .map_err(|error| error.at(format_args!("tensor {}", quoted(&stored.header.name))))
+    fn read(&mut self, stored: &proto::Stored) -> Result<Tensor> {
+        self.store.read(stored).map_err(|error| match error.kind() {
+            ErrorKind::Unsupported => error,
+            _ => error.at(format_args!("tensor {}", quoted(&stored.header.name))),
+        })
     }
 
     fn graph(&mut self, graph: &'a proto::Graph, outer: &Scope<'a, '_>) -> Result<Lowering<'a>> {
@@ -172,9 +190,13 @@ impl<'a> Importer<'a, '_> {
             Scope { names: HashMap::new(), outer: Some(outer), depth: outer.depth + 1, ..*outer };
         self.values.enter();
         for stored in &graph.initializers {
-            let (name, id, tensor) =
-                (&*stored.header.name, self.values.constant(), self.read(stored)?);
-            self.constants.extend(tensor.map(|tensor| (id, Some(name), tensor)));
+            let (name, id) = (&*stored.header.name, self.values.constant());
+            match self.read(stored) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    self.unreadable.push((id, error))
+                }
+                outcome => self.constants.push((id, Some(name), outcome?)),
+            }
             scope.define(name, Some(id))?;
         }
         for stored in graph.sparse_initializers.iter().filter_map(|it| it.values.as_ref()) {
@@ -194,7 +216,8 @@ impl<'a> Importer<'a, '_> {
         let results = graph.outputs.iter().map(|it| Ok(self.values.slot(scope.find(&it.name)?)));
         let results = results.collect::<Result<_>>()?;
         let Frame { slots, nodes, captures, .. } = self.values.leave();
-        self.store.spend(slots * size_of::<Slot>())?;
+        self.store
+            .spend(slots * size_of::<Slot>() + graph.outputs.len() * size_of::<ValueInfo>())?;
         Ok((Program::new(slots, nodes, results), formals, captures))
     }
 
@@ -202,9 +225,11 @@ impl<'a> Importer<'a, '_> {
         limits::check("levels of subgraphs and functions", scope.depth, limits::NESTING)?;
         self.operators += nodes.len() as u64;
         limits::check("operators", self.operators, limits::OPERATORS)?;
+        // A function's body counts at each call.
+        self.store.spend(nodes.iter().map(Message::encoded_len).sum())?;
         for node in order::sorted(nodes)? {
             self.store
-                .spend((node.inputs.len() + node.outputs.len() + node.attributes.len()) * 16)?;
+                .spend(16 * (node.inputs.len() + node.outputs.len() + node.attributes.len()))?;
             let inputs =
                 node.inputs.iter().map(|name| scope.find(name)).collect::<Result<Vec<_>>>()?;
             let outputs =
@@ -228,14 +253,13 @@ impl<'a> Importer<'a, '_> {
         if inputs.len() > function.inputs.len() || node.outputs.len() > function.outputs.len() {
             return malformed(format!("a call of {name} has too many inputs or outputs"));
         }
-        let lists = [&function.inputs, &function.outputs, &function.attributes];
-        self.store
-            .spend((lists.map(Vec::len).iter().sum::<usize>() + function.defaults.len()) * 16)?;
+        self.store.spend(
+            function.encoded_len() + 16 * (function.inputs.len() + function.outputs.len()),
+        )?;
+        let declared: HashSet<&str> = function.attributes.iter().map(String::as_str).collect();
         let mut arguments = HashMap::from_iter(function.defaults.iter().map(|it| (&*it.name, it)));
         for (attribute, value) in caller.attributes(node) {
-            if arguments.insert(attribute, value).is_none()
-                && !function.attributes.iter().any(|it| it == attribute)
-            {
+            if arguments.insert(attribute, value).is_none() && !declared.contains(attribute) {
                 self.refuse(format_args!(
                     "the attribute {} of the function {name}",
                     quoted(attribute)
@@ -259,7 +283,7 @@ impl<'a> Importer<'a, '_> {
         scope: &Scope<'a, '_>,
     ) -> Result<Attribute<'a>> {
         self.store
-            .spend(8 * (attribute.ints.len() + attribute.floats.len() + attribute.texts.len()))?;
+            .spend(attribute.encoded_len() + 8 * (attribute.ints.len() + attribute.floats.len()))?;
         Ok(match (attribute.holds(), &attribute.tensor, &attribute.graph) {
             (Holds::Float, ..) => Attribute::Float(attribute.float),
             (Holds::Int, ..) => Attribute::Int(attribute.int),
@@ -269,7 +293,8 @@ impl<'a> Importer<'a, '_> {
             (Holds::Texts, ..) => Attribute::Texts(&attribute.texts),
             // One that was refused never runs, so anything can stand for it.
             (Holds::Tensor, Some(stored), _) => {
-                Attribute::Tensor(self.read(stored)?.unwrap_or(Tensor::new(0)))
+                let tensor = self.read(stored);
+                Attribute::Tensor(self.note(tensor)?.unwrap_or(Tensor::new(0)))
             }
             (Holds::Graph, _, Some(graph)) => {
                 let (program, formals, captures) = self.graph(graph, scope)?;
@@ -277,9 +302,12 @@ impl<'a> Importer<'a, '_> {
                     .iter()
                     .zip(inputs.len()..)
                     .map(|(&(_, slot), position)| (slot, position));
+                let rank = |info| {
+                    ValueInfo::new(info).ok().and_then(|it| Some(it.sizes()?.len())).unwrap_or(0)
+                };
                 let subgraph = Subgraph {
                     program,
-                    inputs: formals.into_iter().map(|(slot, _)| slot).collect(),
+                    inputs: formals.into_iter().map(|(slot, info)| (slot, rank(info))).collect(),
                     captures: numbered.collect(),
                     outputs: graph.outputs.iter().map(|it| ValueInfo::new(it).ok()).collect(),
                 };

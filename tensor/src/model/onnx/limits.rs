@@ -22,9 +22,15 @@ pub(super) fn tensor_bytes(bytes: usize) -> usize {
     bytes.saturating_mul(256).saturating_add(256 << 20)
 }
 
-/// The results of all the operators in loops may have this many times the bytes of the largest tensor.
-pub(super) const LOOP_WORK: usize = 8;
-/// The least that an operator in a loop counts for, since it takes time however small its result is.
+/// The work of a run, counted in bytes written, may be this many times the limit for one tensor.
+pub(super) const WORK: usize = 8;
+/// What an operator counts for apart from its results, since it takes time however small those are.
 pub(super) const OPERATOR_COST: usize = 1 << 10;
-/// The same under a trace, which keeps each operator and plans it.
-pub(super) const TRACED_COST: usize = 64 << 10;
+/// So many multiply-accumulates count as a byte written, and so do so many bytes read.
+pub(super) const MACS_PER_BYTE: usize = 128;
+pub(super) const READS_PER_BYTE: usize = 16;
+
+/// The most values that a trace may keep of a run whose tensors may have `bytes`.
+pub(super) fn traced_values(bytes: usize) -> usize {
+    (bytes / 512).min(1 << 22)
+}

@@ -93,7 +93,7 @@ impl Model {
         Ok(Self { structure: Arc::new(structure), weights, limit: None })
     }
 
-    /// Sets the most `bytes` in any one tensor of a run. The results of all the operators in loops may have 8 times
+    /// Sets the most `bytes` in any one tensor of a run. The whole run may write 8 times
     /// that. By default it is 256 MiB, plus 256 times the bytes of the weights and the inputs.
     #[must_use]
     pub fn with_limit(self, bytes: usize) -> Self {

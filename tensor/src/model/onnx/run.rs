@@ -2,7 +2,7 @@
 
 use super::{ValueInfo, limits};
 use crate::model::interpreter::{Interpreter, Node, Slot};
-use crate::runtime::is_traced;
+use crate::runtime::traced_values;
 use crate::{ErrorKind, Result, Tensor};
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub(super) const ABSENT: Slot = 0;
 
 pub(super) const TOO_MUCH_WORK: &str =
-    "its loops do more work than the limit allows, and may never end";
+    "the run does more work than the limit allows, and may never end";
 pub(super) const TOO_LARGE: &str = "a tensor would be larger than the limit";
 
 #[derive(Clone)]
@@ -51,7 +51,8 @@ pub(super) type Program = Interpreter<Step>;
 /// The body of an `If`, a `Loop` or a `Scan`.
 pub(super) struct Subgraph {
     pub program: Program,
-    pub inputs: Vec<Slot>,
+    /// Each with the rank that it declares, or else 0.
+    pub inputs: Vec<(Slot, usize)>,
     /// The slot of each outer value that it reads, and where that is among the inputs of its node.
     pub captures: Vec<(Slot, usize)>,
     pub outputs: Vec<Option<ValueInfo>>,
@@ -62,7 +63,7 @@ impl Subgraph {
     pub fn call(&self, inputs: Vec<Value>, outer: &[Value], run: &Run) -> Result<Vec<Value>> {
         let captured =
             self.captures.iter().map(|&(slot, position)| (slot, outer[position].clone()));
-        let given = self.inputs.iter().copied().zip(inputs).chain(captured);
+        let given = self.inputs.iter().map(|it| it.0).zip(inputs).chain(captured);
         self.program
             .run(given.chain([(ABSENT, Value::Absent)]), |node, inputs| run.apply(node, inputs))
     }
@@ -73,16 +74,23 @@ pub(super) struct Run {
     pub limit: usize,
     work_left: Cell<usize>,
     turns_left: Cell<usize>,
-    is_in_loop: Cell<bool>,
+    /// The count of traced values when it began.
+    traced_before: usize,
     /// The innermost node that has failed.
     pub culprit: RefCell<Option<String>>,
 }
 
 impl Run {
     pub fn new(limit: usize) -> Self {
-        let (is_in_loop, culprit) = Default::default();
-        let work_left = Cell::new(limit.saturating_mul(limits::LOOP_WORK));
-        Self { limit, work_left, turns_left: Cell::new(limits::TURNS), is_in_loop, culprit }
+        let (work_left, turns_left) =
+            (Cell::new(limit.saturating_mul(limits::WORK)), Cell::new(limits::TURNS));
+        Self {
+            limit,
+            work_left,
+            turns_left,
+            traced_before: traced_values(),
+            culprit: RefCell::default(),
+        }
     }
 
     /// Refuses `count` things of `size` bytes each, if they are over the limit.
@@ -99,19 +107,27 @@ impl Run {
         take(&self.work_left, bytes)
     }
 
-    /// Runs one turn of a loop, and counts the work in it.
-    pub fn turn<T>(&self, f: impl FnOnce() -> Result<T>) -> Result<T> {
-        take(&self.turns_left, 1)?;
-        let outer = self.is_in_loop.replace(true);
-        let result = f();
-        self.is_in_loop.set(outer);
-        result
+    /// Counts a product before it is computed. Each of `count` results is a sum of `terms`.
+    pub fn spend_on_product(&self, count: usize, terms: usize) -> Result<()> {
+        self.spend(count.saturating_mul(terms) / limits::MACS_PER_BYTE)
+    }
+
+    /// Counts one turn of a loop.
+    pub fn turn(&self) -> Result<()> {
+        take(&self.turns_left, 1)
     }
 
     pub fn apply(&self, node: &Node<Step>, inputs: Vec<Value>) -> Result<Vec<Value>> {
         let Step { name, label, function, .. } = &node.function;
-        let results = function(inputs, self)
-            .and_then(|results| results.iter().try_for_each(|it| self.admit(it)).map(|()| results));
+        let results = function(inputs, self).and_then(|results| {
+            results.iter().try_for_each(|it| self.admit(it))?;
+            if traced_values().wrapping_sub(self.traced_before) > limits::traced_values(self.limit)
+            {
+                return Err(ErrorKind::Argument(TOO_MUCH_WORK).into());
+            }
+            self.spend(limits::OPERATOR_COST + 16 * (node.inputs.len() + results.len()))
+                .map(|()| results)
+        });
         let inner = self.culprit.take();
         if results.is_err() {
             self.culprit.replace(inner.or_else(|| Some(format!("{name} {label}"))));
@@ -123,16 +139,9 @@ impl Run {
 
     /// Checks an input or a result. Even one that takes no memory, as a broadcast does, would take time to read.
     pub fn admit(&self, result: &Value) -> Result<()> {
-        let mut cost = limits::OPERATOR_COST;
-        if let Value::Tensor(tensor) = result {
-            let ty = tensor.ty()?;
-            self.check_size(
-                ty.shape().iter().map(|&size| size.max(1)).product(),
-                ty.dtype().bytes(),
-            )?;
-            cost = if is_traced(tensor) { limits::TRACED_COST } else { cost.max(ty.bytes()) };
-        }
-        if self.is_in_loop.get() { self.spend(cost) } else { Ok(()) }
+        let Value::Tensor(tensor) = result else { return Ok(()) };
+        let ty = tensor.ty()?;
+        self.check_size(ty.shape().iter().map(|&size| size.max(1)).product(), ty.dtype().bytes())
     }
 }
 

@@ -12,10 +12,10 @@ pub(super) const ENTRIES: &[Entry] = &[
     entry("HardSwish", 14, 1..=1, |_| map(|x| x * hard_sigmoid(x, 1.0 / 6.0, 0.5))),
     entry("LeakyRelu", 6, 1..=1, |site| with_alpha(site, 0.01, Tensor::leaky_relu)),
     entry("Elu", 6, 1..=1, |site| with_alpha(site, 1.0, Tensor::elu)),
-    entry("Celu", 12, 1..=1, |site| with_alpha(site, 1.0, |x, alpha| (x / alpha).elu(1.0) * alpha)),
+    entry("Celu", 12, 1..=1, |site| with_alpha(site, 1.0, celu)),
     entry("ThresholdedRelu", 10, 1..=1, |site| with_alpha(site, 1.0, thresholded)),
     entry("Swish", 24, 1..=1, |site| with_alpha(site, 1.0, swish)),
-    entry("PRelu", 7, 2..=2, |_| one(|x| Ok(x[0].gt(0).select(&x[0], &x[0] * &x[1])))),
+    entry("PRelu", 7, 2..=2, |_| one(|x| Ok(x[0].lt(0).select(&x[0] * &x[1], &x[0])))),
     entry("Gelu", 20, 1..=1, |site| map(gelu(site))),
     entry("HardSigmoid", 6, 1..=1, |site| {
         let (alpha, beta) = (site.float("alpha").unwrap_or(0.2), site.float("beta").unwrap_or(0.5));
@@ -59,6 +59,10 @@ pub(super) fn hard_sigmoid(x: &Tensor, alpha: f64, beta: f64) -> Tensor {
 
 pub(super) fn thresholded(x: &Tensor, alpha: f64) -> Tensor {
     x.gt(alpha).select(x, 0)
+}
+
+fn celu(x: &Tensor, alpha: f64) -> Tensor {
+    x.gt(0).select(x, (x.gt(0).select(0, x) / alpha).expm1() * alpha)
 }
 
 fn swish(x: &Tensor, alpha: f64) -> Tensor {

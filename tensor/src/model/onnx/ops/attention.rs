@@ -38,6 +38,8 @@ fn repeated(x: &Tensor, count: usize) -> Result<Tensor> {
 struct Masking {
     /// How far a key may be before its query, and after.
     window: [Option<i64>; 2],
+    /// Whether a mask of one column is for every key, as it is before opset 24.
+    broadcasts: bool,
 }
 
 impl Masking {
@@ -52,7 +54,10 @@ impl Masking {
             );
             // A short mask hides the keys beyond it.
             let mut pads = vec![(0, 0); shape.rank()];
-            pads[shape.axis(-1)?].1 = keys.saturating_sub(shape.size(-1)?);
+            pads[shape.axis(-1)?].1 = match shape.size(-1)? {
+                1 if self.broadcasts => 0,
+                columns => keys.saturating_sub(columns),
+            };
             terms.push(mask.pad(&pads, f64::NEG_INFINITY));
         }
         let (grid, lengths) =
@@ -80,8 +85,10 @@ fn attention(site: &mut Site<'_>) -> Lowered {
     );
     let [left, right] =
         ["left_window_size", "right_window_size"].map(|name| site.int(name).filter(|&it| it >= 0));
-    let masking =
-        Masking { window: [left, if site.flag("is_causal", false) { Some(0) } else { right }] };
+    let masking = Masking {
+        broadcasts: site.opset < 24,
+        window: [left, if site.flag("is_causal", false) { Some(0) } else { right }],
+    };
     let shown = site.size("qk_matmul_output_mode").unwrap_or(0);
     if shown > 3 {
         site.refuse(format!("the qk_matmul_output_mode {shown}"));

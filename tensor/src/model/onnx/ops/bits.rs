@@ -1,6 +1,7 @@
 //! Operators on the bits of integers. They are written as wrapping arithmetic, so that they trace and export.
 
 use super::prelude::*;
+use crate::model::onnx::element;
 
 pub(super) const ENTRIES: &[Entry] = &[
     entry("BitwiseAnd", 18, 2..=2, |_| one(|x| and(&x[0], &x[1]))),
@@ -57,7 +58,11 @@ fn shift(site: &mut Site<'_>) -> Lowered {
 
 /// Between floats and integers it reads the elements, and so does not trace.
 fn reinterpret(site: &mut Site<'_>) -> Lowered {
-    let to = site.required("to", Site::dtype).unwrap_or(F32);
+    let code = site.required("to", Site::int).unwrap_or(1);
+    let to = element::dtype(code).map_err(|what| site.refuse(what)).unwrap_or(F32);
+    if element::name(code).is_some_and(|name| name.ends_with("float16")) {
+        site.refuse("a half-precision type, whose bits are not kept");
+    }
     site.fix([0]);
     fn each<A: crate::Element, B: crate::Element>(x: &Tensor, f: fn(A) -> B) -> Result<Tensor> {
         let values = x.to_vec()?;

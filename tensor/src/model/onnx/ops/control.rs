@@ -3,7 +3,8 @@
 use super::general;
 use super::inputs::fail;
 use super::prelude::*;
-use crate::model::onnx::run::{Run, Subgraph, Value};
+use crate::model::onnx::limits;
+use crate::model::onnx::run::{Run, Subgraph, TOO_MUCH_WORK, Value};
 use crate::runtime::is_traced;
 use crate::{ErrorKind, scan};
 
@@ -70,10 +71,13 @@ fn stacked(rows: &[Tensor], body: &Subgraph, position: usize) -> Result<Tensor> 
     if !rows.is_empty() {
         return Ok(Tensor::stack(rows, 0));
     }
-    let info = body.outputs[position].as_ref();
-    let row =
-        info.and_then(|info| info.shape_with(|_| Some(0))).transpose()?.unwrap_or(Shape::SCALAR);
-    Ok(Tensor::zeros(row.splice(0..0, &[0])?, info.and_then(|info| info.dtype()).unwrap_or(F32)))
+    let Some((info, dtype)) =
+        body.outputs[position].as_ref().and_then(|info| Some((info, info.dtype()?)))
+    else {
+        return invalid("it has no turns, and its body does not declare the type of a scan output");
+    };
+    let row = info.shape_with(|_| Some(0)).transpose()?.unwrap_or(Shape::SCALAR);
+    Ok(Tensor::zeros(row.splice(0..0, &[0])?, dtype))
 }
 
 /// Under a trace each turn is written out, so its count and its condition must not depend on what is traced.
@@ -94,12 +98,10 @@ fn repeat(site: &mut Site<'_>) -> Lowered {
             if !goes_on {
                 break;
             }
-            let inputs = [Tensor::new(turn), Tensor::new(true)]
-                .map(Value::Tensor)
-                .into_iter()
-                .chain(carry)
-                .collect();
-            carry = run.turn(|| body.call(inputs, &values, run))?;
+            let counters = [Tensor::new(turn), Tensor::new(true)].into_iter().zip(&body.inputs);
+            let counters = counters.map(|(x, &(_, rank))| Value::Tensor(x.reshape(&vec![1; rank])));
+            run.turn()?;
+            carry = body.call(counters.chain(carry).collect(), &values, run)?;
             goes_on = carry.remove(0).tensor()?.item()?;
             for (all, row) in rows.iter_mut().zip(carry.split_off(carried)) {
                 held += row.tensor()?.ty()?.bytes().max(128);
@@ -167,15 +169,16 @@ fn scan_over(site: &mut Site<'_>) -> Lowered {
             .map(|(x, it)| Ok(it.oriented(x.permute(&it.order(x, <[_]>::rotate_right)?))));
         let rows = rows.collect::<Result<Vec<_>>>()?;
         let steps = rows[0].shape()?[0];
-        ensure(steps <= crate::model::onnx::limits::TURNS, crate::model::onnx::run::TOO_MUCH_WORK)?;
+        ensure(steps <= limits::TURNS, TOO_MUCH_WORK)?;
         let advance = |carry: &Vec<Tensor>, row: &Vec<Tensor>| {
             let inputs = carry
                 .iter()
                 .chain(row)
                 .map(|it| it.clone().check().map(Value::Tensor))
                 .collect::<Result<_>>();
-            let results =
-                inputs.and_then(|inputs| tensors(&run.turn(|| body.call(inputs, &values, run))?));
+            let results = inputs.and_then(|inputs| {
+                tensors(&run.turn().and_then(|()| body.call(inputs, &values, run))?)
+            });
             let mut next = results.unwrap_or_else(|error| vec![fail(error); body.outputs.len()]);
             let ys = next.split_off(carried);
             (next, ys)

@@ -8,7 +8,7 @@ use keepdim_shape::Window;
 pub(super) const ENTRIES: &[Entry] = &[
     entry("Conv", 1, 2..=3, |site| {
         let convolve = convolution(site);
-        one(move |x| biased(convolve(&x[0], &x[1])?, x.get(2)))
+        one(move |x| biased(convolve(x, &x[0], &x[1])?, x.get(2)))
     }),
     entry("ConvTranspose", 1, 2..=3, transposed),
     entry("Col2Im", 18, 3..=3, columns_to_image),
@@ -18,10 +18,13 @@ pub(super) const ENTRIES: &[Entry] = &[
 /// The convolution of an input and weights that the node's attributes describe.
 pub(super) fn convolution(
     site: &mut Site<'_>,
-) -> impl Fn(&Tensor, &Tensor) -> Result<Tensor> + use<> {
+) -> impl Fn(&Inputs<'_>, &Tensor, &Tensor) -> Result<Tensor> + use<> {
     let (geometry, groups) = (Geometry::of(site), site.count("group").unwrap_or(1));
-    move |x, weight| {
+    move |inputs, x, weight| {
         let axes = geometry.place(&spatial(x)?, &spatial(weight)?)?;
+        let windows =
+            axes.iter().map(|axis| axis.outputs).fold(x.shape()?[0], usize::saturating_mul);
+        inputs.run.spend_on_product(windows, weight.shape()?.count())?;
         match axes.len() {
             1 => Ok(x.conv1d(weight, window(&axes), groups)),
             2 => Ok(x.conv2d(weight, window(&axes), groups)),

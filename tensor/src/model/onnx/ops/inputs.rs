@@ -38,6 +38,11 @@ impl<'a> Inputs<'a> {
         self.tensors.get(position)?.as_ref()
     }
 
+    pub fn given(&self) -> impl Iterator<Item = &Tensor> {
+        self.tensors.iter().flatten()
+    }
+
+    /// For an operator of which each input is needed.
     pub fn all(&self) -> impl Iterator<Item = &Tensor> {
         (0..self.tensors.len()).map(|position| &self[position])
     }

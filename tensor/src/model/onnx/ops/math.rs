@@ -6,7 +6,7 @@ use std::f64::consts::LN_2;
 pub(super) const ENTRIES: &[Entry] = &[
     entry("Abs", 6, 1..=1, |_| map(Tensor::abs)),
     entry("Acos", 7, 1..=1, |_| map(Tensor::acos)),
-    entry("Acosh", 9, 1..=1, |_| map(|x| (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).log1p())),
+    entry("Acosh", 9, 1..=1, |_| map(acosh)),
     entry("Asin", 7, 1..=1, |_| map(Tensor::asin)),
     entry("Asinh", 9, 1..=1, |_| map(asinh)),
     entry("Atan", 7, 1..=1, |_| map(Tensor::atan)),
@@ -65,9 +65,18 @@ fn polarity(x: &Tensor) -> Tensor {
     x.lt(0).select(x.full_like(-1), 1)
 }
 
+/// From here on, `acosh` and `asinh` are the logarithm of `2 * x`. Their full formulas would at last overflow.
+const LARGE: f64 = 1e9;
+
+fn acosh(x: &Tensor) -> Tensor {
+    let above = x.clamp_max(LARGE) - 1;
+    x.gt(LARGE).select(
+        x.clamp_min(LARGE).log() + LN_2,
+        (&above + above.sqrt() * (&above + 2).sqrt()).log1p(),
+    )
+}
+
 fn asinh(x: &Tensor) -> Tensor {
-    // From here on the square would only add rounding, and at last overflow.
-    const LARGE: f64 = 1e9;
     let (polarity, magnitude) = (polarity(x), x * polarity(x));
     let (small, large) = (magnitude.clamp_max(LARGE), magnitude.clamp_min(LARGE));
     let near = (&small + small.square() / ((small.square() + 1).sqrt() + 1)).log1p();

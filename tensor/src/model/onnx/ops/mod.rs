@@ -34,6 +34,7 @@ use super::limits;
 use super::run::{Function, Run, Value};
 use crate::Tensor;
 use crate::model::error::{self, ErrorKind, quoted};
+use crate::runtime::is_traced;
 use inputs::Inputs;
 pub(super) use site::{Attribute, Site, describe};
 use std::collections::HashMap;
@@ -146,7 +147,15 @@ fn several(
     f: impl Fn(&Inputs<'_>) -> crate::Result<Vec<Tensor>> + Send + Sync + 'static,
 ) -> Lowered {
     general(outputs, move |values, run| {
-        Ok(f(&Inputs::new(values, run)?)?.into_iter().map(Value::Tensor).collect())
+        let inputs = Inputs::new(values, run)?;
+        let results = f(&inputs)?;
+        // One that is over the limit for a tensor is refused for that, and so counts for nothing here.
+        let bytes = |x: &Tensor| {
+            x.ty().ok().map(|ty| ty.bytes()).filter(|&bytes| bytes <= run.limit && !is_traced(x))
+        };
+        let read = inputs.given().filter_map(bytes).map(|bytes| bytes / limits::READS_PER_BYTE);
+        read.chain(results.iter().filter_map(bytes)).try_for_each(|cost| run.spend(cost))?;
+        Ok(results.into_iter().map(Value::Tensor).collect())
     })
 }
 

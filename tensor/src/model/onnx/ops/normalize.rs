@@ -7,15 +7,12 @@ use super::window::per_channel;
 pub(super) const ENTRIES: &[Entry] = &[
     entry("Softmax", 1, 1..=1, |site| along_axis(site, |x, axis| Ok(x.softmax(axis)))),
     entry("LogSoftmax", 1, 1..=1, |site| along_axis(site, |x, axis| Ok(x.log_softmax(axis)))),
-    entry("Hardmax", 1, 1..=1, |site| {
-        along_axis(site, |x, axis| {
-            Ok(x.argmax(keep(axis)).eq(positions(&x.shape()?, axis)).cast(x.dtype()?))
-        })
-    }),
+    entry("Hardmax", 1, 1..=1, |site| along_axis(site, hardmax)),
     entry("BatchNormalization", 9, 5..=5, batch),
     entry("InstanceNormalization", 6, 3..=3, instance),
     entry("GroupNormalization", 18, 3..=3, group),
-    entry("LayerNormalization", 17, 2..=3, layer),
+    // ONNX Runtime's optimiser writes it in older opsets too.
+    entry("LayerNormalization", 1, 2..=3, layer),
     entry("RMSNormalization", 23, 2..=2, root_mean_square),
     entry("LpNormalization", 1, 1..=1, unit_norm),
     entry("MeanVarianceNormalization", 9, 1..=1, mean_variance),
@@ -33,6 +30,15 @@ fn along_axis(site: &mut Site<'_>, f: fn(&Tensor, usize) -> Result<Tensor>) -> L
         } else {
             f(&x[0], shape.axis(axis)?)
         }
+    })
+}
+
+fn hardmax(x: &Tensor, axis: usize) -> Result<Tensor> {
+    let shape = x.shape()?;
+    Ok(if shape[axis] == 0 {
+        x.clone()
+    } else {
+        x.argmax(keep(axis)).eq(positions(&shape, axis)).cast(x.dtype()?)
     })
 }
 

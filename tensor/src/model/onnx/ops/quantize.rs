@@ -2,7 +2,7 @@
 
 use super::convolution::convolution;
 use super::prelude::*;
-use super::reduce::bound;
+use super::reduce::{bound, extreme};
 use super::window::biased;
 
 pub(super) const ENTRIES: &[Entry] = &[
@@ -77,7 +77,10 @@ fn dequantize(site: &mut Site<'_>) -> Lowered {
 }
 
 fn dynamic(x: &Inputs<'_>) -> Result<Vec<Tensor>> {
-    let (low, high) = (x[0].min(..).minimum(0), x[0].max(..).maximum(0));
+    let (low, high) = (
+        extreme(&x[0], (..).into(), false)?.minimum(0),
+        extreme(&x[0], (..).into(), true)?.maximum(0),
+    );
     let scale = high.eq(&low).select(1, (high - &low) / 255);
     let zero = nearest(&(-low / &scale), &Tensor::new(0_u8))?;
     Ok(vec![nearest(&(&x[0] / &scale), &zero)?, scale, zero])
@@ -100,7 +103,7 @@ fn per_row(values: &Tensor) -> Result<Tensor> {
 /// The operands and their zero points are at these positions. It is computed in `f64`, which holds every sum exactly.
 fn integer_product(x: &Inputs<'_>, [a, b]: [usize; 2], zeros: [usize; 2]) -> Result<Tensor> {
     let left = centred(&x[a], x.get(zeros[0]).map(per_row).transpose()?, F64);
-    Ok(left.matmul(&centred(&x[b], x.get(zeros[1]).cloned(), F64)).cast(I32))
+    Ok(super::product::matmul(x, &left, &centred(&x[b], x.get(zeros[1]).cloned(), F64))?.cast(I32))
 }
 
 /// As [`integer_product`].
@@ -114,7 +117,7 @@ fn integer_convolution(
                 x.get(zeros[k]).map(|zero| spread(zero, &x[operands[k]], axis, 0)).transpose()?;
             Ok(centred(&x[operands[k]], zero, F64))
         };
-        Ok(convolve(&operand(0, 1)?, &operand(1, 0)?)?.round().cast(I32))
+        Ok(convolve(x, &operand(0, 1)?, &operand(1, 0)?)?.round().cast(I32))
     }
 }
 

@@ -47,7 +47,7 @@ fn reduce(site: &mut Site<'_>, f: Reduce) -> Lowered {
     })
 }
 
-fn extreme(x: &Tensor, axes: Axes, is_max: bool) -> Result<Tensor> {
+pub(super) fn extreme(x: &Tensor, axes: Axes, is_max: bool) -> Result<Tensor> {
     Ok(match x.dtype()? {
         Bool if is_max => x.any(axes),
         Bool => x.all(axes),
