@@ -17,8 +17,7 @@ use crate::{Error, Result};
 /// # Ok::<(), keepdim_kernels::Error>(())
 /// ```
 pub fn max_pool(geometry: &Geometry, output: Output, input: &[i8], out: &mut [i8]) -> Result {
-    pool(geometry, input, out, |cells, out| {
-        cells.check()?;
+    pool::<false>(geometry, input, out, |cells, out| {
         inner::greatest(cells, output, out);
         Ok(())
     })
@@ -26,8 +25,7 @@ pub fn max_pool(geometry: &Geometry, output: Output, input: &[i8], out: &mut [i8
 
 /// Like [`max_pool`], but writes the average, with halves rounded away from zero.
 pub fn average_pool(geometry: &Geometry, output: Output, input: &[i8], out: &mut [i8]) -> Result {
-    pool(geometry, input, out, |cells, out| {
-        cells.check()?;
+    pool::<false>(geometry, input, out, |cells, out| {
         check_count(cells.count())?;
         let divide = rounded_division(cells.count());
         cells.finish_totals(out, |sum| output.clamp(divide(sum)));
@@ -47,7 +45,7 @@ pub fn max_pool_filled(
     let (taps, floor) =
         (geometry.down.taps.saturating_mul(geometry.across.taps), output.clamp(fill.into()));
     let at_border = Output::new(output.zero_point(), floor, output.max());
-    pool(geometry, input, out, |cells, out| {
+    pool::<true>(geometry, input, out, |cells, out| {
         match cells.count() {
             0 => out.fill(floor),
             count => inner::greatest(cells, if count < taps { at_border } else { output }, out),
@@ -66,7 +64,7 @@ pub fn average_pool_filled(
 ) -> Result {
     let taps = geometry.down.taps.saturating_mul(geometry.across.taps);
     check_count(taps)?;
-    pool(geometry, input, out, |cells, out| {
+    pool::<true>(geometry, input, out, |cells, out| {
         let padding = (taps - cells.count()) as i32 * i32::from(fill);
         let average = |sum: i32| output.clamp(rounded_division(taps)(sum + padding));
         match cells.count() {
@@ -102,14 +100,6 @@ impl Cells<'_> {
     #[inline(always)]
     fn count(&self) -> usize {
         self.rows * self.columns
-    }
-
-    #[inline(always)]
-    fn check(&self) -> Result {
-        if self.rows == 0 || self.columns == 0 {
-            return Err(Error::argument("a pool's window lies wholly in the padding"));
-        }
-        Ok(())
     }
 
     /// Writes `finish` of the sum of each channel.
@@ -155,8 +145,9 @@ impl Cells<'_> {
     }
 }
 
+/// Calls `window` for each output pixel. Only with `FILLS` may one have no cells.
 #[inline(always)]
-fn pool(
+fn pool<const FILLS: bool>(
     geometry: &Geometry,
     input: &[i8],
     out: &mut [i8],
@@ -168,6 +159,9 @@ fn pool(
     for out in out.chunks_exact_mut(geometry.channels) {
         let Patch { start, rows, columns } = cursor.patch();
         let (rows, columns) = (rows.count, columns.count);
+        if !FILLS && (rows == 0 || columns == 0) {
+            return Err(Error::argument("a pool's window lies wholly in the padding"));
+        }
         window(&Cells { input: &input[start..], rows, row_step, columns, column_step }, out)?;
         cursor.advance(1);
     }
