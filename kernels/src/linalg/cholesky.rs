@@ -1,7 +1,7 @@
 //! The Cholesky factorisation.
 
 use super::vector::{add_scaled, divide, negate, root};
-use super::{FEW_ROWS, Outcome, STRIP, factor_each, square};
+use super::{Outcome, STRIP, are_few, factor_each, square};
 use crate::matmul::{Matrix, Product};
 use crate::{Float, Result, View};
 use core::ops::Range;
@@ -19,7 +19,7 @@ pub fn cholesky<T: Float>(a: View<'_, T>, out: &mut [T], scratch: &mut [T]) -> R
 /// Finishes `rows`, which have had their share of all the rows before them. An unfinished row is held negated,
 /// so that those shares are added.
 fn factor<T: Float>(u: &mut [T], size: usize, rows: Range<usize>, scratch: &mut [T]) -> Outcome {
-    if rows.len() > FEW_ROWS {
+    if !are_few(rows.len()) {
         let step = (rows.len() / 2).next_multiple_of(6).min(STRIP);
         for start in rows.clone().step_by(step) {
             let (height, depth) = (step.min(rows.end - start), start - rows.start);

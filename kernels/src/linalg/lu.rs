@@ -2,7 +2,7 @@
 
 use super::triangular::{Triangle, solve_each};
 use super::vector::{add_scaled, divide, negate, peak};
-use super::{FEW_ROWS, STRIP, factor_each, for_each_matrix, sizes, square, tiny};
+use super::{STRIP, are_few, factor_each, for_each_matrix, sizes, square, tiny};
 use crate::matmul::{Matrix, Product};
 use crate::op::{Log, sealed::Unary};
 use crate::{Error, Float, ROOMY, Result, View, copy, copy_into};
@@ -36,7 +36,7 @@ fn factor<T: Float>(
     scratch: &mut [T],
 ) -> Result {
     let (count, step) = (pivots.len(), (pivots.len() / 2).next_multiple_of(6).min(STRIP));
-    if count <= FEW_ROWS || scratch.len() < step * count {
+    if are_few(count) || scratch.len() < step * count {
         eliminate(rows, size, first, pivots);
         return Ok(());
     }

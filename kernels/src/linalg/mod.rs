@@ -36,8 +36,11 @@ use crate::matmul::{Matrix, scratch_for};
 use crate::{Error, Float, ROOMY, Result, View, copy_into};
 use keepdim_shape::{AxisSet, Layout, Need};
 
-/// Up to this many rows are worked on one at a time. More are cut in two, with a matrix product between the halves.
-const FEW_ROWS: usize = if ROOMY { 12 } else { usize::MAX };
+/// Whether so many rows are worked on one at a time. More are cut in two, with a matrix product between the halves.
+#[inline(always)]
+const fn are_few(rows: usize) -> bool {
+    !ROOMY || rows <= 12
+}
 
 /// A large factorisation goes by strips of this many rows.
 const STRIP: usize = 192;
@@ -45,7 +48,7 @@ const STRIP: usize = 192;
 /// The elements of scratch with which the functions here are fastest, for matrices of `size` rows and `columns`
 /// right-hand sides.
 pub fn scratch(size: usize, columns: usize) -> usize {
-    if size <= FEW_ROWS {
+    if are_few(size) {
         return 0;
     }
     size.saturating_mul(STRIP.min(size)).saturating_add(scratch_for(size, size.max(columns)))

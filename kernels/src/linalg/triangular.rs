@@ -1,7 +1,7 @@
 //! Forward and back substitution.
 
 use super::vector::{add_scaled, divide, negate};
-use super::{FEW_ROWS, Outcome, SINGULAR, for_each_matrix, sizes, square};
+use super::{Outcome, SINGULAR, are_few, for_each_matrix, sizes, square};
 use crate::matmul::{Matrix, Product};
 use crate::{Float, Result, View, copy};
 
@@ -72,7 +72,7 @@ impl<T: Float> Triangle<'_, T> {
         x: &mut [T],
         scratch: &mut [T],
     ) {
-        if rows > FEW_ROWS {
+        if !are_few(rows) {
             let half = (rows / 2).next_multiple_of(6);
             let (top, bottom) = x.split_at_mut(half * columns);
             let (top, bottom) = ((first, half, top), (first + half, rows - half, bottom));

@@ -1,7 +1,7 @@
 //! Runs cases through export.
 //!
-//! A first pass exports each program, and keeps its arguments. All the modules are then compiled
-//! into one executable, which runs them. A second pass compares what that wrote with the cases.
+//! A first pass exports each program, and keeps its arguments. The modules are compiled, a batch at a
+//! time, into an executable that runs them. A second pass compares what that wrote with the cases.
 
 use super::{Report, Suite};
 use crate::shell::{self, cargo, target};
@@ -13,16 +13,21 @@ use std::collections::{HashMap, VecDeque};
 use std::fs;
 use std::path::Path;
 
-/// The modules, and the calls of them: for each, its module's number and its inputs' bytes.
+/// The bytes of source at which a batch ends. The compiler takes about 250 times that in memory.
+const BATCH_BYTES: usize = 5 << 20;
+
+/// Some modules, and the calls of them: for each, its module's number and its inputs' bytes.
 #[derive(Default)]
 struct Batch {
     numbers: HashMap<String, u32>,
     drivers: Vec<String>,
     calls: Vec<u8>,
+    source_bytes: usize,
 }
 
 pub fn run(suites: &[Suite], report: &mut Report) -> Result<()> {
     let (mut batch, mut counts) = (Batch::default(), VecDeque::new());
+    let (mut answers, folder) = (VecDeque::new(), target().join("exported"));
     for case in suites.iter().flat_map(|suite| Cases::new(&suite.stream)) {
         let mut count = 0;
         case.run_with::<Dyn>(&Default::default(), &mut |program, arguments| {
@@ -33,8 +38,11 @@ pub fn run(suites: &[Suite], report: &mut Report) -> Result<()> {
             program(arguments)
         });
         counts.push_back(count);
+        if batch.source_bytes >= BATCH_BYTES {
+            answers.extend(std::mem::take(&mut batch).run(&folder)?);
+        }
     }
-    let mut answers = batch.run(&target().join("exported"))?;
+    answers.extend(batch.run(&folder)?);
     for suite in suites {
         let cell = report.cell(&suite.name, "export");
         for case in Cases::new(&suite.stream) {
@@ -108,8 +116,10 @@ impl Batch {
             |line: &&str| !line.trim_start().starts_with("//") && *line != "#[derive(Debug)]";
         let code = export.source().lines().filter(is_code);
         let next = self.drivers.len() as u32;
-        let number = *self.numbers.entry(code.collect::<Vec<_>>().join("\n")).or_insert(next);
+        let code = code.collect::<Vec<_>>().join("\n");
+        let (bytes, number) = (code.len(), *self.numbers.entry(code).or_insert(next));
         if number == next {
+            self.source_bytes += bytes;
             self.drivers.push(driver(export));
         }
         self.calls.extend(number.to_le_bytes());
