@@ -110,7 +110,7 @@ def recurrent(op: str, gates: int, d: Draw) -> Value:
     weights = [
         d.floats(shape) for shape in ([gates * 2, 3], [gates * 2, 2], [gates * 2], [gates * 2])
     ]
-    return call(op, d.floats([d.cycle(3, 1, 4, 2), d.cycle(2, 1), 3]), *weights)
+    return call(op, d.floats([d.cycle(3, 1, 3, 2), d.cycle(2, 1), 3]), *weights)
 
 
 def cross_entropy(op: str, d: Draw) -> Value:
