@@ -65,7 +65,7 @@ fn streaming(model: &Model) -> Result<String> {
     for time in 0..12 {
         let score = scores(model, &mut state, time)?[0];
         printed += &format!("{score:?}\n");
-        if score > 0.5 {
+        if score > 0.42 {
             (state, resets) = (model.first_state(), resets + 1);
         }
     }
