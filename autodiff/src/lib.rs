@@ -46,6 +46,7 @@ pub use tape::Saved;
 /// What the macros expand to, and what `keepdim` shares with this crate. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::array::replay;
     #[cfg(feature = "alloc")]
     pub use crate::parameters::evidence;
     pub use crate::parameters::{Opaque, Parameters, Setting, for_each_child};

@@ -20,6 +20,9 @@ pub mod export;
 #[cfg(any(feature = "onnx", feature = "tflite"))]
 mod model;
 
+#[cfg(feature = "quantize")]
+pub mod quantize;
+
 #[cfg(feature = "files")]
 pub mod files;
 

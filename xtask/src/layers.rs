@@ -23,6 +23,7 @@ const ORDER: &[&str] = &[
     "ndarray_0_17",
     "export",
     "model",
+    "quantize",
     "files",
 ];
 

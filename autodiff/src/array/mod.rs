@@ -5,6 +5,7 @@ mod display;
 mod lazy;
 mod operand;
 mod read;
+mod replay;
 
 use crate::backend::{MAX_INPUTS, Primitive, Rule, Saves};
 use crate::tape::{Backward, Link, Storage};
@@ -17,6 +18,7 @@ pub(crate) use lazy::is_large;
 pub use operand::Operand;
 pub(crate) use operand::{Given, align};
 pub(crate) use read::CHUNK;
+pub use replay::replay;
 
 /// An n-dimensional array on back end `B`. A clone is cheap, and shares the elements.
 ///

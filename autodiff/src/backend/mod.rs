@@ -20,8 +20,8 @@ pub use call::{Call, Source};
 use keepdim_kernels::fft::Fft;
 #[doc(hidden)]
 pub use primitive::primitives;
+pub(crate) use primitive::{FromOp, Rule, Saves};
 pub use primitive::{MAX_INPUTS, Op, Primitive};
-pub(crate) use primitive::{Rule, Saves};
 
 /// Storage for arrays, and a way to evaluate primitives on them.
 ///

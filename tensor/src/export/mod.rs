@@ -38,15 +38,14 @@ mod port;
 mod program;
 mod scan;
 mod scratch;
+mod traced;
 
-use crate::ir::Graph;
-use crate::runtime::{Purpose, Trace};
-use crate::storage::Dense;
+use crate::runtime::Purpose;
 use crate::{Dyn, Parameters, Tensor};
 pub use port::Port;
 use program::Program;
 use std::fmt;
-use std::sync::Arc;
+pub(crate) use traced::{Ports, Traced};
 
 /// A function as the source of a module. The same function always gives the same text.
 #[derive(Clone)]
@@ -56,13 +55,6 @@ pub struct Export {
     constant_bytes: usize,
     ports: Ports,
     functions: Vec<&'static str>,
-}
-
-#[derive(Clone, Debug)]
-struct Ports {
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
-    state: Vec<Port>,
 }
 
 impl Export {
@@ -91,74 +83,22 @@ impl Export {
         X: Parameters<Backend = Dyn> + Clone,
         Y: Parameters<Backend = Dyn> + Clone,
     {
-        // All results are made lazy, so that each is an output of the graph.
-        let step = |(state, x): &(S, X)| {
-            let mut state = state.clone();
-            f(&mut state, x).map(|y| (state, y).lazy())
-        };
-        let Trace { graph, result, .. } =
-            Trace::new(step, &(state.clone(), x.clone()), Purpose::Export);
-        let mut problems = Vec::new();
-        let (inputs, first) =
-            (Port::list(x, "input", &mut problems), Port::list(state, "state", &mut problems));
-        let (next, outputs) = match &result {
-            Ok((next, y)) => (
-                Port::list(next, "new state", &mut problems),
-                Port::list(y, "output", &mut problems),
-            ),
-            Err(error) => return Err(Error::of(problems, error)),
-        };
-        if problems.is_empty() {
-            port::compare(&first, &next, &mut problems);
-        }
-        let mut values = Vec::new();
-        state.visit(|_, tensor| {
-            values.extend((!tensor.is_absent()).then(|| tensor.value().dense().cloned()))
-        });
-        let parts =
-            graph.and_then(|graph| Ok((graph, values.into_iter().collect::<Result<Vec<_>, _>>()?)));
-        let (graph, values) = parts.map_err(|error| Error::of(problems.clone(), error))?;
-        program::check_sizes(&graph, &mut problems);
-        if !problems.is_empty() {
-            return Err(Error { problems });
-        }
-        let ports = Ports { inputs, outputs, state: first };
-        Self::of_graph(graph, ports, &values, &[])
-    }
-
-    /// Exports the graph of an imported model. Each of `headings` is
-    /// a serial, and a comment that goes above the code for the values from that serial on.
-    #[cfg(any(feature = "onnx", feature = "tflite"))]
-    pub(crate) fn imported(
-        graph: crate::Result<Graph>,
-        [inputs, outputs, state]: [&[Port]; 3],
-        first_state: &[Tensor],
-        headings: &[(u64, String)],
-    ) -> Result<Self, Error> {
-        let first_state = first_state.iter().map(|first| first.value().dense().cloned());
-        let parts =
-            graph.and_then(|graph| Ok((graph, first_state.collect::<Result<Vec<_>, _>>()?)));
-        let (graph, first_state) = parts.map_err(|error| Error::of(Vec::new(), error))?;
-        let mut problems = Vec::new();
-        program::check_sizes(&graph, &mut problems);
-        if !problems.is_empty() {
-            return Err(Error { problems });
-        }
-        let ports = Ports { inputs: inputs.into(), outputs: outputs.into(), state: state.into() };
-        Self::of_graph(graph, ports, &first_state, headings)
+        Self::of_traced(Traced::of_function(f, state, x, Purpose::Export)?)
     }
 
     /// Lays out the program, and writes the text.
-    fn of_graph(
-        graph: Graph,
-        ports: Ports,
-        first_state: &[Arc<Dense>],
-        headings: &[(u64, String)],
+    pub(crate) fn of_traced(
+        Traced { graph, ports, first_state, headings }: Traced,
     ) -> Result<Self, Error> {
+        let mut problems = Vec::new();
+        program::check_sizes(&graph, &mut problems);
+        if !problems.is_empty() {
+            return Err(Error { problems });
+        }
         let types = |ports: &[Port]| Vec::from_iter(ports.iter().map(|port| *port.ty()));
         let program = Program::new(graph, &types(&ports.state), &types(&ports.inputs))
             .map_err(|error| Error::of(Vec::new(), error))?;
-        module::write(&program, ports, first_state, headings)
+        module::write(&program, ports, &first_state, &headings)
     }
 
     /// The text of the module.

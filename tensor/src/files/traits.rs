@@ -68,3 +68,19 @@ impl crate::export::Export {
             .map_err(|error| error.in_file(path.as_ref()))
     }
 }
+
+#[cfg(feature = "quantize")]
+impl crate::quantize::Quantized {
+    /// Writes [its `.tflite` file](Self::to_bytes), atomically. It needs the feature `files`.
+    pub fn save(&self, path: impl AsRef<Path>) -> crate::quantize::Result<()> {
+        use std::io::Write;
+        let bytes = self.to_bytes()?;
+        super::atomic::replace(path.as_ref(), |out| Ok(out.write_all(&bytes)?)).map_err(|error| {
+            let kind = match error.kind() {
+                super::ErrorKind::Io(kind) => kind,
+                _ => std::io::ErrorKind::Other,
+            };
+            std::io::Error::new(kind, error.in_file(path.as_ref())).into()
+        })
+    }
+}

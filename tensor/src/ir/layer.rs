@@ -54,6 +54,8 @@ pub(crate) enum Operation {
     Normalize,
     ResizeBilinear(Alignment),
     Function(Function),
+    /// The result for each `i8`, from -128 on.
+    LookUp(Box<[i8; 256]>),
     Arithmetic(Arithmetic),
     Quantize,
     Dequantize,
@@ -201,7 +203,7 @@ impl Layer {
 
 impl Encoding {
     /// For elements that stand for themselves.
-    pub fn plain(dtype: DType) -> Self {
+    pub const fn plain(dtype: DType) -> Self {
         Self { dtype, scaling: Scaling::new(1.0, 0) }
     }
 

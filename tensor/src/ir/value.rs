@@ -1,6 +1,6 @@
 //! One value of a graph: an operation, its inputs, and the type of its result.
 
-use super::{Id, Layer, Scan};
+use super::{Id, Layer, Recovered, Scan};
 use crate::storage::Dense;
 use crate::{Caller, Type};
 use keepdim_autodiff::backend::Op;
@@ -48,11 +48,30 @@ pub(crate) enum Kind {
         spacing: Spacing,
         taps: [usize; 2],
     },
+    /// A whole layer on real numbers. Only a pass makes one.
+    #[cfg_attr(not(feature = "quantize"), allow(dead_code))]
+    Recovered(Recovered),
+}
+
+impl From<Recovered> for Kind {
+    fn from(layer: Recovered) -> Self {
+        Self::Recovered(layer)
+    }
 }
 
 impl<I> Value<I> {
     pub fn op(&self) -> Option<&Op> {
         if let Kind::Op(op) = &self.kind { Some(op) } else { None }
+    }
+
+    #[cfg(feature = "quantize")]
+    pub fn layer(&self) -> Option<&Recovered> {
+        if let Kind::Recovered(layer) = &self.kind { Some(layer) } else { None }
+    }
+
+    /// The value of every element, if it is a constant whose elements are [all equal](Dense::uniform).
+    pub fn uniform(&self) -> Option<f64> {
+        if let Kind::Constant(dense) = &self.kind { dense.uniform() } else { None }
     }
 
     pub fn shape(&self) -> &Shape {

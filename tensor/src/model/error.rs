@@ -37,14 +37,18 @@ pub enum ErrorKind {
     /// An input leaves a size open, and the model cannot do without it. Give its shape to
     /// `Model::load_with_shapes`.
     OpenSize,
+    /// The samples, or the options, give the quantiser nothing to go by.
+    Calibration,
+    /// A quantised model has an operation that a `.tflite` file cannot hold. It can still be run and exported.
+    Unwritable,
 }
 
 impl ErrorKind {
-    pub(super) fn because(self, cause: impl fmt::Display) -> Error {
+    pub(crate) fn because(self, cause: impl fmt::Display) -> Error {
         self.listing(vec![cause.to_string()])
     }
 
-    pub(super) fn listing(self, problems: Vec<String>) -> Error {
+    pub(crate) fn listing(self, problems: Vec<String>) -> Error {
         Error { kind: self, path: None, problems }
     }
 }
@@ -70,7 +74,7 @@ pub(super) fn check_is_content(start: &[u8]) -> Result<()> {
 }
 
 /// A name from a file, short and safe to print.
-pub(super) fn quoted(name: &str) -> String {
+pub(crate) fn quoted(name: &str) -> String {
     format!("{:?}", String::from_iter(name.chars().take(80)))
 }
 
@@ -95,7 +99,7 @@ impl Error {
     }
 
     /// Says which part of the model is at fault.
-    pub(super) fn at(mut self, part: impl fmt::Display) -> Self {
+    pub(crate) fn at(mut self, part: impl fmt::Display) -> Self {
         self.problems.iter_mut().for_each(|problem| *problem = format!("{part}: {problem}"));
         self
     }
@@ -135,7 +139,7 @@ impl fmt::Debug for Error {
 impl std::error::Error for Error {}
 
 /// Gives the error of a shape, a tensor or a kernel a class of ours.
-pub(super) trait Classify<T> {
+pub(crate) trait Classify<T> {
     fn or_kind(self, kind: ErrorKind) -> Result<T>;
 
     fn or_malformed(self) -> Result<T>

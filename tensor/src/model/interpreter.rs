@@ -70,12 +70,12 @@ impl<F> Interpreter<F> {
     }
 }
 
-pub(super) fn failed(error: crate::Error, caller: Caller) -> Tensor {
+pub(crate) fn failed(error: crate::Error, caller: Caller) -> Tensor {
     Tensor::from_value(Dyn::fail(&crate::Cpu, error.or_blamed_on(caller)))
 }
 
 /// The one output of a model that must have one input and one output.
-pub(super) fn single(
+pub(crate) fn single(
     [inputs, outputs]: [usize; 2],
     caller: Caller,
     call: impl FnOnce() -> Vec<Tensor>,

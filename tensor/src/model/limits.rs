@@ -5,7 +5,7 @@ use super::error::{ErrorKind, Result};
 use std::cell::Cell;
 
 /// Refuses a `count` of `what` that is over `limit`.
-pub(super) fn check(what: &str, count: impl TryInto<u64>, limit: u64) -> Result<()> {
+pub(crate) fn check(what: &str, count: impl TryInto<u64>, limit: u64) -> Result<()> {
     match count.try_into().unwrap_or(u64::MAX) {
         count if count <= limit => Ok(()),
         count => {

@@ -8,37 +8,64 @@ use keepdim_shape::Shape;
 pub(super) const HOW_TO_QUANTIZE: &str = "the model takes quantised integers, not f32 or f64: convert real values with \
     `model.inputs()[0].quantize(&x)`, since a plain cast would ignore the scale";
 
-/// Calls `step` on each sample along the first axis of `inputs`, and joins the results. `hint` may say more of an
-/// input that does not fit its port.
-pub(super) fn run(
+/// Samples for each of a model's inputs, along their first axes.
+#[derive(Clone)]
+pub(crate) struct Samples<'a> {
+    ports: &'a [Port],
+    inputs: Vec<Tensor>,
+    /// The number of runs that they make.
+    pub count: usize,
+}
+
+impl<'a> Samples<'a> {
+    /// `hint` may say more of an input that does not fit its port.
+    pub fn new(
+        ports: &'a [Port],
+        inputs: &[Tensor],
+        hint: &dyn Fn(usize) -> Option<String>,
+    ) -> Result<Self> {
+        check_count(ports.len(), inputs.len())?;
+        let narrowed =
+            inputs.iter().zip(ports).map(|(x, port)| narrow(x, port.ty().dtype(), port.name()));
+        let inputs = narrowed.collect::<Result<Vec<_>>>()?;
+        let counts = inputs.iter().zip(ports).enumerate().map(|(k, (input, port))| {
+            count(input, port).map_err(|error| match hint(k) {
+                Some(hint) => ErrorKind::Mismatch.because(format_args!("{error}; {hint}")),
+                None => error,
+            })
+        });
+        let counts = counts.collect::<Result<Vec<_>>>()?;
+        let count = counts.first().copied().unwrap_or(1);
+        if counts.iter().any(|&other| other != count) {
+            let cause = format!("the inputs hold different numbers of samples: {counts:?}");
+            return Err(ErrorKind::Mismatch.because(cause));
+        }
+        Ok(Self { ports, inputs, count })
+    }
+
+    /// The inputs of one run.
+    pub fn get(&self, run: usize) -> Result<Vec<Tensor>> {
+        let sample = |(input, port): (&Tensor, &Port)| {
+            let rows = input.shape()?[0] / self.count;
+            Ok(input.slice(run * rows..(run + 1) * rows, 0).reshape(port.ty().shape()))
+        };
+        self.inputs.iter().zip(self.ports).map(sample).collect()
+    }
+}
+
+/// Calls `step` on each of the [`Samples`] of `inputs`, and joins the results.
+pub(crate) fn run(
     ports: &[Port],
     inputs: &[Tensor],
     hint: &dyn Fn(usize) -> Option<String>,
     step: &mut dyn FnMut(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
-    check_count(ports.len(), inputs.len())?;
-    let narrowed =
-        inputs.iter().zip(ports).map(|(x, port)| narrow(x, port.ty().dtype(), port.name()));
-    let inputs = narrowed.collect::<Result<Vec<_>>>()?;
-    let counts = inputs.iter().zip(ports).enumerate().map(|(k, (input, port))| {
-        count(input, port).map_err(|error| match hint(k) {
-            Some(hint) => ErrorKind::Mismatch.because(format_args!("{error}; {hint}")),
-            None => error,
-        })
-    });
-    let counts = counts.collect::<Result<Vec<_>>>()?;
-    let Some(&runs) = counts.first() else { return step(&[]) };
-    if counts.iter().any(|&count| count != runs) {
-        let cause = format!("the inputs hold different numbers of samples: {counts:?}");
-        return Err(ErrorKind::Mismatch.because(cause));
+    let (samples, mut results) = (Samples::new(ports, inputs, hint)?, Vec::new());
+    if ports.is_empty() {
+        return step(&[]);
     }
-    let mut results = Vec::new();
-    for run in 0..runs {
-        let sample = |(input, port): (&Tensor, &Port)| {
-            let rows = input.shape()?[0] / runs;
-            Ok(input.slice(run * rows..(run + 1) * rows, 0).reshape(port.ty().shape()))
-        };
-        let outputs = step(&inputs.iter().zip(ports).map(sample).collect::<Result<Vec<_>>>()?)?;
+    for run in 0..samples.count {
+        let outputs = step(&samples.get(run)?)?;
         results.resize(outputs.len(), Vec::new());
         results.iter_mut().zip(outputs).for_each(|(all, y)| all.push(y));
     }
@@ -55,7 +82,7 @@ pub(super) fn run(
     results.iter().map(join).collect()
 }
 
-pub(super) fn check_count(expected: usize, found: usize) -> Result<()> {
+pub(crate) fn check_count(expected: usize, found: usize) -> Result<()> {
     if expected == found {
         return Ok(());
     }

@@ -5,9 +5,13 @@ mod accumulate;
 mod concat;
 mod max_pool;
 mod pad;
+#[cfg(feature = "quantize")]
+mod recover;
 mod rewrite;
 mod share;
 pub(crate) mod simplify;
+#[cfg(feature = "quantize")]
+mod unroll;
 
 pub(crate) use accumulate::accumulate_in_place;
 pub(crate) use concat::flatten_concats;
@@ -16,3 +20,11 @@ pub(crate) use max_pool::recover_max_pools;
 pub(crate) use pad::fold_pads;
 pub(crate) use rewrite::Builder;
 pub(crate) use share::Interner;
+#[cfg(feature = "quantize")]
+pub(crate) use {
+    pad::reads_padding,
+    recover::recover_layers,
+    rewrite::{Editor, rewrite},
+    share::share_values,
+    unroll::{unroll_scans, unrolled_len},
+};

@@ -9,7 +9,6 @@ use crate::ir::layer::{Operation, Pool};
 use crate::ir::{Graph, Id, Kind, Layer};
 use crate::storage::Dense;
 use crate::{DType, Type};
-use bytemuck::cast_slice_mut;
 use keepdim_autodiff::backend::{Op, primitives as p};
 use keepdim_shape::{AxisSet, Shape, Slide, Spacing};
 use std::ops::Range;
@@ -56,12 +55,7 @@ fn into_layer(graph: &mut Editor<'_>, id: &Id, mut layer: Layer) -> Option<Id> {
             let [from, to] = [graph.get(&input).shape(), ty.shape()]
                 .map(|shape| Shape::new(shape.get(1..3)?).ok());
             let slides = spacing.slides(&from?, *taps, &to?).ok()?;
-            let reads_no_padding = |slide: &Slide| {
-                [0, slide.outputs() - 1]
-                    .iter()
-                    .all(|&end| slide.taps_reading(end).len() == slide.taps())
-            };
-            slides.iter().all(reads_no_padding).then_some(())?;
+            (!slides.iter().any(reads_padding)).then_some(())?;
             let unpadded = Unpadded::of(graph, input, [1, 2], None)?;
             *fill = Some(unpadded.fill? as i8);
             (spacing, unpadded)
@@ -98,7 +92,7 @@ fn into_max_pool(graph: &mut Editor<'_>, id: &Id, readers: &[usize]) -> Option<I
         }
         if floors.iter().any(|&floor| floor > f64::NEG_INFINITY) {
             let ty = Type::new(flat.dtype(), pool.shape.reduced(!AxisSet::single(axis)));
-            let floors = graph.constant(floats(&floors, &ty)?);
+            let floors = graph.constant(Dense::of_floats(&floors, &ty).ok()?);
             let floors = graph.broadcast(floors, pool.shape);
             result = graph.op(p::Maximum, vec![result, floors], pool.shape);
         }
@@ -106,18 +100,9 @@ fn into_max_pool(graph: &mut Editor<'_>, id: &Id, readers: &[usize]) -> Option<I
     Some(graph.reshape(result, *flat.shape()))
 }
 
-fn floats(values: &[f64], ty: &Type) -> Option<Arc<Dense>> {
-    let fill = |bytes: &mut [u8]| {
-        match ty.dtype() {
-            DType::F32 => cast_slice_mut::<_, f32>(bytes)
-                .iter_mut()
-                .zip(values)
-                .for_each(|(out, &x)| *out = x as f32),
-            _ => cast_slice_mut(bytes).copy_from_slice(values),
-        }
-        Ok(())
-    };
-    Dense::new(ty, fill).ok()
+/// Whether any window reaches beyond its input.
+pub(crate) fn reads_padding(slide: &Slide) -> bool {
+    [0, slide.outputs() - 1].iter().any(|&end| slide.taps_reading(end).len() < slide.taps())
 }
 
 /// Images with the borders of their two spatial axes taken off.
@@ -234,5 +219,5 @@ fn uniform<'a>(graph: &'a Editor<'_>, mut id: &'a Id) -> Option<f64> {
     while let Some(viewed) = graph.input_of(id, Op::is_view) {
         id = viewed;
     }
-    if let Kind::Constant(dense) = &graph.get(id).kind { dense.uniform() } else { None }
+    graph.get(id).uniform()
 }

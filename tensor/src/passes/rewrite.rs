@@ -68,7 +68,7 @@ pub(crate) trait Builder {
 
 /// A graph while [`rewrite`] goes through it. New values take their caller and their place in the
 /// program from the one that is being rewritten.
-pub(super) struct Editor<'a> {
+pub(crate) struct Editor<'a> {
     pub graph: &'a mut Graph,
     current: Id,
 }
@@ -87,17 +87,23 @@ impl Builder for Editor<'_> {
     }
 }
 
-/// Applies `rule` once to each value, after its inputs, and then removes what is no longer needed.
+/// Applies `rule` once to each value, after its inputs, and then removes what is no longer needed. It says
+/// whether anything changed.
 ///
 /// The original values keep their ids until the end, so a rule may consult a table that was made
 /// beforehand. New values have ids beyond such a table.
-pub(super) fn rewrite(graph: &mut Graph, rule: impl FnMut(&mut Editor<'_>, &Id) -> Option<Id>) {
-    if replace(graph, rule) {
+pub(crate) fn rewrite(
+    graph: &mut Graph,
+    rule: impl FnMut(&mut Editor<'_>, &Id) -> Option<Id>,
+) -> bool {
+    let is_changed = replace(graph, rule);
+    if is_changed {
         graph.prune();
     }
+    is_changed
 }
 
-/// As [`rewrite`], but it removes only the replaced values themselves. It says whether anything changed.
+/// As [`rewrite`], but it removes only the replaced values themselves.
 pub(super) fn replace(
     graph: &mut Graph,
     mut rule: impl FnMut(&mut Editor<'_>, &Id) -> Option<Id>,

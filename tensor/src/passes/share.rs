@@ -26,6 +26,17 @@ impl Interner {
     }
 }
 
+/// The same, for a graph that has been built.
+#[cfg(feature = "quantize")]
+pub(crate) fn share_values(graph: &mut Graph) {
+    let (mut interner, mut ids) = (Interner::default(), Vec::new());
+    for mut value in std::mem::take(&mut graph.values) {
+        value.inputs.iter_mut().for_each(|input| *input = ids[*input]);
+        ids.push(interner.add(graph, value));
+    }
+    graph.outputs.iter_mut().for_each(|output| *output = ids[*output]);
+}
+
 /// A hash on which equal values agree, or `None` for a kind of value that is never shared.
 fn hash(value: &Value) -> Option<u64> {
     let mut hasher = DefaultHasher::new();

@@ -22,6 +22,9 @@ pub(crate) enum Purpose {
     Fusion,
     /// Exported code uses the fewest kernels, and so no fast path.
     Export,
+    /// As `Export`, but models keep the form that shows their layers and their scales.
+    #[cfg(feature = "quantize")]
+    Quantize,
 }
 
 /// A number above the serial of each value so far, and below that of each later one.
@@ -88,7 +91,7 @@ impl Lazy {
     }
 
     pub fn is_exported(&self) -> bool {
-        self.purpose == Some(Purpose::Export)
+        self.purpose >= Some(Purpose::Export)
     }
 
     /// Its elements, which are computed at the first call.

@@ -19,11 +19,15 @@ pub use jit::{Jit, jit};
 #[cfg(feature = "export")]
 pub(crate) use layer::PreparedLayer;
 pub use plan::Plan;
+#[cfg(feature = "quantize")]
+pub(crate) use trace::tensor_of;
 pub use vmap::vmap;
 #[cfg(feature = "export")]
 pub(crate) use {lazy::Purpose, trace::Trace};
 #[cfg(any(feature = "onnx", feature = "tflite"))]
-pub(crate) use {lazy::next_serial, trace::is_exported, trace::placeholder};
+pub(crate) use {
+    lazy::next_serial, trace::is_being_quantized, trace::is_exported, trace::placeholder,
+};
 #[cfg(feature = "onnx")]
 pub(crate) use {lazy::traced_values, trace::is_traced};
 

@@ -76,6 +76,18 @@ pub(crate) fn is_exported(x: &Tensor) -> bool {
     x.value().is_exported()
 }
 
+/// Whether `x` depends on an argument of a function that is being quantised.
+#[cfg(any(feature = "onnx", feature = "tflite"))]
+pub(crate) fn is_being_quantized(x: &Tensor) -> bool {
+    x.value().has_formula(|lazy| lazy.purpose > Some(Purpose::Export))
+}
+
+/// The tensor of an array in memory.
+#[cfg(feature = "quantize")]
+pub(crate) fn tensor_of(dense: std::sync::Arc<crate::storage::Dense>) -> Tensor {
+    Tensor::from_value(Value(State::Dense(dense)))
+}
+
 /// Whether `x` depends on an argument of a function that is being traced, or holds the samples of a `vmap`. Its
 /// elements then cannot be read.
 #[cfg(feature = "onnx")]

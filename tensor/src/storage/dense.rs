@@ -2,7 +2,7 @@
 
 use super::Buffer;
 use crate::{DType, ErrorKind, Type};
-use bytemuck::{Pod, cast_slice};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use keepdim_autodiff::backend::Source;
 use keepdim_kernels::View;
 use keepdim_shape::{AxisSet, Layout};
@@ -31,6 +31,20 @@ impl Dense {
         let mut buffer = Buffer::new(ty.bytes())?;
         fill(&mut buffer)?;
         Ok(Self::holding(ty, buffer))
+    }
+
+    /// A row-major array of `values`, of a float type.
+    pub fn of_floats(values: &[f64], ty: &Type) -> Result<Arc<Self>, ErrorKind> {
+        Self::new(ty, |bytes| {
+            match ty.dtype() {
+                DType::F32 => cast_slice_mut::<_, f32>(bytes)
+                    .iter_mut()
+                    .zip(values)
+                    .for_each(|(out, &x)| *out = x as f32),
+                _ => cast_slice_mut(bytes).copy_from_slice(values),
+            }
+            Ok(())
+        })
     }
 
     /// A row-major array of what `buffer` holds.

@@ -136,6 +136,6 @@ fn a_small_file_cannot_ask_for_much() {
     let [x, y] = [0; 2].map(|_| b.float(&[1, 2000, 2000, 1]));
     b.operator(MAX_POOL_2D, &[x], y, (1..).zip([1, 1, 2000, 2000].map(Int)).collect());
     refused(b.load(&[x], &[y]), ErrorKind::TooLarge, "operations in a run");
-    b.operators = vec![b.operators[0].clone(); 4097];
-    refused(b.load(&[x], &[y]), ErrorKind::TooLarge, "4097 operators");
+    b.operators = vec![b.operators[0].clone(); 16_385];
+    refused(b.load(&[x], &[y]), ErrorKind::TooLarge, "16385 operators");
 }

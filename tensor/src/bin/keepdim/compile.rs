@@ -1,5 +1,6 @@
 //! `keepdim compile`.
 
+use crate::calibration::Calibration;
 use crate::model::{HINT, Model, Shapes, hint_if_open};
 use crate::{Result, output};
 use std::path::PathBuf;
@@ -13,15 +14,17 @@ pub struct Arguments {
     output: PathBuf,
     #[command(flatten)]
     shapes: Shapes,
+    #[command(flatten)]
+    calibration: Calibration,
 }
 
-pub fn run(Arguments { model, output: path, shapes }: &Arguments) -> Result {
+pub fn run(Arguments { model, output: path, shapes, calibration }: &Arguments) -> Result {
     let name = output::escape(&path.to_string_lossy());
     // A slip of the shell's completion would otherwise destroy the model.
     if path.extension().is_none_or(|extension| extension != "rs") {
         return Err(format!("{name}: the name must end in .rs").into());
     }
-    let module = match shapes.load(model)? {
+    let module = match calibration.apply(shapes.load(model)?)? {
         Model::Tflite(model) => match model.open_axes().first() {
             Some(open) => return Err(format!("{open}; {HINT}").into()),
             None => model.export()?,

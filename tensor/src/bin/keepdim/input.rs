@@ -1,5 +1,7 @@
 //! The arguments that choose a file of arrays, and which of them to read.
 
+use keepdim::Tensor;
+use keepdim::export::Port;
 use keepdim::files::{Reader, Result};
 use std::path::{Path, PathBuf};
 
@@ -28,4 +30,15 @@ impl Input {
 
 pub fn open(path: &Path, limit: Option<u64>) -> Result<Reader> {
     Ok(limit.into_iter().fold(Reader::open(path)?, Reader::with_limit))
+}
+
+/// Whether it is named as a file of arrays by name is.
+pub fn has_names(path: &Path) -> bool {
+    let is = |name: &&str| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(name));
+    ["npz", "safetensors"].iter().any(is)
+}
+
+/// Real `values` of any dtype, as the input `port` of a .tflite model takes them.
+pub fn admit_real(values: &Tensor, port: &Port) -> Tensor {
+    port.quantize(values).cast(port.ty().dtype())
 }

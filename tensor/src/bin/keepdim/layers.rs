@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::model::{HINT, Model};
 use crate::output::{self, Table};
-use keepdim::export::Export;
+use keepdim::export::{self, Export};
 use keepdim::tflite::{self, Operator, Scaling};
 use keepdim::{Type, onnx};
 
@@ -31,13 +31,30 @@ fn of_onnx(model: &onnx::Model) -> String {
     let bytes: usize = operators.iter().map(Operator::weight_bytes).sum();
     let sizes = match model.fixed_inputs() {
         Err(open) => format!("note: {open}; for its types and its memory, {HINT}\n"),
-        Ok(_) if bytes > MOST_COMPILED => format!("{}weights  {bytes} bytes\n", macs(&operators)),
-        Ok(_) => match model.export() {
-            Ok(module) => macs(&operators) + &memory(&module),
-            Err(error) => format!("note: it cannot be compiled: {}\n", error.problems().join("; ")),
-        },
+        Ok(_) => costs(&operators, bytes, || model.export()),
     };
     format!("{ports}\n{weights}\n{}\n{sizes}", layers(&operators))
+}
+
+/// The work and the memory that a model needs.
+pub fn sizes(model: &tflite::Model) -> String {
+    let bytes = model.operators().iter().map(Operator::weight_bytes).sum();
+    costs(model.operators(), bytes, || model.export())
+}
+
+/// `bytes` is the size of the weights.
+fn costs(
+    operators: &[Operator],
+    bytes: usize,
+    export: impl FnOnce() -> std::result::Result<Export, export::Error>,
+) -> String {
+    match (bytes <= MOST_COMPILED).then(export) {
+        None => format!("{}weights  {bytes} bytes\n", macs(operators)),
+        Some(Ok(module)) => macs(operators) + &memory(&module),
+        Some(Err(error)) => {
+            format!("note: it cannot be compiled: {}\n", error.problems().join("; "))
+        }
+    }
 }
 
 fn of_tflite(model: &tflite::Model) -> Result<String> {

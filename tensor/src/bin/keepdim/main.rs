@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod calibration;
 mod compile;
 mod convert;
 mod input;
@@ -9,6 +10,8 @@ mod inspect;
 mod layers;
 mod model;
 mod output;
+mod progress;
+mod quantize;
 mod run;
 
 use clap::Parser;
@@ -17,7 +20,7 @@ use std::process::ExitCode;
 /// What stopped a command. Its message must be safe to print.
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Runs and compiles .tflite and .onnx models, and converts files of arrays: .safetensors, .npy and .npz.
+/// Runs, quantises and compiles .tflite and .onnx models, and converts files of arrays: .safetensors, .npy and .npz.
 ///
 /// For a PyTorch model, first write it as ONNX: `torch.onnx.export(model.eval(), (example_input,), "model.onnx")`.
 #[derive(Parser)]
@@ -29,6 +32,8 @@ enum Command {
     Convert(convert::Arguments),
     /// Runs a model on each sample of a file, or once on arrays by name.
     Run(run::Arguments),
+    /// Turns a float model into an int8 .tflite file.
+    Quantize(quantize::Arguments),
     /// Writes a model as a no_std Rust module.
     Compile(compile::Arguments),
 }
@@ -38,6 +43,7 @@ fn main() -> ExitCode {
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Convert(arguments) => convert::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Quantize(arguments) => quantize::run(&arguments),
         Command::Compile(arguments) => compile::run(&arguments),
     };
     match outcome {

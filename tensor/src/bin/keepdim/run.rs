@@ -1,5 +1,6 @@
 //! `keepdim run`.
 
+use crate::calibration::Calibration;
 use crate::model::{Model, Shapes, hint_if};
 use crate::{Result, input, output};
 use keepdim::export::Port;
@@ -35,12 +36,14 @@ pub struct Arguments {
     /// times its weights and inputs].
     #[arg(long, value_name = "BYTES")]
     tensor_limit: Option<usize>,
+    #[command(flatten)]
+    calibration: Calibration,
 }
 
 pub fn run(arguments: &Arguments) -> Result {
-    match arguments.shapes.load(&arguments.model)? {
+    match arguments.calibration.apply(arguments.shapes.load(&arguments.model)?)? {
         Model::Tflite(_) if arguments.tensor_limit.is_some() => {
-            Err("--tensor-limit is for an .onnx model".into())
+            Err("--tensor-limit is for an .onnx model that runs as it is".into())
         }
         Model::Tflite(model) => arguments.run_tflite(&model),
         Model::Onnx(model) => arguments
@@ -58,8 +61,7 @@ fn check_count(flag: &str, paths: &[PathBuf], needed: usize) -> Result {
 /// The only one of `paths`, if it is a file of arrays by name.
 fn named(paths: &[PathBuf]) -> Option<&Path> {
     let [path] = paths else { return None };
-    let extension = path.extension()?;
-    ["npz", "safetensors"].iter().any(|it| extension.eq_ignore_ascii_case(it)).then_some(path)
+    input::has_names(path).then_some(path)
 }
 
 impl Arguments {
@@ -85,8 +87,8 @@ impl Arguments {
         check_count("output", &self.output, model.outputs().len())?;
         let load = |(path, port): (&PathBuf, &Port)| -> Result<Tensor> {
             let samples = input::open(path, self.limit)?.read_sole()?;
-            if self.real {
-                return Ok(port.quantize(&samples.cast(F32)).check()?);
+            if self.real || self.calibration.is_given() {
+                return Ok(input::admit_real(&samples, port).check()?);
             }
             self.admit(samples, path, Some(port.ty().dtype()))
         };

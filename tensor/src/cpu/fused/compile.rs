@@ -61,7 +61,7 @@ fn call(value: &Value, inputs: Vec<Operand>) -> Result<Work> {
         Kind::Scan(scan) => Whole::Scan(scan.clone(), Executable::new(scan.body.clone())?),
         &Kind::Part(start) => Whole::Part(start),
         Kind::Argument(_) | Kind::Constant(_) => unreachable!("these are in memory from the start"),
-        Kind::MaxPool { .. } => unreachable!("the CPU's passes make none"),
+        Kind::MaxPool { .. } | Kind::Recovered(_) => unreachable!("the CPU's passes make none"),
     };
     Ok(Work::Whole(Box::new(whole), inputs))
 }

@@ -53,9 +53,13 @@ pub(super) fn function(placed: &Placed<'_>, function: Function) -> Result<Kernel
             Table::new(entries)
         }
     };
+    Ok(look_up(table))
+}
+
+pub(super) fn look_up(table: Table) -> Kernel {
     let kernel =
         Kernel::method(("look_up_int8", None), table, |table, x, out| table.run(x[0], out));
-    Ok(Kernel { works_in_place: true, ..kernel })
+    Kernel { works_in_place: true, ..kernel }
 }
 
 pub(super) fn term(of: Encoding, headroom: u32, by: Multiplier) -> Built<Term> {

@@ -65,7 +65,7 @@ use crate::storage::{Buffer, Dense};
 use crate::{ErrorKind, Type};
 use bytemuck::{cast_slice, cast_slice_mut};
 use constant::Describe;
-use keepdim_kernels::int8::{Geometry, Multiplier, Output, Quantization, Scratch};
+use keepdim_kernels::int8::{Geometry, Multiplier, Output, Quantization, Scratch, Table};
 use keepdim_kernels::quantized::Bounds;
 use keepdim_kernels::{Error, Result};
 use keepdim_shape::{Shape, Spacing};
@@ -124,6 +124,9 @@ impl Kernel {
             Operation::Normalize => reduce::normalize(placed),
             &Operation::ResizeBilinear(alignment) => reduce::resize_bilinear(placed, alignment),
             &Operation::Function(function) => functions::function(placed, function),
+            Operation::LookUp(entries) => {
+                Ok(functions::look_up(Table::from_fn(|x| entries[(i32::from(x) + 128) as usize])))
+            }
             Operation::Quantize => functions::quantize(layer.output),
             Operation::Dequantize => functions::dequantize(layer.inputs[0]),
             Operation::Reinterpret => Ok(function!(quantized::reinterpret(;), [i8] => i16)),

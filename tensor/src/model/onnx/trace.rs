@@ -3,7 +3,7 @@
 use super::model::ports;
 use super::run::{Step, Value};
 use super::{Model, Operator, Result, ValueInfo};
-use crate::export::{self, Export};
+use crate::export::{self, Export, Ports, Traced};
 use crate::model::interpreter::Node;
 use crate::runtime::{Purpose, Trace, next_serial, placeholder};
 use crate::{Parameters, Tensor, Type};
@@ -23,9 +23,12 @@ impl Model {
     /// The model as a `no_std` Rust module, for its [fixed inputs](Self::fixed_inputs). The [module's page](super)
     /// lists what that has.
     pub fn export(&self) -> Result<Export, export::Error> {
-        let refuse = |error| export::Error::of(Vec::new(), error);
-        let (inputs, mut headings, mut failure) =
-            (self.fixed_inputs().map_err(refuse)?, Vec::new(), None);
+        let traced = self.trace(Purpose::Export);
+        Export::of_traced(traced.map_err(|error| export::Error::of(Vec::new(), error))?)
+    }
+
+    pub(crate) fn trace(&self, purpose: Purpose) -> Result<Traced> {
+        let (inputs, mut headings, mut failure) = (self.fixed_inputs()?, Vec::new(), None);
         let run = |inputs: &Vec<Tensor>| {
             let outputs = self.run(inputs, &mut |run, node, inputs| {
                 let (serial, results) = (next_serial(), run.apply(node, inputs)?);
@@ -37,17 +40,13 @@ impl Model {
             outputs.map_err(|it| failure = Some(it.report)).unwrap_or_default().lazy()
         };
         let blanks = Vec::from_iter(inputs.iter().copied().map(placeholder));
-        let Trace { graph, result, .. } = Trace::new(run, &blanks, Purpose::Export);
-        failure.map_or(Ok(()), |error| Err(refuse(error)))?;
-        let outputs = result.iter().map(Tensor::ty).collect::<crate::Result<Vec<_>>>();
-        let outputs =
-            ports(self.outputs(), &outputs.map_err(|error| refuse(error.into()))?, "output");
-        Export::imported(
-            graph,
-            [&ports(self.inputs(), &inputs, "input"), &outputs, &[]],
-            &[],
-            &headings,
-        )
+        let Trace { graph, result, .. } = Trace::new(run, &blanks, purpose);
+        failure.map_or(Ok(()), Err)?;
+        let outputs = result.iter().map(Tensor::ty).collect::<crate::Result<Vec<_>>>()?;
+        let (inputs, outputs) =
+            (ports(self.inputs(), &inputs, "input"), ports(self.outputs(), &outputs, "output"));
+        let ports = Ports { inputs, outputs, state: Vec::new() };
+        Ok(Traced { graph: graph?, ports, first_state: Vec::new(), headings })
     }
 
     /// The operators of its main graph, in order, with local functions written out.

@@ -3,11 +3,9 @@
 pub(super) use crate::model::limits::{Allowance, check};
 
 /// The most that FlatBuffers' offsets can reach.
-pub(super) const FILE_BYTES: u64 = i32::MAX as u64;
-/// In all the graphs together.
-pub(super) const OPERATORS: u64 = 4096;
-/// For the operators of a run, counting each turn of a loop.
-pub(super) const UNROLLED: u64 = 16_384;
+pub(crate) const FILE_BYTES: u64 = i32::MAX as u64;
+/// For those of all the graphs together, and for those of a run, counting each turn of a loop.
+pub(crate) const OPERATORS: u64 = 16_384;
 /// For graphs that call graphs.
 pub(super) const NESTING: u64 = 8;
 /// For a model's inputs, for its outputs, and for the inputs of one operator.
@@ -20,4 +18,4 @@ pub(super) const WORK: u64 = 1 << 34;
 pub(super) const REACH: u64 = 1 << 16;
 /// For the cells of a pool's window, so that their sum fits 32 bits.
 pub(super) const POOLED: u64 = 1 << 23;
-pub(super) const POOLED_INT16: u64 = 1 << 16;
+pub(crate) const POOLED_INT16: u64 = 1 << 16;

@@ -42,9 +42,17 @@ mod names;
 mod operand;
 mod runner;
 mod schema;
+#[cfg(feature = "quantize")]
+pub(crate) mod write;
 
 pub use super::error::{Error, ErrorKind, Result};
 pub use super::operator::Operator;
 pub use keepdim_kernels::int8::Quantization;
 pub use keepdim_kernels::quantized::Scaling;
 pub use model::{Model, OpenAxis};
+#[cfg(feature = "quantize")]
+pub(crate) use {
+    import::Supplied,
+    limits::{FILE_BYTES, OPERATORS, POOLED_INT16},
+    lower::activate,
+};

@@ -1,9 +1,10 @@
 //! An imported model as a function of tensors.
 
 use super::{Error, Operator, Result, import, limits, schema};
-use crate::export::{self, Export, Port};
+use crate::export::{self, Export, Port, Traced};
 use crate::model::tflite::runner::Runner;
 use crate::model::{interpreter, samples};
+use crate::runtime::Purpose;
 use crate::{Caller, Dyn, Key, Node, Parameters, Tensor};
 use keepdim_shape::Shape;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -102,7 +103,15 @@ impl Model {
 
     /// As [`from_bytes`](Self::from_bytes), with the `shapes` of [`load_with_shapes`](Self::load_with_shapes).
     pub fn from_bytes_with_shapes(bytes: &[u8], shapes: &[Shape]) -> Result<Self> {
-        let (imported, description) = import::import(bytes, shapes)?;
+        Self::read(bytes, shapes, &[])
+    }
+
+    pub(crate) fn read(
+        bytes: &[u8],
+        shapes: &[Shape],
+        supplied: &[import::Supplied],
+    ) -> Result<Self> {
+        let (imported, description) = import::import(bytes, shapes, supplied)?;
         let ((runner, weights), mut hasher) = (Runner::new(imported), DefaultHasher::new());
         (bytes, shapes).hash(&mut hasher);
         let structure = Structure { runner, description, fingerprint: hasher.finish() };
@@ -212,7 +221,28 @@ impl Model {
 
     /// The model as a `no_std` Rust module. The [module's page](super) lists what that has.
     pub fn export(&self) -> Result<Export, export::Error> {
-        self.structure.runner.export(&self.weights)
+        let traced = self.trace(Purpose::Export);
+        Export::of_traced(traced.map_err(|error| export::Error::of(Vec::new(), error))?)
+    }
+
+    pub(crate) fn trace(&self, purpose: Purpose) -> crate::Result<Traced> {
+        self.structure.runner.trace(&self.weights, purpose)
+    }
+
+    /// Runs it on inputs of the right types, and tells `watch` of each tensor of the file that an operator computes. It
+    /// gives the next state, and the outputs.
+    #[cfg(feature = "quantize")]
+    pub(crate) fn watch(
+        &self,
+        state: &[Tensor],
+        inputs: &[Tensor],
+        watch: &mut dyn FnMut(usize, &Tensor),
+    ) -> (Vec<Tensor>, Vec<Tensor>) {
+        self.structure.runner.run(&self.weights, state, inputs, &mut |node, inputs| {
+            let results = (node.function)(inputs);
+            node.outputs.iter().zip(&results).for_each(|(&slot, result)| watch(slot, result));
+            results
+        })
     }
 }
 

@@ -42,6 +42,16 @@ pub(super) fn operator(code: i32) -> Option<&'static str> {
     OPERATORS.split(' ').nth(code.try_into().ok()?)
 }
 
+#[cfg(feature = "quantize")]
+pub(super) fn operator_code(name: &str) -> i32 {
+    OPERATORS.split(' ').position(|it| it == name).expect("the schema has the operator") as i32
+}
+
+#[cfg(feature = "quantize")]
+pub(super) fn type_code(name: &str) -> u8 {
+    TYPES.split(' ').position(|it| it == name).expect("the schema has the type") as u8
+}
+
 pub(super) fn tensor_type(code: u8) -> String {
     TYPES.split(' ').nth(code.into()).map_or_else(|| format!("number {code}"), String::from)
 }

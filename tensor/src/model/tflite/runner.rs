@@ -1,6 +1,6 @@
 //! Runs a model whose shapes are fixed, and carries its state.
 
-use crate::export::{self, Export, Port};
+use crate::export::{Port, Ports, Traced};
 pub(super) use crate::model::interpreter::Slot;
 use crate::model::interpreter::{self, Interpreter, failed};
 use crate::model::samples::HOW_TO_QUANTIZE;
@@ -120,7 +120,7 @@ impl Runner {
                     "the state has another number of arrays: start from `first_state()`",
                 )
             })
-            .map(|()| self.run(weights, state, inputs, &mut |_| {}))
+            .map(|()| self.run(weights, state, inputs, &mut |node, x| (node.function)(x)))
             .and_then(|(next, outputs)| {
                 next.iter().try_for_each(|it| it.ty().map(drop)).map(|()| (next, outputs))
             });
@@ -152,38 +152,39 @@ impl Runner {
         self.call(weights, &mut state, inputs, caller)
     }
 
-    /// Exporting a model is tracing a run of it.
-    pub fn export(&self, weights: &[Tensor]) -> Result<Export, export::Error> {
+    pub fn trace(&self, weights: &[Tensor], purpose: Purpose) -> crate::Result<Traced> {
         let blank = |port: &Port| Tensor::zeros(port.ty().shape(), port.ty().dtype());
         let (inputs, mut headings) = (Vec::from_iter(self.inputs().iter().map(blank)), Vec::new());
-        let mut note = |node: &Node| headings.push((next_serial(), node.heading.clone()));
+        let mut note = |node: &Node, inputs: &[Tensor]| {
+            headings.push((next_serial(), node.heading.clone()));
+            (node.function)(inputs)
+        };
         let run =
             |(state, inputs): &(Vec<_>, Vec<_>)| self.run(weights, state, inputs, &mut note).lazy();
         let Trace { graph, result: (next, outputs), .. } =
-            Trace::new(run, &(self.first_state(), inputs), Purpose::Export);
+            Trace::new(run, &(self.first_state(), inputs), purpose);
         // The weights may have been replaced by any tensors.
         let mut results = next.iter().zip(self.state()).chain(outputs.iter().zip(self.outputs()));
-        let is_sound = results.try_for_each(|(result, port)| check(result, port, false));
-        let ports = [self.inputs(), self.outputs(), self.state()];
-        Export::imported(is_sound.and(graph), ports, &self.first_state(), &headings)
+        results.try_for_each(|(result, port)| check(result, port, false))?;
+        let [inputs, outputs, state] = [self.inputs(), self.outputs(), self.state()].map(Vec::from);
+        let first_state = self.first_state().into_iter().map(|it| it.value().dense().cloned());
+        let first_state = first_state.collect::<crate::Result<_>>()?;
+        Ok(Traced { graph: graph?, ports: Ports { inputs, outputs, state }, first_state, headings })
     }
 
-    /// Runs the nodes, and tells `before` of each as it starts. It gives the next state, and the outputs.
-    fn run(
+    /// Runs the nodes, each by a call of `apply`. It gives the next state, and the outputs.
+    pub fn run(
         &self,
         weights: &[Tensor],
         state: &[Tensor],
         inputs: &[Tensor],
-        before: &mut dyn FnMut(&Node),
+        apply: &mut dyn FnMut(&Node, &[Tensor]) -> Vec<Tensor>,
     ) -> (Vec<Tensor>, Vec<Tensor>) {
         let constants = self.constants.iter().map(|(slot, value)| (slot, value));
         let weights = self.weights.iter().map(|(slot, _)| slot).zip(weights);
         let state = self.state.0.iter().map(|it| &it.found).zip(state);
         let given = constants.chain(weights).chain(state).chain(self.inputs.0.iter().zip(inputs));
-        let apply = |node: &Node, inputs: Vec<Tensor>| {
-            before(node);
-            Ok::<_, Infallible>((node.function)(&inputs))
-        };
+        let apply = |node: &Node, inputs: Vec<Tensor>| Ok::<_, Infallible>(apply(node, &inputs));
         let Ok(mut next) =
             self.interpreter.run(given.map(|(&slot, value)| (slot, value.clone())), apply);
         let outputs = next.split_off(self.state.0.len());

@@ -15,6 +15,10 @@ pub(super) fn from_start(indices: &Tensor, size: usize) -> Tensor {
         return indices.clone();
     }
     let indices = indices.cast(I64);
+    // TensorFlow Lite Micro cannot select among integers, so in a quantised model an index that varies counts from 0 only.
+    if crate::runtime::is_being_quantized(&indices) {
+        return indices;
+    }
     (indices.lt(0) & indices.ge(-(size as i64))).select(&indices + size, &indices)
 }
 

@@ -1,9 +1,15 @@
 //! Quantised arithmetic, as ONNX defines it in real numbers. Sums of integers are exact.
+//!
+//! For the quantiser it is traced in another form: real arithmetic between layers that quantise and dequantise, from which
+//! that takes the scales.
 
 use super::convolution::convolution;
 use super::prelude::*;
 use super::reduce::{bound, extreme};
 use super::window::biased;
+use crate::ir::layer::{Encoding, Layer, Operation};
+use crate::runtime::{PreparedLayer, is_being_quantized};
+use keepdim_kernels::quantized::Scaling;
 
 pub(super) const ENTRIES: &[Entry] = &[
     entry("QuantizeLinear", 10, 2..=3, quantize),
@@ -12,17 +18,28 @@ pub(super) const ENTRIES: &[Entry] = &[
     entry("MatMulInteger", 10, 2..=4, |_| one(|x| integer_product(x, [0, 1], [2, 3]))),
     entry("QLinearMatMul", 10, 8..=8, |site| {
         site.fix([1, 4, 6]);
-        one(|x| requantize(&integer_product(x, [0, 3], [2, 5])?, &(per_row(&x[1])? * &x[4]), x))
+        one(|x| {
+            if shows_scales(x) {
+                let product = super::product::matmul(x, &real(x, 0, -2)?, &real(x, 3, -1)?)?;
+                return converted(&product, &x[6], &x[7]);
+            }
+            requantize(&integer_product(x, [0, 3], [2, 5])?, &(per_row(&x[1])? * &x[4]), x)
+        })
     }),
     entry("ConvInteger", 10, 2..=4, |site| {
-        let convolve = integer_convolution(site);
-        one(move |x| convolve(x, [0, 1], [2, 3]))
+        let convolve = convolution(site);
+        one(move |x| integer_convolution(&convolve, x, [0, 1], [2, 3]))
     }),
     entry("QLinearConv", 10, 8..=9, |site| {
         site.fix([1, 4, 6]);
-        let convolve = integer_convolution(site);
+        let convolve = convolution(site);
         one(move |x| {
-            let sums = biased(convolve(x, [0, 3], [2, 5])?, x.get(8))?;
+            if shows_scales(x) {
+                let bias = x.get(8).map(|bias| bias.cast(F32) * (&x[1] * &x[4]).reshape([-1]));
+                let sums = convolve(x, &real(x, 0, 1)?, &real(x, 3, 0)?)?;
+                return converted(&biased(sums, bias.as_ref())?, &x[6], &x[7]);
+            }
+            let sums = biased(integer_convolution(&convolve, x, [0, 3], [2, 5])?, x.get(8))?;
             requantize(&sums, &spread(&(&x[1] * &x[4]), &sums, 1, 0)?, x)
         })
     }),
@@ -58,6 +75,9 @@ fn quantize(site: &mut Site<'_>) -> Lowered {
     let (dtype, precision) = (site.dtype("output_dtype"), site.dtype("precision"));
     one(move |x| {
         let zero = x.get(2).cloned().unwrap_or(Tensor::zeros((), dtype.unwrap_or(U8)));
+        if let (F32, Ok(integers)) = (x[0].dtype()?, converted(&x[0], &x[1], &zero)) {
+            return Ok(integers);
+        }
         let precision = precision.or(Some(x[1].dtype()?)).filter(|it| it.is_float()).unwrap_or(F32);
         let scaled = x[0].cast(precision) / spread(&x[1].cast(precision), &x[0], axis, block)?;
         nearest(&scaled, &spread(&zero, &x[0], axis, block)?)
@@ -72,6 +92,10 @@ fn dequantize(site: &mut Site<'_>) -> Lowered {
         let (dtype, spread) =
             (dtype.unwrap_or(x[1].dtype()?), |values| spread(values, &x[0], axis, block));
         let zero = x.get(2).map(spread).transpose()?;
+        let own = zero.clone().unwrap_or(Tensor::zeros((), x[0].dtype()?));
+        if let (F32, Ok(real)) = (dtype, converted(&x[0], &x[1], &own)) {
+            return Ok(real);
+        }
         Ok(centred(&x[0], zero, dtype) * spread(&x[1])?.cast(dtype))
     })
 }
@@ -108,20 +132,52 @@ fn integer_product(x: &Inputs<'_>, [a, b]: [usize; 2], zeros: [usize; 2]) -> Res
 
 /// As [`integer_product`].
 fn integer_convolution(
-    site: &mut Site<'_>,
-) -> impl Fn(&Inputs<'_>, [usize; 2], [usize; 2]) -> Result<Tensor> + use<> {
-    let convolve = convolution(site);
-    move |x, operands, zeros| {
-        let operand = |k: usize, axis| -> Result<Tensor> {
-            let zero =
-                x.get(zeros[k]).map(|zero| spread(zero, &x[operands[k]], axis, 0)).transpose()?;
-            Ok(centred(&x[operands[k]], zero, F64))
-        };
-        Ok(convolve(x, &operand(0, 1)?, &operand(1, 0)?)?.round().cast(I32))
-    }
+    convolve: impl Fn(&Inputs<'_>, &Tensor, &Tensor) -> Result<Tensor>,
+    x: &Inputs<'_>,
+    operands: [usize; 2],
+    zeros: [usize; 2],
+) -> Result<Tensor> {
+    let operand = |k: usize, axis| -> Result<Tensor> {
+        let zero =
+            x.get(zeros[k]).map(|zero| spread(zero, &x[operands[k]], axis, 0)).transpose()?;
+        Ok(centred(&x[operands[k]], zero, F64))
+    };
+    Ok(convolve(x, &operand(0, 1)?, &operand(1, 0)?)?.round().cast(I32))
 }
 
 /// `sums` of this `scale`, in the output's quantisation.
 fn requantize(sums: &Tensor, scale: &Tensor, x: &Inputs<'_>) -> Result<Tensor> {
     nearest(&(sums.cast(F32) * (scale / x[6].reshape(()))), &x[7].reshape(()))
+}
+
+/// The encoding that a `scale` and a `zero` point stand for, if they are one constant each, for integers of up to 16 bits.
+fn encoding(scale: &Tensor, zero: &Tensor) -> Option<Encoding> {
+    let dtype = zero.dtype().ok().filter(|dtype| dtype.is_integer() && dtype.bytes() <= 2)?;
+    let scale = scale.item::<f32>().ok().filter(|scale| scale.is_normal() && *scale > 0.0)?;
+    Some(Encoding { dtype, scaling: Scaling::new(scale, zero.cast(I32).item().ok()?) })
+}
+
+/// Whether a `QLinear` operator is traced for the quantiser.
+fn shows_scales(x: &Inputs<'_>) -> bool {
+    (is_being_quantized(&x[0]) || is_being_quantized(&x[3])) && encoding(&x[6], &x[7]).is_some()
+}
+
+/// For the quantiser: `x` quantised if it is `f32`, and dequantised if it is not.
+fn converted(x: &Tensor, scale: &Tensor, zero: &Tensor) -> Result<Tensor> {
+    let Some(integers) = is_being_quantized(x).then(|| encoding(scale, zero)).flatten() else {
+        return invalid("it has no single scale");
+    };
+    let layer = match x.dtype()? {
+        F32 => Layer::new(Operation::Quantize, &[Encoding::plain(F32)], integers),
+        _ => Layer::new(Operation::Dequantize, &[integers], Encoding::plain(F32)),
+    };
+    let layer = PreparedLayer::new(layer, &[x.shape()?], x.shape()?);
+    layer.map_err(crate::ErrorKind::from)?.apply(std::slice::from_ref(x)).check()
+}
+
+/// The real values of input `k`, whose scales and zero points follow it, and may go along `axis`.
+fn real(x: &Inputs<'_>, k: usize, axis: i64) -> Result<Tensor> {
+    let spread = |values| spread(values, &x[k], axis, 0);
+    converted(&x[k], &x[k + 1], &x[k + 2])
+        .or_else(|_| Ok(centred(&x[k], Some(spread(&x[k + 2])?), F32) * spread(&x[k + 1])?))
 }

@@ -7,7 +7,11 @@ mod control;
 mod dilation;
 mod operators;
 mod ports;
+mod supplied;
+mod table;
 mod variables;
+
+pub(crate) use supplied::Supplied;
 
 use super::flatbuffer::Buffer;
 use super::limits::{self, Allowance};
@@ -47,6 +51,7 @@ struct Position {
 
 struct Importer<'a> {
     file: &'a File<'a>,
+    supplied: &'a [Supplied],
     allowance: &'a Allowance,
     /// The slot of each graph's first tensor. The tensors of the first graph, and all constants, have the slots
     /// of their numbers. Other values get slots after those.
@@ -79,7 +84,11 @@ pub(super) struct Description {
 }
 
 /// `shapes` has one for each input, or none.
-pub(super) fn import(bytes: &[u8], shapes: &[Shape]) -> Result<(Imported, Description)> {
+pub(super) fn import(
+    bytes: &[u8],
+    shapes: &[Shape],
+    supplied: &[Supplied],
+) -> Result<(Imported, Description)> {
     limits::check("bytes of file", bytes.len(), limits::FILE_BYTES)?;
     let allowance = &Allowance::for_file(bytes.len() as u64);
     let file = &File::read(Buffer { bytes, allowance })?;
@@ -89,6 +98,7 @@ pub(super) fn import(bytes: &[u8], shapes: &[Shape]) -> Result<(Imported, Descri
     let main = &file.graphs[0];
     let mut importer = Importer {
         file,
+        supplied,
         allowance,
         first_slots,
         slots,
@@ -121,6 +131,12 @@ pub(super) fn import(bytes: &[u8], shapes: &[Shape]) -> Result<(Imported, Descri
     let imported =
         Imported { slots, inputs, outputs, constants, nodes, state: variables.into_state() };
     Ok((imported, Description { operators: operators.into_values().collect(), open_axes }))
+}
+
+/// The tag of the options of an operator that is no function of tensors.
+#[cfg(feature = "quantize")]
+pub(super) fn control_tag(name: &str) -> Option<u8> {
+    Importer::control(name).map(|((tag, _), _)| tag)
 }
 
 impl fmt::Display for Position {
@@ -165,7 +181,7 @@ impl<'a> Importer<'a> {
         let mut first_error: Option<Error> = None;
         for (index, operator) in frame.graph.operators.iter().enumerate() {
             self.unrolled += 1;
-            limits::check("operators, with loops unrolled,", self.unrolled, limits::UNROLLED)?;
+            limits::check("operators, with loops unrolled,", self.unrolled, limits::OPERATORS)?;
             let (position, mut refusals) =
                 (Position { graph: frame.number, operator: index }, Vec::new());
             let outcome = self.operator(frame, position, &mut refusals);

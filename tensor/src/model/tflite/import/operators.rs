@@ -1,7 +1,7 @@
 //! Turns one operator into a node, or into constants if its inputs are.
 
 use super::variables::Key;
-use super::{Frame, Importer, Position, Value, note};
+use super::{Frame, Importer, Position, Supplied, Value, note};
 use crate::model::error::{Classify, malformed, unsupported};
 use crate::model::tflite::lower::{Dilation, Entry, Lowered, Site};
 use crate::model::tflite::operand::{Known, Operand};
@@ -29,6 +29,10 @@ impl<'a> Importer<'a> {
         position: Position,
         refusals: &mut Vec<String>,
     ) -> Result<()> {
+        let is_here = |it: &&Supplied| position == Position { graph: 0, operator: it.operator };
+        if let Some(supplied) = self.supplied.iter().find(is_here) {
+            return self.add_supplied(frame, position, supplied.clone());
+        }
         let operator = &frame.graph.operators[position.operator];
         let mut is_supported = true;
         for &tensor in operator.inputs.iter().flatten().chain(&operator.outputs) {
@@ -189,8 +193,9 @@ impl<'a> Importer<'a> {
         entry: &Entry,
         lacks: &mut Vec<String>,
     ) -> Result<()> {
-        let Call { mut lowered, mut inputs, mut record } =
-            self.lower(frame, position, entry, None, lacks)?;
+        let mut call = self.lower(frame, position, entry, None, lacks)?;
+        self.recover_table(frame, position, &mut call);
+        let Call { mut lowered, mut inputs, mut record } = call;
         if let Some(dilated) = self.recover_dilation(frame, position, &lowered, &inputs)? {
             Call { lowered, inputs, .. } = dilated;
         }

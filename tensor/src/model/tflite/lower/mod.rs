@@ -161,7 +161,7 @@ fn prepare(layer: Layer, inputs: &[Shape], result: impl IntoIntegers) -> Result<
 }
 
 /// A fused activation of floats or plain integers. Unlike `clamp`, each of these works in place when exported.
-fn activate(x: Tensor, activation: Activation) -> Tensor {
+pub(crate) fn activate(x: Tensor, activation: Activation) -> Tensor {
     match activation {
         Activation::Relu => x.relu(),
         Activation::Relu6 => x.relu().minimum(6),

@@ -5,7 +5,7 @@ use crate::ir::layer::{Encoding, Layer, Operation, Recurrent, Weights};
 use crate::model::error::{Classify, malformed, unsupported};
 use crate::model::tflite::Result;
 use crate::model::tflite::operand::Known;
-use crate::runtime::is_exported;
+use crate::runtime::{is_being_quantized, is_exported};
 use crate::{DType, Tensor};
 use keepdim_kernels::quantized::Scaling;
 use keepdim_shape::Shape;
@@ -167,6 +167,7 @@ fn float_lstm(site: &Site<'_>, Sizes { steps, batch, units }: Sizes, clip: f32) 
         });
         let (mut hidden, mut cells) = (x[HIDDEN].clone(), x[CELLS].clone());
         if x.iter().any(is_exported)
+            && !x.iter().any(is_being_quantized)
             && x.iter().all(|x| !x.is_tracked() && x.dtype() == Ok(DType::F32))
         {
             let operands = [

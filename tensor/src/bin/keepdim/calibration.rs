@@ -1,0 +1,115 @@
+//! Quantises a float model, with the options of every command that does so.
+
+use crate::model::{Model, hint_if_open};
+use crate::{Result, input, output, progress};
+use keepdim::Tensor;
+use keepdim::export::Port;
+use keepdim::quantize::{Layers, Precision, Quantized, Quantizer};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Quantising")]
+pub struct Calibration {
+    /// A .npy file of real inputs along its first axis, by which a float model is quantised. About 100 are enough. Give one
+    /// file for each input, or one .npz or .safetensors file that has them by name.
+    #[arg(long, value_name = "FILE")]
+    calibration: Vec<PathBuf>,
+    /// Layers go to int16 or to floats until each output has this signal-to-noise ratio [default: 25].
+    #[arg(long, value_name = "DECIBELS")]
+    min_snr: Option<f64>,
+    /// Sets the type of a layer by its number, of all layers of a kind, or of all: 3=int16, softmax=float, int8. It can be
+    /// repeated, and the last counts.
+    #[arg(long, value_name = "[LAYER=]TYPE", value_parser = parse)]
+    precision: Vec<(Layers, Precision)>,
+    /// Calibrates on every sample, even on a few that are far larger than the rest.
+    #[arg(long)]
+    keep_outliers: bool,
+}
+
+fn parse(text: &str) -> std::result::Result<(Layers, Precision), String> {
+    let (layers, name) = match text.split_once('=') {
+        Some((layer, name)) => (layer.parse().map_or(layer.into(), Layers::Number), name),
+        None => (Layers::All, text),
+    };
+    let mut all = [Precision::Int8, Precision::Int16, Precision::Float].into_iter();
+    let precision = all.find(|precision| precision.to_string() == name);
+    Ok((layers, precision.ok_or("the type must be int8, int16 or float")?))
+}
+
+/// The array for each of a model's `inputs`, from a file each, or by name from one file.
+pub fn read_samples(paths: &[PathBuf], inputs: &[Port]) -> Result<Vec<Tensor>> {
+    if let [path] = paths {
+        let mut reader = input::open(path, None)?;
+        if reader.entries().len() > 1 || inputs.len() > 1 && input::has_names(path) {
+            return inputs.iter().map(|port| Ok(reader.read(port.name())?)).collect();
+        }
+    }
+    paths.iter().map(|path| Ok(input::open(path, None)?.read_sole()?)).collect()
+}
+
+impl Calibration {
+    pub fn is_given(&self) -> bool {
+        !self.calibration.is_empty()
+    }
+
+    /// It also gives the samples. `adjust` sets the options that differ between commands.
+    pub fn quantize(
+        &self,
+        model: &Model,
+        adjust: impl FnOnce(Quantizer) -> Quantizer,
+    ) -> Result<(Quantized, Vec<Tensor>)> {
+        let quantizer = match model {
+            Model::Tflite(model) => Quantizer::from_tflite(model),
+            Model::Onnx(model) => Quantizer::from_onnx(model),
+        };
+        let mut quantizer =
+            adjust(quantizer.map_err(hint_if_open)?).with_progress(progress::reporter());
+        quantizer = self.min_snr.into_iter().fold(quantizer, Quantizer::with_min_snr);
+        for (layers, precision) in &self.precision {
+            quantizer = quantizer.with_precision(layers.clone(), *precision);
+        }
+        if self.keep_outliers {
+            quantizer = quantizer.with_outliers();
+        }
+        let samples = read_samples(&self.calibration, quantizer.inputs())?;
+        let quantized = quantizer.calibrate(&samples).map_err(|error| match error.to_string() {
+            text if text.ends_with("calibration samples") => {
+                format!("{text}: give them with --calibration")
+            }
+            text => text,
+        })?;
+
+        let (report, least) = (quantized.report(), self.min_snr.unwrap_or(Quantizer::MIN_SNR));
+        if let outliers @ [_, ..] = report.outliers() {
+            let (first, more) = (
+                &outliers[..outliers.len().min(8)],
+                if outliers.len() > 8 { " and more" } else { "" },
+            );
+            let advice = "if such inputs are real, add --keep-outliers";
+            output::tell(
+                "note",
+                format_args!(
+                    "calibration left out samples {first:?}{more}, which are far larger than the rest; {advice}"
+                ),
+            );
+        }
+        if let Some(snr) = report.snr().filter(|&snr| snr < least) {
+            output::tell(
+                "note",
+                format_args!("the output reaches {snr:.1} dB, which is short of {least}"),
+            );
+        }
+        Ok((quantized, samples))
+    }
+
+    /// `model` as it is, or with --calibration, quantised between inputs and outputs that stay floats.
+    pub fn apply(&self, model: Model) -> Result<Model> {
+        if self.is_given() {
+            Ok(Model::Tflite(self.quantize(&model, Quantizer::with_float_ends)?.0.model()?))
+        } else if self.min_snr.is_some() || !self.precision.is_empty() || self.keep_outliers {
+            Err("--min-snr, --precision and --keep-outliers need --calibration".into())
+        } else {
+            Ok(model)
+        }
+    }
+}

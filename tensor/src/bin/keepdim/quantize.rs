@@ -1,0 +1,165 @@
+//! `keepdim quantize`.
+
+use crate::calibration::{Calibration, read_samples};
+use crate::model::{Model, Shapes};
+use crate::output::{self, Table};
+use crate::{Result, input, layers, progress};
+use keepdim::export::Port;
+use keepdim::prelude::*;
+use keepdim::quantize::{ErrorKind, Quantizer, Report};
+use keepdim::tflite;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An .onnx file, or a .tflite file of floats.
+    model: PathBuf,
+    /// The .tflite file to write, or to replace.
+    #[arg(long, short, value_name = "FILE")]
+    output: PathBuf,
+    /// A .npy file with the class of each sample, to print the accuracy before and after.
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
+    /// The samples that the labels are for, given as for --calibration [default: the calibration samples].
+    #[arg(long, value_name = "FILE", requires = "labels")]
+    test: Vec<PathBuf>,
+    /// Keeps the inputs and the outputs in floats. Without this, each has the type of the layers beside it.
+    #[arg(long)]
+    float_ends: bool,
+    /// Starts each run from the model's first state, so that the result has no state.
+    #[arg(long)]
+    reset: bool,
+    #[command(flatten)]
+    shapes: Shapes,
+    #[command(flatten)]
+    calibration: Calibration,
+}
+
+pub fn run(arguments: &Arguments) -> Result {
+    let name = output::escape(&arguments.output.to_string_lossy());
+    let place = |path: &PathBuf| path.canonicalize().ok();
+    // A slip of the shell's completion would otherwise destroy the source.
+    if arguments.output.extension().is_none_or(|extension| extension != "tflite") {
+        return Err(format!("{name}: the name must end in .tflite").into());
+    } else if place(&arguments.output).is_some_and(|output| Some(output) == place(&arguments.model))
+    {
+        return Err(format!("{name}: that is the source, so give the result another name").into());
+    } else if arguments.labels.is_some()
+        && arguments.test.is_empty()
+        && !arguments.calibration.is_given()
+    {
+        return Err("--labels needs samples: give them with --test".into());
+    }
+    let source = arguments.shapes.load(&arguments.model)?;
+    let labels =
+        arguments.labels.as_ref().map(|path| input::open(path, None)?.read_sole()).transpose()?;
+    let adjust = |mut quantizer: Quantizer| {
+        if arguments.reset {
+            quantizer = quantizer.with_reset();
+        }
+        if arguments.float_ends { quantizer.with_float_ends() } else { quantizer }
+    };
+    let (quantized, samples) = arguments.calibration.quantize(&source, adjust)?;
+    let bytes = quantized.to_bytes().map_err(|error| match error.kind() {
+        ErrorKind::Unwritable => format!(
+            "{error}; `keepdim compile` and `keepdim run` take this model with --calibration"
+        ),
+        _ => error.to_string(),
+    })?;
+    let model = tflite::Model::from_bytes(&bytes)?;
+    let mut text = describe(quantized.report()) + &layers::sizes(&model);
+    if let Some(labels) = labels {
+        let test = if arguments.test.is_empty() {
+            samples
+        } else {
+            read_samples(&arguments.test, model.inputs())?
+        };
+        text += &accuracy(&source, &model, &test, &labels, arguments.reset)?;
+    }
+    quantized.save(&arguments.output)?;
+    Ok(output::print(format_args!("{text}{name}: {} bytes\n", bytes.len()))?)
+}
+
+fn describe(report: &Report) -> String {
+    let decibels = |snr: Option<f64>| match snr {
+        Some(snr) if snr > 150.0 => "exact".into(),
+        Some(snr) => format!("{snr:.1} dB"),
+        None => "-".into(),
+    };
+    let mut table = Table::new(["", "layer", "output", "type", "SNR"]);
+    for (number, layer) in report.layers().iter().enumerate() {
+        let steps = if layer.steps() > 1 { format!(" x {}", layer.steps()) } else { String::new() };
+        let (shape, precision) =
+            (format!("{}{steps}", layer.shape()), layer.precision().to_string());
+        table.push([&number.to_string(), layer.kind(), &shape, &precision, &decibels(layer.snr())]);
+    }
+    format!("{table}\nSNR      {} at the output\n", decibels(report.snr()))
+}
+
+/// How often the first output picks the label, before and after.
+fn accuracy(
+    source: &Model,
+    model: &tflite::Model,
+    samples: &[Tensor],
+    labels: &Tensor,
+    resets: bool,
+) -> Result<String> {
+    let cast = |dtypes: Vec<Option<DType>>| {
+        let each = samples
+            .iter()
+            .enumerate()
+            .map(|(k, x)| dtypes.get(k).copied().flatten().map_or(x.clone(), |it| x.cast(it)));
+        Vec::from_iter(each)
+    };
+    let dtypes = |ports: &[Port]| ports.iter().map(|port| Some(port.ty().dtype())).collect();
+    let (tell, count) = (progress::reporter(), samples[0].shape()?.first().copied().unwrap_or(1));
+    tell("accuracy", 1, 2 * count);
+    let before = match source {
+        Model::Onnx(source) => {
+            source.run_samples(&cast(source.inputs().iter().map(|it| it.dtype()).collect()))
+        }
+        Model::Tflite(source) if resets => {
+            source.run_samples_with_reset(&cast(dtypes(source.inputs())))
+        }
+        Model::Tflite(source) => source.run_samples(&cast(dtypes(source.inputs()))),
+    };
+    let before =
+        share_right(&before.map_err(|error| format!("the labelled samples: {error}"))?[0], labels)?;
+    tell("accuracy", count, 2 * count);
+    let inputs = Vec::from_iter(
+        samples.iter().zip(model.inputs()).map(|(x, port)| input::admit_real(x, port)),
+    );
+    let after =
+        share_right(&model.outputs()[0].dequantize(&model.run_samples(&inputs)?[0]), labels)?;
+    Ok(format!(
+        "accuracy {before:.1}% before, and {after:.1}% after, on {} labels\n",
+        labels.shape()?.count()
+    ))
+}
+
+/// A percentage. `scores` has the classes on its last axis, or is the class itself if it holds integers.
+fn share_right(scores: &Tensor, labels: &Tensor) -> Result<f64> {
+    let (shape, count) = (scores.shape()?, labels.shape()?.count());
+    let classes = if scores.dtype()?.is_float() {
+        shape.last().copied().filter(|&size| size > 1)
+    } else {
+        Some(1)
+    };
+    let Some(classes) = classes.filter(|classes| classes * count == shape.count()) else {
+        let labels = labels.shape()?;
+        return Err(format!("labels of {labels} do not fit scores of {shape}: there must be a class for each row of at least 2 scores").into());
+    };
+    let (rows, numbers) = (scores.reshape([count, classes]), labels.reshape([count]).cast(I64));
+    let most = if classes == 1 { i64::MAX } else { classes as i64 - 1 };
+    if !numbers
+        .clamp(0, most)
+        .cast(labels.dtype()?)
+        .eq(labels.reshape([count]))
+        .all(..)
+        .item::<bool>()?
+    {
+        return Err(format!("the labels must be whole numbers from 0 to {most}").into());
+    }
+    let picks = if classes == 1 { rows.squeeze(1).cast(I64) } else { rows.argmax(1) };
+    Ok(100.0 * picks.eq(numbers).cast(F64).mean(..).item::<f64>()?)
+}
