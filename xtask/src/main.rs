@@ -16,6 +16,7 @@ mod python;
 mod release;
 mod setup;
 mod shell;
+mod source;
 mod tutorial;
 mod vectors;
 

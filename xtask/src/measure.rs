@@ -2,10 +2,10 @@
 
 use crate::board::{Board, CORTEX_M4};
 use crate::model::{Firmware, Job, harness_flash};
+use crate::source::Source;
 use crate::vectors::{Vectors, Verdict};
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use keepdim::prelude::*;
 use std::path::PathBuf;
 
 /// How the comment above each of a model's operators starts, and the line after the last.
@@ -14,8 +14,8 @@ const END: &str = "        memory.finish()";
 
 #[derive(Args)]
 pub struct Options {
-    /// A .tflite or .onnx file.
-    model: PathBuf,
+    #[command(flatten)]
+    source: Source,
     /// A .npy file with samples along its first axis. Give one for each input, or one .npz file with
     /// the inputs' names, or with `input0`, `input1` and so on.
     #[arg(long, value_name = "FILE", required = true)]
@@ -27,9 +27,6 @@ pub struct Options {
     /// Starts each sample from the model's first state. Without this, state carries over from one to the next.
     #[arg(long)]
     reset: bool,
-    /// The shape of an input, such as 1,49,10, for a model that leaves sizes open. Give one for each input.
-    #[arg(long, value_name = "SIZES")]
-    shape: Vec<String>,
     /// The emulated board.
     #[arg(long, value_name = "TRIPLE", default_value = CORTEX_M4.triple)]
     target: String,
@@ -52,14 +49,7 @@ enum Level {
 pub fn run(options: &Options) -> Result<()> {
     let board = Board::named(&options.target)?;
     let profile = if let Level::Speed = options.opt_level { "speed" } else { "release" };
-    let parse = |text: &String| {
-        let sizes =
-            text.split(',').map(|size| size.trim().parse()).collect::<Result<Vec<usize>, _>>();
-        Ok(Shape::new(&sizes.context("--shape takes sizes, such as 1,49,10")?[..])?)
-    };
-    let shapes = options.shape.iter().map(parse).collect::<Result<Vec<_>>>()?;
-    let vectors =
-        Vectors::load(&options.model, &shapes, &options.input, &options.expect, options.reset)?;
+    let vectors = Vectors::load(&options.source, &options.input, &options.expect, options.reset)?;
     if options.layers {
         print_layers(vectors.job()?, board, profile)?;
     }

@@ -1,14 +1,14 @@
 //! An imported model with samples and their expected results, and how a board's are compared.
 
 use crate::model::Job;
+use crate::source::{Model, Source};
 use anyhow::{Context, Result, ensure};
 use keepdim::DType;
 use keepdim::export::{Export, Port};
 use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 use keepdim::tflite::Operator;
-use keepdim::{onnx, tflite};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// How far a float may be off. Above 1 it is relative, since from 128 on floats are further apart.
 const TOLERANCE: f64 = 1e-5;
@@ -34,38 +34,31 @@ pub struct Verdict {
 }
 
 impl Vectors {
-    /// For the `.tflite` or `.onnx` file at `path`. With no `expected` files, the host's results are expected.
+    /// With no `expected` files, the host's results are expected.
     pub fn load(
-        path: &Path,
-        shapes: &[Shape],
+        source: &Source,
         samples_at: &[PathBuf],
         expected: &[PathBuf],
         resets: bool,
     ) -> Result<Self> {
-        let total = |operators: &[Operator]| operators.iter().map(Operator::macs).sum();
-        let (export, macs, inputs, given, host);
-        if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx")) {
-            let model = onnx::Model::load_with_shapes(path, shapes)?;
-            model.fixed_inputs().context("give each input's shape with --shape")?;
-            export = model.export()?;
-            (inputs, given) = (
-                read(samples_at, "input", export.inputs())?,
-                read(expected, "output", export.outputs())?,
-            );
-            (macs, host) = (total(&model.operators()), model.run_samples(&inputs)?);
-        } else {
-            let model = tflite::Model::load_with_shapes(path, shapes)?;
-            (export, macs) = (model.export()?, total(model.operators()));
-            (inputs, given) = (
-                read(samples_at, "input", export.inputs())?,
-                read(expected, "output", export.outputs())?,
-            );
-            host = if resets {
-                model.run_samples_with_reset(&inputs)
-            } else {
-                model.run_samples(&inputs)
-            }?;
+        let (model, export) = source.load()?;
+        let mut inputs = read(samples_at, "input", export.inputs())?;
+        if source.is_calibrated() {
+            // They are real values in any dtype, as the calibration samples are.
+            inputs
+                .iter_mut()
+                .zip(export.inputs())
+                .for_each(|(x, port)| *x = x.cast(port.ty().dtype()));
         }
+        let given = read(expected, "output", export.outputs())?;
+        let total = |operators: &[Operator]| operators.iter().map(Operator::macs).sum();
+        let (macs, host) = match model {
+            Model::Onnx(model) => (total(&model.operators()), model.run_samples(&inputs)?),
+            Model::Tflite(model) if resets => {
+                (total(model.operators()), model.run_samples_with_reset(&inputs)?)
+            }
+            Model::Tflite(model) => (total(model.operators()), model.run_samples(&inputs)?),
+        };
         let inputs = Vec::from_iter(
             inputs.iter().zip(export.inputs()).map(|(x, port)| x.cast(port.ty().dtype())),
         );
@@ -133,7 +126,7 @@ impl Vectors {
 
 /// The array of each `.npy` file. An `.npz` file gives those that are named as the `ports` are, or else `stem` with a
 /// number, from 0 up.
-fn read(paths: &[PathBuf], stem: &str, ports: &[Port]) -> Result<Vec<Tensor>> {
+pub fn read(paths: &[PathBuf], stem: &str, ports: &[Port]) -> Result<Vec<Tensor>> {
     let mut arrays = Vec::new();
     for path in paths {
         let mut all = StateDict::load(path)?;
@@ -199,8 +192,12 @@ mod tests {
     fn one_step_or_twice_the_tolerance_is_a_mismatch() -> Result<()> {
         for name in ["dense_int8", "dense_f32"] {
             let path = |end| root().join(format!("tensor/tests/data/models/{name}.{end}"));
-            let mut vectors =
-                Vectors::load(&path("tflite"), &[], &[path("in.npy")], &[path("out.npy")], false)?;
+            let mut vectors = Vectors::load(
+                &Source::at(path("tflite")),
+                &[path("in.npy")],
+                &[path("out.npy")],
+                false,
+            )?;
             assert_eq!(vectors.judge_host()?.matched, 4);
             vectors.expected[0][7] += if name == "dense_f32" { 2e-5 } else { 1.0 };
             let Verdict { matched, mismatch, .. } = vectors.judge_host()?;

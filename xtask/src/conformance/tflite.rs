@@ -4,6 +4,7 @@ use super::report::{Cell, Report};
 use crate::board::{Board, CORTEX_M4};
 use crate::model::{Firmware, Job, Outcome};
 use crate::shell::root;
+use crate::source::Source;
 use crate::vectors::{Vectors, Verdict};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::path::Path;
@@ -51,7 +52,7 @@ fn load(folder: &Path, only: &str, cell: &mut Cell) -> Result<Vec<Named>> {
             Vec::from_iter(names.iter().filter(is_own).map(|file| folder.join(file)))
         });
         let mut check = || {
-            let vectors = Vectors::load(&folder.join(file), &[], &inputs, &outputs, false)?;
+            let vectors = Vectors::load(&Source::at(folder.join(file)), &inputs, &outputs, false)?;
             require(vectors.judge_host()).map(|()| models.push((name.into(), vectors)))
         };
         if !outputs.is_empty() {
