@@ -3,7 +3,7 @@
 use crate::vectors::read;
 use anyhow::{Context, Result};
 use clap::Args;
-use keepdim::export::Export;
+use keepdim::export::{Export, Options};
 use keepdim::prelude::*;
 use keepdim::quantize::Quantizer;
 use keepdim::{onnx, tflite};
@@ -19,6 +19,9 @@ pub struct Source {
     /// Real inputs, given as for --input, by which a float model is quantised between inputs and outputs that stay floats.
     #[arg(long, value_name = "FILE")]
     calibration: Vec<PathBuf>,
+    /// The most bytes that the arena may take. The fastest plan that fits is chosen.
+    #[arg(long, value_name = "BYTES")]
+    max_ram: Option<usize>,
 }
 
 pub enum Model {
@@ -39,10 +42,14 @@ impl Source {
     pub fn load(&self) -> Result<(Model, Export)> {
         let model = self.quantized(self.read()?)?;
         let export = match &model {
-            Model::Onnx(model) => model.export()?,
-            Model::Tflite(model) => model.export()?,
+            Model::Onnx(model) => model.export_with(&self.options())?,
+            Model::Tflite(model) => model.export_with(&self.options())?,
         };
         Ok((model, export))
+    }
+
+    fn options(&self) -> Options {
+        self.max_ram.into_iter().fold(Options::new(), Options::with_max_ram)
     }
 
     fn read(&self) -> Result<Model> {

@@ -34,14 +34,15 @@ mod calls;
 mod layer;
 mod literal;
 mod module;
+mod options;
 mod port;
 mod program;
 mod scan;
 mod scratch;
 mod traced;
 
-use crate::runtime::Purpose;
-use crate::{Dyn, Parameters, Tensor};
+use crate::{Dyn, Parameters};
+pub use options::Options;
 pub use port::Port;
 use program::Program;
 use std::fmt;
@@ -67,7 +68,7 @@ impl Export {
         X: Parameters<Backend = Dyn> + Clone,
         Y: Parameters<Backend = Dyn> + Clone,
     {
-        Self::with_state(|_, x| f(x), &None::<Tensor>, x)
+        Options::new().export(f, x)
     }
 
     /// As [`new`](Self::new), for a function that also changes some `state`, such as a model and its
@@ -83,12 +84,13 @@ impl Export {
         X: Parameters<Backend = Dyn> + Clone,
         Y: Parameters<Backend = Dyn> + Clone,
     {
-        Self::of_traced(Traced::of_function(f, state, x, Purpose::Export)?)
+        Options::new().export_with_state(f, state, x)
     }
 
     /// Lays out the program, and writes the text.
     pub(crate) fn of_traced(
         Traced { graph, ports, first_state, headings }: Traced,
+        options: &Options,
     ) -> Result<Self, Error> {
         let mut problems = Vec::new();
         program::check_sizes(&graph, &mut problems);
@@ -96,8 +98,14 @@ impl Export {
             return Err(Error { problems });
         }
         let types = |ports: &[Port]| Vec::from_iter(ports.iter().map(|port| *port.ty()));
-        let program = Program::new(graph, &types(&ports.state), &types(&ports.inputs))
+        let program = Program::new(graph, &types(&ports.state), &types(&ports.inputs), options)
             .map_err(|error| Error::of(Vec::new(), error))?;
+        if let Some(bound) = options.max_ram.filter(|&bound| program.words > bound / 8) {
+            let least = program.words.saturating_mul(8);
+            let problem =
+                format!("no plan fits in {bound} bytes of RAM: the least arena is {least} bytes");
+            return Err(Error::of(Vec::new(), problem));
+        }
         module::write(&program, ports, &first_state, &headings)
     }
 

@@ -1,6 +1,7 @@
 //! Lays a graph out as instructions over arrays. Nothing is fused, since a microcontroller has no cache to
 //! gain from, and a view costs no instruction.
 
+use super::Options;
 use super::scan::Loop;
 use crate::cpu::layers::Kernel;
 use crate::ir::{Graph, Kind, Liveness, Value};
@@ -81,7 +82,12 @@ pub(super) fn check_sizes(graph: &Graph, problems: &mut Vec<String>) {
 impl Program {
     /// Runs the exporter's passes, and lays out the graph. Its arguments are the `state` and then the `inputs`, and its
     /// outputs the new state and then the outputs.
-    pub fn new(mut graph: Graph, state: &[Type], inputs: &[Type]) -> keepdim_kernels::Result<Self> {
+    pub fn new(
+        mut graph: Graph,
+        state: &[Type],
+        inputs: &[Type],
+        options: &Options,
+    ) -> keepdim_kernels::Result<Self> {
         passes::fold_pads(&mut graph);
         passes::recover_max_pools(&mut graph);
         let mut program = Self::default();
@@ -100,7 +106,7 @@ impl Program {
                     program.emit(Work::MaxPool { spacing, taps }, inputs, &value.ty, Some(value))
                 }
                 Kind::Scan(scan) => {
-                    let work = Work::Loop(Box::new(program.plan_loop(scan, &inputs)?));
+                    let work = Work::Loop(Box::new(program.plan_loop(scan, &inputs, options)?));
                     program.emit(work, inputs, &value.ty, Some(value))
                 }
                 &Kind::Part(start) => inputs[0].part(start, &value.ty)?,

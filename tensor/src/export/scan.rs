@@ -3,6 +3,7 @@
 //! Its body is planned as a program of its own, whose state is the carries. The arena of that is the scratch of one
 //! instruction of the outer program, which takes over its storages.
 
+use super::Options;
 use super::calls::{Result, Writer};
 use super::program::{Array, Instruction, Program, Work};
 use crate::Type;
@@ -19,7 +20,12 @@ pub(super) struct Loop {
 }
 
 impl Program {
-    pub fn plan_loop(&mut self, scan: &Scan, inputs: &[Array]) -> keepdim_kernels::Result<Loop> {
+    pub fn plan_loop(
+        &mut self,
+        scan: &Scan,
+        inputs: &[Array],
+        options: &Options,
+    ) -> keepdim_kernels::Result<Loop> {
         let ty = |array: &Array, skipped: usize| {
             array.layout.shape().splice(0..skipped, &[]).map(|shape| Type::new(array.dtype, shape))
         };
@@ -31,7 +37,7 @@ impl Program {
             .map(|sequence| ty(sequence, 1))
             .collect::<std::result::Result<Vec<_>, _>>()?;
         let (mut body, first) =
-            (Self::new(scan.body.clone(), &carries, &rows)?, self.storages.len());
+            (Self::new(scan.body.clone(), &carries, &rows, options)?, self.storages.len());
         self.storages.append(&mut body.storages);
         body.renumber(first);
         Ok(Loop {

@@ -2,6 +2,7 @@
 
 use crate::calibration::Calibration;
 use crate::model::{HINT, Model, Shapes, hint_if_open};
+use crate::options::Options;
 use crate::{Result, output};
 use std::path::PathBuf;
 
@@ -16,9 +17,11 @@ pub struct Arguments {
     shapes: Shapes,
     #[command(flatten)]
     calibration: Calibration,
+    #[command(flatten)]
+    options: Options,
 }
 
-pub fn run(Arguments { model, output: path, shapes, calibration }: &Arguments) -> Result {
+pub fn run(Arguments { model, output: path, shapes, calibration, options }: &Arguments) -> Result {
     let name = output::escape(&path.to_string_lossy());
     // A slip of the shell's completion would otherwise destroy the model.
     if path.extension().is_none_or(|extension| extension != "rs") {
@@ -27,11 +30,11 @@ pub fn run(Arguments { model, output: path, shapes, calibration }: &Arguments) -
     let module = match calibration.apply(shapes.load(model)?)? {
         Model::Tflite(model) => match model.open_axes().first() {
             Some(open) => return Err(format!("{open}; {HINT}").into()),
-            None => model.export()?,
+            None => model.export_with(&options.to_export())?,
         },
         Model::Onnx(model) => {
             model.fixed_inputs().map_err(hint_if_open)?;
-            model.export()?
+            model.export_with(&options.to_export())?
         }
     };
     module.save(path)?;

@@ -1,7 +1,7 @@
 //! `keepdim inspect`.
 
 use crate::output::{self, Table};
-use crate::{Result, input::Input, layers, model, model::Shapes};
+use crate::{Result, input::Input, layers, model, model::Shapes, options::Options};
 use keepdim::{DType, Element, Tensor};
 use std::fmt::Debug;
 
@@ -11,6 +11,8 @@ pub struct Arguments {
     input: Input,
     #[command(flatten)]
     shapes: Shapes,
+    #[command(flatten)]
+    options: Options,
 }
 
 /// Arrays that cannot be read are listed too, and then reported.
@@ -19,9 +21,16 @@ pub fn run(arguments: &Arguments) -> Result {
         if arguments.input.has_options() {
             return Err("--only and --limit are for files of arrays, and not for a model".into());
         }
-        return layers::run(&arguments.shapes.load(&arguments.input.file)?);
+        return layers::run(
+            &arguments.shapes.load(&arguments.input.file)?,
+            &arguments.options.to_export(),
+        );
     } else if arguments.shapes.are_given() {
         return Err("--shape is for a model, and not for a file of arrays".into());
+    } else if arguments.options.are_given() {
+        return Err(
+            "flags that say how to compile are for a model, and not for a file of arrays".into()
+        );
     }
     let mut reader = arguments.input.open()?;
     let (mut arrays, mut errors) = (Table::new(["name", "dtype", "shape", "range"]), Vec::new());

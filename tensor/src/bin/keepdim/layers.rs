@@ -3,22 +3,22 @@
 use crate::Result;
 use crate::model::{HINT, Model};
 use crate::output::{self, Table};
-use keepdim::export::{self, Export};
+use keepdim::export::{self, Export, Options};
 use keepdim::tflite::{self, Operator, Scaling};
 use keepdim::{Type, onnx};
 
 /// Compiling a model whose constants have more bytes takes long, and no microcontroller could hold it.
 const MOST_COMPILED: usize = 32 << 20;
 
-pub fn run(model: &Model) -> Result {
+pub fn run(model: &Model, options: &Options) -> Result {
     let text = match model {
-        Model::Tflite(model) => of_tflite(model)?,
-        Model::Onnx(model) => of_onnx(model),
+        Model::Tflite(model) => of_tflite(model, options)?,
+        Model::Onnx(model) => of_onnx(model, options),
     };
     Ok(output::print(text)?)
 }
 
-fn of_onnx(model: &onnx::Model) -> String {
+fn of_onnx(model: &onnx::Model, options: &Options) -> String {
     let mut ports = Table::new(["", "type", "name"]);
     for (role, side) in [("input", model.inputs()), ("output", model.outputs())] {
         side.iter().for_each(|info| ports.push([role, &info.to_string(), info.name()]));
@@ -31,7 +31,7 @@ fn of_onnx(model: &onnx::Model) -> String {
     let bytes: usize = operators.iter().map(Operator::weight_bytes).sum();
     let sizes = match model.fixed_inputs() {
         Err(open) => format!("note: {open}; for its types and its memory, {HINT}\n"),
-        Ok(_) => costs(&operators, bytes, || model.export()),
+        Ok(_) => costs(&operators, bytes, || model.export_with(options)),
     };
     format!("{ports}\n{weights}\n{}\n{sizes}", layers(&operators))
 }
@@ -57,7 +57,7 @@ fn costs(
     }
 }
 
-fn of_tflite(model: &tflite::Model) -> Result<String> {
+fn of_tflite(model: &tflite::Model, options: &Options) -> Result<String> {
     let mut ports = Table::new(["", "field", "type", "scale", "zero point", "name"]);
     for (role, side) in
         [("input", model.inputs()), ("output", model.outputs()), ("state", model.state())]
@@ -68,7 +68,7 @@ fn of_tflite(model: &tflite::Model) -> Result<String> {
         }
     }
     let notes = String::from_iter(notes(model).map(|note| format!("note: {note}\n")));
-    let (operators, memory) = (model.operators(), memory(&model.export()?));
+    let (operators, memory) = (model.operators(), memory(&model.export_with(options)?));
     Ok(format!("{ports}\n{}\n{}{memory}{notes}", layers(operators), macs(operators)))
 }
 

@@ -9,6 +9,7 @@ mod input;
 mod inspect;
 mod layers;
 mod model;
+mod options;
 mod output;
 mod progress;
 mod quantize;

@@ -23,8 +23,13 @@ impl Model {
     /// The model as a `no_std` Rust module, for its [fixed inputs](Self::fixed_inputs). The [module's page](super)
     /// lists what that has.
     pub fn export(&self) -> Result<Export, export::Error> {
+        self.export_with(&export::Options::new())
+    }
+
+    /// As [`export`](Self::export), with `options` such as a bound on RAM.
+    pub fn export_with(&self, options: &export::Options) -> Result<Export, export::Error> {
         let traced = self.trace(Purpose::Export);
-        Export::of_traced(traced.map_err(|error| export::Error::of(Vec::new(), error))?)
+        Export::of_traced(traced.map_err(|error| export::Error::of(Vec::new(), error))?, options)
     }
 
     pub(crate) fn trace(&self, purpose: Purpose) -> Result<Traced> {

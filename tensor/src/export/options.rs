@@ -1,0 +1,64 @@
+//! The choices that a user has in how a module is made.
+
+use super::{Error, Export, Traced};
+use crate::runtime::Purpose;
+use crate::{Dyn, Parameters, Tensor};
+
+/// How to make a module. An imported model takes these in its `export_with`.
+///
+/// ```
+/// use keepdim::export::Options;
+/// use keepdim::prelude::*;
+///
+/// let (layer, x) = (Linear::new(4, 2, &mut Init::new(0)), Tensor::zeros([1, 4], F32));
+/// let within = |bytes| Options::new().with_max_ram(bytes).export(|x| Ok(layer.forward(x)), &x);
+/// assert!(within(64)?.arena_bytes() <= 64);
+/// assert!(within(8).is_err());
+/// # Ok::<(), keepdim::export::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Options {
+    pub(super) max_ram: Option<usize>,
+}
+
+impl Options {
+    /// The options of [`Export::new`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Bounds the [arena](Export::arena_bytes). If no plan fits, the error gives the least bound that one does.
+    pub fn with_max_ram(mut self, bytes: usize) -> Self {
+        self.max_ram = Some(bytes);
+        self
+    }
+
+    /// [`Export::new`], with these options.
+    pub fn export<X, Y>(
+        &self,
+        f: impl FnOnce(&X) -> crate::Result<Y>,
+        x: &X,
+    ) -> Result<Export, Error>
+    where
+        X: Parameters<Backend = Dyn> + Clone,
+        Y: Parameters<Backend = Dyn> + Clone,
+    {
+        self.export_with_state(|_, x| f(x), &None::<Tensor>, x)
+    }
+
+    /// [`Export::with_state`], with these options.
+    pub fn export_with_state<S, X, Y>(
+        &self,
+        f: impl FnOnce(&mut S, &X) -> crate::Result<Y>,
+        state: &S,
+        x: &X,
+    ) -> Result<Export, Error>
+    where
+        S: Parameters<Backend = Dyn> + Clone,
+        X: Parameters<Backend = Dyn> + Clone,
+        Y: Parameters<Backend = Dyn> + Clone,
+    {
+        Export::of_traced(Traced::of_function(f, state, x, Purpose::Export)?, self)
+    }
+}
