@@ -23,6 +23,8 @@ mod elementwise;
 mod error;
 #[forbid(unsafe_code)]
 pub mod fft;
+#[forbid(unsafe_code)]
+pub mod float;
 #[doc(hidden)]
 #[forbid(unsafe_code)]
 pub mod fused;

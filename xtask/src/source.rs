@@ -22,6 +22,9 @@ pub struct Source {
     /// The most bytes that the arena may take. The fastest plan that fits is chosen.
     #[arg(long, value_name = "BYTES")]
     max_ram: Option<usize>,
+    /// Choose size over speed for floats.
+    #[arg(long)]
+    small_code: bool,
 }
 
 pub enum Model {
@@ -49,7 +52,9 @@ impl Source {
     }
 
     fn options(&self) -> Options {
-        self.max_ram.into_iter().fold(Options::new(), Options::with_max_ram)
+        let options =
+            if self.small_code { Options::new().with_small_code() } else { Options::new() };
+        self.max_ram.into_iter().fold(options, Options::with_max_ram)
     }
 
     fn read(&self) -> Result<Model> {

@@ -1,6 +1,7 @@
 //! Elementwise maps. Operands broadcast, and `out` has the shape to which they do.
 
 mod direct;
+pub(crate) mod runs;
 mod tiles;
 mod zip;
 

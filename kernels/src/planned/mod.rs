@@ -21,6 +21,7 @@
 //! ```
 
 mod calls;
+mod floats;
 mod layers;
 mod steps;
 mod windows;

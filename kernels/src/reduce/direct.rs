@@ -1,13 +1,36 @@
 //! Reductions for microcontrollers: one loop for every operation, an output at a time.
 
-use super::{ReduceKernel, fold::Total};
+use super::{ReduceKernel, check, fold::Total};
 use crate::odometer::{Odometer, Wheel};
-use crate::op::Sum;
+use crate::op::{ReduceOp, Sum};
 use crate::view::step;
-use crate::{Number, TILE, View};
+use crate::{Number, Result, TILE, View};
 use keepdim_shape::AxisSet;
 
+/// The same results with the loops compiled for `R` alone, for firmware that has flash to spare.
+pub(crate) fn inlined<T: Number, R: ReduceOp>(
+    x: &View<'_, T>,
+    axes: AxisSet,
+    out: &mut [T],
+) -> Result {
+    let (kernel, layouts) = (const { ReduceKernel::<T>::of::<R>() }, &[&x.layout; 3]);
+    check(x.shape(), axes, out.len(), kernel.needs_elements)?;
+    let reduced = Odometer::new(x.shape(), axes, layouts);
+    let Wheel { size, strides: [stride, ..] } = reduced.row();
+    if size > TILE || x.shape().count() != size * out.len() || out.is_empty() {
+        kernel.run_directly(x, axes, out);
+        return Ok(());
+    }
+    // One short row needs no compensated total.
+    Odometer::new(x.shape(), !axes, layouts).fill(out, |[at, ..], out| {
+        let elements = (0..size).map(|k| x.data[step(at, k, stride)]);
+        *out = elements.fold(R::identity(), kernel.combine);
+    });
+    Ok(())
+}
+
 impl<T: Number> ReduceKernel<T> {
+    #[inline(always)]
     pub(super) fn run_directly(&self, x: &View<'_, T>, axes: AxisSet, out: &mut [T]) {
         let layouts = &[&x.layout, &x.layout, &x.layout];
         let kept = &mut Odometer::new(x.shape(), !axes, layouts);
@@ -21,6 +44,7 @@ impl<T: Number> ReduceKernel<T> {
     }
 
     /// Combines the elements of one whole `walk`.
+    #[inline(always)]
     fn fold(&self, data: &[T], walk: &mut Odometer) -> T {
         let (mut total, mut part) = (Total::new::<Sum>(), (self.identity)());
         loop {

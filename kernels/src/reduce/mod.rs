@@ -14,6 +14,7 @@ use crate::op::{Extreme, ReduceOp};
 use crate::simd::Single;
 use crate::{Error, Number, ROOMY, Result, View};
 use block::Walk;
+pub(crate) use direct::inlined;
 use keepdim_shape::{Axes, AxisSet, Integer, Shape};
 pub use rows::{log_softmax, softmax, standardize};
 pub use scan::cumsum;

@@ -198,6 +198,9 @@ impl<'a> Writer<'a> {
             Work::Loop(scan) => return self.looping(scan, instruction),
             _ => return Ok(vec![self.copy(inputs[0], output)?]),
         };
+        // Floats have a faster form of some steps.
+        let is_fast = output.dtype == DType::F32 && !self.program.has_small_code;
+        let fast_or = |fast, small| if is_fast { fast } else { small };
         let named = |name: &str| vec![format!("op::{name}")];
         let extreme = |is_max: bool| named(if is_max { "Max" } else { "Min" });
         let (method, before, after) = match op {
@@ -241,7 +244,13 @@ impl<'a> Writer<'a> {
                         operand.layout.shape(),
                     )?)?;
                 }
-                return Ok(vec![self.call("matmul", &[], &operands, &[], output)?]);
+                return Ok(vec![self.call(
+                    fast_or("matmul_f32", "matmul"),
+                    &[],
+                    &operands,
+                    &[],
+                    output,
+                )?]);
             }
             Op::Map { kernel, .. } => return Ok(vec![self.map(&kernel, inputs, output)?]),
             Op::Cast { .. } => {
@@ -249,11 +258,12 @@ impl<'a> Writer<'a> {
             }
             Op::Select { .. } => ("select", vec![], vec![]),
             _ if is_comparison(&op) => ("compare", named(op.name()), vec![]),
-            _ if op.is_elementwise() => {
-                (if inputs.len() == 1 { "unary" } else { "binary" }, named(op.name()), vec![])
+            _ if op.is_elementwise() && inputs.len() == 1 => {
+                (fast_or("unary_f32", "unary"), named(op.name()), vec![])
             }
+            _ if op.is_elementwise() => (fast_or("binary_f32", "binary"), named(op.name()), vec![]),
             Op::Sum { axes, .. } | Op::Max { axes, .. } | Op::Min { axes, .. } => {
-                ("reduce", named(op.name()), vec![format!("&{axes:?}")])
+                (fast_or("reduce_f32", "reduce"), named(op.name()), vec![format!("&{axes:?}")])
             }
             Op::ArgMax { axis, .. } | Op::ArgMin { axis, .. } => {
                 ("arg_reduce", extreme(matches!(op, Op::ArgMax { .. })), vec![axis.to_string()])

@@ -20,6 +20,7 @@ use crate::{Dyn, Parameters, Tensor};
 #[must_use]
 pub struct Options {
     pub(super) max_ram: Option<usize>,
+    pub(super) has_small_code: bool,
 }
 
 impl Options {
@@ -31,6 +32,13 @@ impl Options {
     /// Bounds the [arena](Export::arena_bytes). If no plan fits, the error gives the least bound that one does.
     pub fn with_max_ram(mut self, bytes: usize) -> Self {
         self.max_ram = Some(bytes);
+        self
+    }
+
+    /// Chooses size over speed for floats. Their operations then share a few short loops, which saves some kilobytes of
+    /// flash and takes several times the instructions.
+    pub fn with_small_code(mut self) -> Self {
+        self.has_small_code = true;
         self
     }
 

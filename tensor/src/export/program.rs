@@ -57,6 +57,7 @@ pub(super) struct Program {
     /// The word at which each storage starts, if it is in the arena.
     pub offsets: Vec<usize>,
     pub words: usize,
+    pub has_small_code: bool,
 }
 
 /// Lists the values that are too large for a microcontroller.
@@ -90,7 +91,10 @@ impl Program {
     ) -> keepdim_kernels::Result<Self> {
         passes::fold_pads(&mut graph);
         passes::recover_max_pools(&mut graph);
-        let mut program = Self::default();
+        if !options.has_small_code {
+            passes::make_float_layers(&mut graph);
+        }
+        let mut program = Self { has_small_code: options.has_small_code, ..Self::default() };
         let arguments = Vec::from_iter(state.iter().chain(inputs).map(|ty| program.fresh(ty)));
         let mut arrays: Vec<Array> = Vec::with_capacity(graph.values.len());
         for value in &graph.values {

@@ -69,6 +69,35 @@ pub(crate) enum Operation {
     },
     Recurrent(Recurrent),
     Signal(Signal),
+    /// Only the exporter's passes make one.
+    Float(Float),
+}
+
+/// A layer of `f32`, for the kernels of `keepdim_kernels::float`.
+#[derive(Clone)]
+pub(crate) struct Float {
+    /// Its spacing and its taps. With none, each row along the input's last axis is a window.
+    pub window: Option<(Spacing, [usize; 2])>,
+    pub combine: Combine,
+}
+
+/// What is made of each window.
+#[derive(Clone)]
+pub(crate) enum Combine {
+    Filters(FloatFilters),
+    /// The greatest element of each channel.
+    Max,
+    /// The sum of each channel, times this.
+    Sum(f32),
+}
+
+#[derive(Clone)]
+pub(crate) struct FloatFilters {
+    /// `[filters, height, width, channels of a group]`.
+    pub weights: Arc<[f32]>,
+    pub bias: Vec<f32>,
+    /// What the results are clamped to.
+    pub range: [f32; 2],
 }
 
 /// Symmetric weights, whose zero point is 0.

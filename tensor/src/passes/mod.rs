@@ -3,6 +3,8 @@
 
 mod accumulate;
 mod concat;
+#[cfg(feature = "export")]
+mod floats;
 mod max_pool;
 mod pad;
 #[cfg(feature = "quantize")]
@@ -15,11 +17,11 @@ mod unroll;
 
 pub(crate) use accumulate::accumulate_in_place;
 pub(crate) use concat::flatten_concats;
-#[cfg(feature = "export")]
-pub(crate) use max_pool::recover_max_pools;
 pub(crate) use pad::fold_pads;
 pub(crate) use rewrite::Builder;
 pub(crate) use share::Interner;
+#[cfg(feature = "export")]
+pub(crate) use {floats::make_float_layers, max_pool::recover_max_pools};
 #[cfg(feature = "quantize")]
 pub(crate) use {
     pad::reads_padding,

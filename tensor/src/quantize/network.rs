@@ -10,7 +10,7 @@ use crate::model::{limits, tflite};
 use crate::passes::{self, Builder};
 use crate::runtime::tensor_of;
 use crate::{DType, Tensor};
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 /// No more primitives than this go to make one operator, on average.
@@ -167,17 +167,18 @@ fn tie_weights(graph: &mut Graph) {
             .filter(|it| matches!(it.layer(), Some(Recovered::Filter(..))))?;
         let mut owner = None;
         for input in &mut value.inputs[1..] {
-            if !by_id.contains_key(&(owner, *input)) {
-                let tensor = constant(graph.get(input))?.contiguous();
-                let bits = Vec::from_iter(tensor.to_vec().ok()?.into_iter().map(f32::to_bits));
-                let (key, dense) =
-                    ((owner, tensor.shape().ok()?, bits), tensor.value().dense().ok()?);
-                by_id.insert(
-                    (owner, *input),
-                    *by_elements.entry(key).or_insert_with(|| graph.constant(dense.clone())),
-                );
-            }
-            *input = by_id[&(owner, *input)];
+            *input = match by_id.entry((owner, *input)) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(place) => {
+                    let tensor = constant(graph.get(input))?.contiguous();
+                    let bits = Vec::from_iter(tensor.to_vec().ok()?.into_iter().map(f32::to_bits));
+                    let (key, dense) =
+                        ((owner, tensor.shape().ok()?, bits), tensor.value().dense().ok()?);
+                    *place.insert(
+                        *by_elements.entry(key).or_insert_with(|| graph.constant(dense.clone())),
+                    )
+                }
+            };
             owner = Some(*input);
         }
         Some(graph.add(value.kind, value.inputs, value.ty))

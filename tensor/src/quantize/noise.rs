@@ -70,11 +70,13 @@ pub(super) fn measure(
     let (mut state, mut integer_state) = (network.first_state.clone(), lowered.model.first_state());
     runs.each(stage, |inputs| {
         let found = lowered.values(&mut integer_state, inputs, &|id| group_of(id).is_some())?;
-        network.watch(&mut state, inputs, |id, real| match group_of(id).zip(found.get(&id)) {
-            // The source's own rounding is no noise of ours.
-            Some((group, found)) => powers[group]
-                .add(&plan.given(id).map_or(real.clone(), |it| rounded(real, it)), found),
-            None => Ok(()),
+        network.watch(&mut state, inputs, |id, real| {
+            let Some((group, found)) = group_of(id).zip(found.get(&id)) else { return Ok(()) };
+            // The source's own rounding is no noise of ours, and nor is what no reader can tell apart.
+            let real = plan.given(id).map_or(real.clone(), |it| rounded(real, it));
+            let [low, high] =
+                plan.useful(network, id).unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
+            powers[group].add(&real.clamp(low, high), &found.clamp(low, high))
         })
     })?;
     Ok(powers)

@@ -78,6 +78,11 @@ impl Plan {
         self.given[id]
     }
 
+    /// The [useful](Range::useful) ends of `id`, if it has a range.
+    pub fn useful(&self, network: &Network, id: Id) -> Option<[f32; 2]> {
+        self.ranges[network.groups.classes[id]].map(|range| range.useful)
+    }
+
     /// Whether the precision of the layer of `id` is left to measurement.
     pub fn is_free(&self, network: &Network, id: Id) -> bool {
         self.pinned[network.groups.layers[id]].is_none()

@@ -163,29 +163,13 @@ impl Quantizer {
         if self.min_snr.is_nan() {
             return Err(ErrorKind::Calibration.because("the least signal-to-noise ratio is NaN"));
         } else if self.inputs().is_empty() || self.traced.ports.outputs.is_empty() {
-            return Err(ErrorKind::Mismatch.because("the model needs an input and an output"));
+            return Err(ErrorKind::Unsupported.because("the model needs an input and an output"));
         }
         let network = Network::new(self.traced.clone())?;
         let pinned = self.pinned(&network)?;
         let plan_with = |ranges| Plan::new(&network, ranges, pinned.clone(), self.has_float_ends);
         if samples.is_empty() {
-            if !network
-                .graph
-                .values
-                .iter()
-                .any(|it| matches!(it.layer(), Some(Recovered::Rounding(_))))
-            {
-                return Err(ErrorKind::Calibration.because(
-                    "the model has no scales of its own, and so needs calibration samples",
-                ));
-            }
-            let plan = plan_with(vec![None; network.graph.values.len()]);
-            let report = Report {
-                layers: report::layers(&network, &plan, None),
-                snr: None,
-                outliers: Vec::new(),
-            };
-            return Lowered::new(&network, &plan).map(|_| Quantized::new(network, plan, report));
+            return with_own_scales(plan_with(vec![None; network.graph.values.len()]), network);
         }
         let has_state = !network.first_state.is_empty();
         let (mut runs, mut outliers) =
@@ -193,44 +177,10 @@ impl Quantizer {
         outliers.retain(|_| !self.keeps_outliers);
         runs.leave_out(&outliers);
         let (histograms, runs) = (ranges::observe(&network, &runs)?, runs.at_most(MOST_MEASURED));
-        let penalty: f64 = std::env::var("PEN").map_or(4.0, |it| it.parse().unwrap());
-        let clipped = |histogram: &Option<Histogram>| Some(histogram.as_ref()?.range(penalty));
-        let mut plan = plan_with(histograms.iter().map(clipped).collect());
-        let corrections = if std::env::var("NOB").is_ok() {
-            Corrections::none()
-        } else {
-            Corrections::new(&network, &plan, &runs)?
-        };
+        let ranges = histograms.iter().map(|it| it.as_ref().map(Histogram::range));
+        let mut plan = plan_with(ranges.collect());
+        let (corrected, lowered, worst) = self.refine(&network, &mut plan, &runs)?;
 
-        let (judged, mut sensitivities) = (noise::judged(&network), None);
-        let (corrected, lowered, worst) = loop {
-            let corrected = corrections.applied(&network, &plan);
-            let lowered = Lowered::new(&corrected, &plan)?;
-            let powers = noise::measure(&network, &plan, &lowered, &runs, "noise", &|id| {
-                judged.contains(&id).then_some(id)
-            })?;
-            let worst = judged
-                .iter()
-                .map(|&id| powers[id])
-                .max_by(|a, b| a.ratio().total_cmp(&b.ratio()))
-                .unwrap_or_default();
-            if worst.decibels() >= self.min_snr {
-                break (corrected, lowered, worst);
-            }
-            let sensitivities = match &mut sensitivities {
-                Some(known) => known,
-                unknown => {
-                    let signals = Vec::from_iter(
-                        judged.iter().map(|&id| (id, powers[id].signal / runs.len() as f64)),
-                    );
-                    unknown.insert(Sensitivities::new(&network, &plan, &runs, &signals)?)
-                }
-            };
-            if !sensitivities.reduce_noise(&network, &mut plan, share_to_keep(worst, self.min_snr))
-            {
-                break (corrected, lowered, worst);
-            }
-        };
         let groups = &network.groups;
         let layer_of = |id: Id| (!groups.traits[id].name.is_empty()).then_some(groups.layers[id]);
         let powers = noise::measure(&network, &plan, &lowered, &runs, "layers", &layer_of)?;
@@ -240,6 +190,41 @@ impl Quantizer {
             outliers,
         };
         Ok(Quantized::new(corrected, plan, report))
+    }
+
+    /// Raises the precision of layers until every output is clean enough, or no layer can help. It gives the network with
+    /// its biases corrected, its file, and the power of its noisiest output.
+    fn refine(
+        &self,
+        network: &Network,
+        plan: &mut Plan,
+        runs: &Runs<'_>,
+    ) -> Result<(Network, Lowered, Power)> {
+        let corrections = Corrections::new(network, plan, runs)?;
+        let (judged, mut sensitivities) = (noise::judged(network), None);
+        loop {
+            let corrected = corrections.applied(network, plan);
+            let lowered = Lowered::new(&corrected, plan)?;
+            let is_judged = |id| judged.contains(&id).then_some(id);
+            let powers = noise::measure(network, plan, &lowered, runs, "noise", &is_judged)?;
+            let of_outputs = judged.iter().map(|&id| powers[id]);
+            let worst =
+                of_outputs.max_by(|a, b| a.ratio().total_cmp(&b.ratio())).unwrap_or_default();
+            if worst.decibels() >= self.min_snr {
+                return Ok((corrected, lowered, worst));
+            }
+            let sensitivities = match &mut sensitivities {
+                Some(known) => known,
+                unknown => {
+                    let signal = |&id: &Id| (id, powers[id].signal / runs.len() as f64);
+                    let signals = Vec::from_iter(judged.iter().map(signal));
+                    unknown.insert(Sensitivities::new(network, plan, runs, &signals)?)
+                }
+            };
+            if !sensitivities.reduce_noise(network, plan, share_to_keep(worst, self.min_snr)) {
+                return Ok((corrected, lowered, worst));
+            }
+        }
     }
 
     /// The precision that the user has chosen for each layer.
@@ -275,6 +260,17 @@ impl Quantizer {
         }
         Ok(pinned)
     }
+}
+
+/// A model that was quantised already, with no samples to measure it by.
+fn with_own_scales(plan: Plan, network: Network) -> Result<Quantized> {
+    if !network.graph.values.iter().any(|it| matches!(it.layer(), Some(Recovered::Rounding(_)))) {
+        return Err(ErrorKind::Mismatch
+            .because("the model has no scales of its own, and so needs calibration samples"));
+    }
+    let layers = report::layers(&network, &plan, None);
+    let report = Report { layers, snr: None, outliers: Vec::new() };
+    Lowered::new(&network, &plan).map(|_| Quantized::new(network, plan, report))
 }
 
 /// The share of its noise that a model may keep. It aims a little beyond `min_snr`, so that few rounds are needed.

@@ -15,10 +15,15 @@ const BINS: usize = 2048;
 /// Int16 has bits to spare, so it spans this many times the greatest value seen.
 const HEADROOM: f32 = 2.0;
 
+/// How many times an error of clipping counts. The largest values tend to be the ones that decide a result.
+const CLIP_PENALTY: f64 = 4.0;
+
 #[derive(Clone, Copy)]
 pub(super) struct Range {
     /// The least and the greatest value seen.
     whole: [f32; 2],
+    /// Beyond these ends, no reader can tell values apart. They are infinite if some reader always can.
+    pub useful: [f32; 2],
     /// The ends for int8.
     clipped: [f32; 2],
 }
@@ -26,8 +31,11 @@ pub(super) struct Range {
 impl Range {
     /// `None` unless both ends are finite.
     pub fn new(ends: [f32; 2]) -> Option<Self> {
-        (ends[1] - ends[0] < f32::MAX / 4.0 && ends[0] <= ends[1])
-            .then_some(Self { whole: ends, clipped: ends })
+        (ends[1] - ends[0] < f32::MAX / 4.0 && ends[0] <= ends[1]).then_some(Self {
+            whole: ends,
+            useful: [f32::NEG_INFINITY, f32::INFINITY],
+            clipped: ends,
+        })
     }
 
     pub fn of_constant(x: &Tensor) -> Option<Self> {
@@ -72,26 +80,26 @@ impl Histogram {
         }
     }
 
-    /// The squared error of int8 between `ends`. That of clipping counts `penalty` times.
-    fn error(&self, ends: [f32; 2], penalty: f64) -> f64 {
+    /// The squared error of int8 between `ends`.
+    fn error(&self, ends: [f32; 2]) -> f64 {
         let encoding = Range { clipped: ends, ..self.range }.encoding(Precision::Int8);
         let ([low, high], scale) = (span(encoding).map(f64::from), f64::from(encoding.scale()));
         let each = self.bins.iter().filter(|bin| bin.0 > 0.0).map(|&(count, sum)| {
             let (mean, kept) = (sum / count, (sum / count).clamp(low, high));
             count
                 * (((kept / scale).round() * scale - kept).powi(2)
-                    + penalty * (mean - kept).powi(2))
+                    + CLIP_PENALTY * (mean - kept).powi(2))
         });
         each.sum()
     }
 
     /// The range with the least error, as far as moving one end at a time finds it.
-    pub fn range(&self, penalty: f64) -> Range {
+    pub fn range(&self) -> Range {
         let (widest, mut ends) = (self.range.clipped, self.range.clipped);
-        for end in [1, 0, 1].into_iter().filter(|_| !self.bins.is_empty() && penalty.is_finite()) {
+        for end in [1, 0, 1].into_iter().filter(|_| !self.bins.is_empty()) {
             let choices = (0..96).map(|k| {
                 ends[end] = widest[end] * 0.97_f32.powi(k);
-                (self.error(ends, penalty), ends)
+                (self.error(ends), ends)
             });
             ends = choices.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(widest, |best| best.1);
         }
@@ -145,9 +153,11 @@ pub(super) fn observe(network: &Network, runs: &Runs<'_>) -> Result<Vec<Option<H
         let range =
             Range::new(ends[id]).filter(|_| classes[id] == id && network.is_activation(id))?;
         let is_clipped = !is_whole[id] && useful[id][0] < useful[id][1];
+        let end =
+            |k: usize| if useful[id][k] == ends[id][k] { range.useful[k] } else { useful[id][k] };
         Some(match is_clipped {
             true => Histogram {
-                range: Range { clipped: useful[id], ..range },
+                range: Range { useful: [end(0), end(1)], clipped: useful[id], ..range },
                 bins: vec![(0.0, 0.0); BINS],
             },
             false => Histogram { range, bins: Vec::new() },

@@ -84,7 +84,7 @@ impl Sensitivities {
                     };
                     Ok(perturbed(constant, subject, errors))
                 };
-                let mut total = gains.sum(..) * 0;
+                let mut total = Tensor::new(0.0_f32);
                 let mut after = |id: Id, mut y: Tensor| {
                     let subject = Subject::Class(network.groups.classes[id]);
                     if rounds_result(network, plan, id) && numbers.contains_key(&subject) {

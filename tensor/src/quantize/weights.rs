@@ -83,10 +83,6 @@ pub(super) struct Corrections(BTreeMap<Id, (Id, [Tensor; 2])>);
 const INTEGERS: [Precision; 2] = [Precision::Int8, Precision::Int16];
 
 impl Corrections {
-    pub fn none() -> Self {
-        Self(BTreeMap::new())
-    }
-
     /// A filter is linear, so its mean error follows from its mean input.
     pub fn new(network: &Network, plan: &Plan, runs: &Runs<'_>) -> Result<Self> {
         let values = &network.graph.values;

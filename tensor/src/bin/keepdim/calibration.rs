@@ -4,7 +4,7 @@ use crate::model::{Model, hint_if_open};
 use crate::{Result, input, output, progress};
 use keepdim::Tensor;
 use keepdim::export::Port;
-use keepdim::quantize::{Layers, Precision, Quantized, Quantizer};
+use keepdim::quantize::{ErrorKind, Layers, Precision, Quantized, Quantizer};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -72,11 +72,11 @@ impl Calibration {
             quantizer = quantizer.with_outliers();
         }
         let samples = read_samples(&self.calibration, quantizer.inputs())?;
-        let quantized = quantizer.calibrate(&samples).map_err(|error| match error.to_string() {
-            text if text.ends_with("calibration samples") => {
-                format!("{text}: give them with --calibration")
+        let quantized = quantizer.calibrate(&samples).map_err(|error| match error.kind() {
+            ErrorKind::Mismatch if samples.is_empty() => {
+                format!("{error}: give them with --calibration")
             }
-            text => text,
+            _ => error.to_string(),
         })?;
 
         let (report, least) = (quantized.report(), self.min_snr.unwrap_or(Quantizer::MIN_SNR));

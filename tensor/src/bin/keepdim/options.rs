@@ -7,6 +7,9 @@ pub struct Options {
     /// The most bytes that the arena may take. The fastest plan that fits is chosen.
     #[arg(long, value_name = "BYTES")]
     max_ram: Option<usize>,
+    /// Choose size over speed for floats: some kilobytes less flash, for several times the instructions.
+    #[arg(long)]
+    small_code: bool,
 }
 
 impl Options {
@@ -16,6 +19,7 @@ impl Options {
 
     pub fn to_export(&self) -> export::Options {
         let options = export::Options::new();
+        let options = if self.small_code { options.with_small_code() } else { options };
         self.max_ram.into_iter().fold(options, export::Options::with_max_ram)
     }
 }

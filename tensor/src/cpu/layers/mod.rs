@@ -53,6 +53,7 @@ macro_rules! activations {
 pub(crate) mod constant;
 mod arithmetic;
 mod filters;
+mod floats;
 mod functions;
 mod recurrent;
 mod reduce;
@@ -137,6 +138,7 @@ impl Kernel {
             }
             Operation::Recurrent(which) => recurrent::recurrent(placed, which),
             Operation::Signal(which) => signal::signal(which),
+            Operation::Float(which) => Ok(floats::float(placed, which)),
         }
     }
 

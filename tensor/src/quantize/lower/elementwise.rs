@@ -3,7 +3,7 @@
 use super::Lowering;
 use super::tensors::{FLOAT, Handle, Writer, fused, no_finer_than};
 use crate::ir::layer::{Encoding, Function};
-use crate::ir::{Graph, Id, Kind, Recovered, Value};
+use crate::ir::{Graph, Id, Recovered, Value};
 use crate::model::tflite::write::Field::*;
 use crate::quantize::Precision::{Float, Int8};
 use crate::quantize::evaluate::function;
@@ -310,9 +310,9 @@ impl Writer {
                 narrowed(value.ty.dtype()),
                 Vec::from_iter(value.inputs.iter().map(|&it| tensors[it])),
             );
-            tensors.push(match (constant(value), op_of(value), &value.kind) {
-                (Some(constant), ..) => self.constant(&constant, Encoding::plain(dtype))?,
-                (_, Some(op), Kind::Recovered(_)) => {
+            tensors.push(match (constant(value), op_of(value)) {
+                (Some(constant), _) => self.constant(&constant, Encoding::plain(dtype))?,
+                (_, Some(op)) => {
                     let second =
                         value.inputs.get(1).and_then(|&input| constant(&formula.values[input]));
                     self.primitive(&op, &operands, second, dtype)?

@@ -19,8 +19,11 @@ pub(super) struct Writer {
     pub graph: Graph,
     conversions: HashMap<(Handle, DType, u32, i32), Handle>,
     reshapes: HashMap<(Handle, Shape), Handle>,
-    constants: HashMap<(usize, Option<DType>, Shape, Vec<u32>, i32), Handle>,
+    constants: HashMap<ConstantKey, Handle>,
 }
+
+/// Its buffer, dtype, shape, the bits of its scales, and its zero point.
+type ConstantKey = (usize, Option<DType>, Shape, Vec<u32>, i32);
 
 pub(super) const FLOAT: Encoding = Encoding::plain(DType::F32);
 

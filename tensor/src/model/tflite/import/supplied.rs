@@ -12,8 +12,10 @@ pub(crate) struct Supplied {
     /// Its position in the first graph.
     pub operator: usize,
     pub name: &'static str,
-    pub function: Arc<dyn Fn(&[Tensor]) -> Tensor + Send + Sync>,
+    pub function: Arc<Function>,
 }
+
+type Function = dyn Fn(&[Tensor]) -> Tensor + Send + Sync;
 
 impl<'a> Importer<'a> {
     pub(super) fn add_supplied(

@@ -1,0 +1,107 @@
+//! Products of two arrays that are read where they lie.
+
+use super::filters::Clamp;
+use super::product::{Columns, Product, Rows};
+use crate::odometer::{Odometer, stride_from_end};
+use crate::view::step;
+use crate::{Error, Result, View};
+use core::ops::Range;
+
+/// `[..., rows, depth]` times `[..., depth, columns]`, which have the same leading axes.
+///
+/// It is fastest when the rows or the columns of `b` are dense.
+pub fn matmul(a: View<'_, f32>, b: View<'_, f32>, out: &mut [f32]) -> Result {
+    let mismatch = Error::argument("the matrices do not fit each other");
+    let ([batch @ .., rows, depth], [others @ .., other, columns]) =
+        (a.shape().sizes(), b.shape().sizes())
+    else {
+        return Err(mismatch);
+    };
+    if depth != other || batch != others {
+        return Err(mismatch);
+    }
+    let (&rows, &depth, &columns) = (rows, depth, columns);
+    let len = [rows, columns].iter().chain(batch).fold(1_usize, |len, &it| len.saturating_mul(it));
+    Error::check_length(len, out.len())?;
+    if depth == 0 || len == 0 {
+        out.fill(0.0);
+        return Ok(());
+    }
+    let product = Product { rows, depth, columns, pitch: columns, bias: None, clamp: Clamp::NONE };
+    let leading = (0..batch.len()).collect();
+    let mut walk = Odometer::new(a.shape(), leading, &[&a.layout, &b.layout, &b.layout]);
+    for out in out.chunks_exact_mut(rows * columns) {
+        let (mut left, right) = (Matrix::of(&a, walk.at[0]), Matrix::of(&b, walk.at[1]));
+        if right.down == 1 {
+            product.run(&mut left, &DenseColumns(right), out);
+        } else {
+            product.run(&mut left, &right, out);
+        }
+        walk.next_element();
+    }
+    Ok(())
+}
+
+struct Matrix<'a> {
+    data: &'a [f32],
+    start: usize,
+    down: isize,
+    across: isize,
+}
+
+impl<'a> Matrix<'a> {
+    fn of(view: &View<'a, f32>, start: usize) -> Self {
+        let [down, across] = [1, 0].map(|back| stride_from_end(&view.layout, back));
+        Self { data: view.data, start, down, across }
+    }
+
+    #[inline(always)]
+    fn position(&self, row: usize, column: usize) -> usize {
+        step(step(self.start, row, self.down), column, self.across)
+    }
+}
+
+impl Rows for Matrix<'_> {
+    #[inline(never)]
+    fn read<const R: usize>(&self, start: usize, panel: &mut [[f32; R]]) {
+        for (column, to) in (start..).zip(panel) {
+            *to = core::array::from_fn(|row| self.data[self.position(row, column)]);
+        }
+    }
+
+    fn skip(&mut self, count: usize) {
+        self.start = self.position(count, 0);
+    }
+}
+
+impl Columns for Matrix<'_> {
+    #[inline(always)]
+    fn block<const C: usize>(
+        &self,
+        first: usize,
+        depths: Range<usize>,
+    ) -> impl Iterator<Item = [f32; C]> {
+        depths.map(move |row| match self.data[self.position(row, first)..].first_chunk() {
+            Some(&adjacent) if self.across == 1 => adjacent,
+            _ => core::array::from_fn(|column| self.data[self.position(row, first + column)]),
+        })
+    }
+}
+
+/// A matrix that is stored transposed, as the weights of a linear layer are.
+struct DenseColumns<'a>(Matrix<'a>);
+
+impl Columns for DenseColumns<'_> {
+    #[inline(always)]
+    fn block<const C: usize>(
+        &self,
+        first: usize,
+        depths: Range<usize>,
+    ) -> impl Iterator<Item = [f32; C]> {
+        let (matrix, len) = (&self.0, depths.len());
+        let columns: [&[f32]; C] = core::array::from_fn(|column| {
+            &matrix.data[matrix.position(depths.start, first + column)..][..len]
+        });
+        (0..len).map(move |k| core::array::from_fn(|column| columns[column][k]))
+    }
+}
