@@ -26,7 +26,7 @@
 // | `network`, `fold`, `evaluate` | Recover the layers of a trace, fold what can be, and run them in real numbers |
 // | `role`, `groups` | Say what each value can be, and which are decided together |
 // | `runs`, `ranges`, `weights` | Calibrate |
-// | `plan`, `search`, `noise` | Choose each precision |
+// | `plan`, `search`, `sensitivity`, `noise` | Choose each precision |
 // | `lower` | Write the file, and read it back |
 mod evaluate;
 mod fold;
@@ -42,6 +42,7 @@ mod report;
 mod role;
 mod runs;
 mod search;
+mod sensitivity;
 mod weights;
 
 pub use crate::model::error::{Error, ErrorKind, Result};

@@ -88,16 +88,16 @@ impl Plan {
         self.pinned[network.groups.layers[id]].is_none()
     }
 
-    /// Has the layers of `values` computed in at least `precision`, unless they are pinned.
-    pub fn raise(&mut self, network: &Network, values: &[Id], precision: Precision) {
+    /// Has the layers of `values` computed in at least `precision`, unless they are pinned. It takes effect when
+    /// the plan is next [settled](Self::settle).
+    pub fn need(&mut self, network: &Network, values: &[Id], precision: Precision) {
         for layer in values.iter().map(|&id| network.groups.layers[id]) {
             self.needed[layer] = self.needed[layer].max(precision);
         }
-        self.settle(network);
     }
 
     /// Works out the precisions. Cheap layers follow their neighbours into floats where that saves conversions.
-    fn settle(&mut self, network: &Network) {
+    pub fn settle(&mut self, network: &Network) {
         let (groups, count) = (&network.groups, network.graph.values.len());
         let has_range = |id: Id| self.ranges[groups.classes[id]].is_some();
         let least = |id: Id| {

@@ -2,13 +2,12 @@
 
 use super::lower::Lowered;
 use super::network::Network;
-use super::noise::{self, Power};
+use super::noise;
 use super::plan::Plan;
 use super::ranges::{self, Histogram};
 use super::report::{self, Report};
 use super::runs::{Progress, Runs};
-use super::search::Sensitivities;
-use super::weights::Corrections;
+use super::search::{Trial, search};
 use super::{ErrorKind, Precision, Quantized, Result};
 use crate::export::{Port, Traced};
 use crate::ir::{Id, Kind, Recovered};
@@ -178,8 +177,8 @@ impl Quantizer {
         runs.leave_out(&outliers);
         let (histograms, runs) = (ranges::observe(&network, &runs)?, runs.at_most(MOST_MEASURED));
         let ranges = histograms.iter().map(|it| it.as_ref().map(Histogram::range));
-        let mut plan = plan_with(ranges.collect());
-        let (corrected, lowered, worst) = self.refine(&network, &mut plan, &runs)?;
+        let Trial { plan, network: corrected, lowered, worst, .. } =
+            search(&network, plan_with(ranges.collect()), &runs, self.min_snr)?;
 
         let groups = &network.groups;
         let layer_of = |id: Id| (!groups.traits[id].name.is_empty()).then_some(groups.layers[id]);
@@ -190,41 +189,6 @@ impl Quantizer {
             outliers,
         };
         Ok(Quantized::new(corrected, plan, report))
-    }
-
-    /// Raises the precision of layers until every output is clean enough, or no layer can help. It gives the network with
-    /// its biases corrected, its file, and the power of its noisiest output.
-    fn refine(
-        &self,
-        network: &Network,
-        plan: &mut Plan,
-        runs: &Runs<'_>,
-    ) -> Result<(Network, Lowered, Power)> {
-        let corrections = Corrections::new(network, plan, runs)?;
-        let (judged, mut sensitivities) = (noise::judged(network), None);
-        loop {
-            let corrected = corrections.applied(network, plan);
-            let lowered = Lowered::new(&corrected, plan)?;
-            let is_judged = |id| judged.contains(&id).then_some(id);
-            let powers = noise::measure(network, plan, &lowered, runs, "noise", &is_judged)?;
-            let of_outputs = judged.iter().map(|&id| powers[id]);
-            let worst =
-                of_outputs.max_by(|a, b| a.ratio().total_cmp(&b.ratio())).unwrap_or_default();
-            if worst.decibels() >= self.min_snr {
-                return Ok((corrected, lowered, worst));
-            }
-            let sensitivities = match &mut sensitivities {
-                Some(known) => known,
-                unknown => {
-                    let signal = |&id: &Id| (id, powers[id].signal / runs.len() as f64);
-                    let signals = Vec::from_iter(judged.iter().map(signal));
-                    unknown.insert(Sensitivities::new(network, plan, runs, &signals)?)
-                }
-            };
-            if !sensitivities.reduce_noise(network, plan, share_to_keep(worst, self.min_snr)) {
-                return Ok((corrected, lowered, worst));
-            }
-        }
     }
 
     /// The precision that the user has chosen for each layer.
@@ -271,11 +235,6 @@ fn with_own_scales(plan: Plan, network: Network) -> Result<Quantized> {
     let layers = report::layers(&network, &plan, None);
     let report = Report { layers, snr: None, outliers: Vec::new() };
     Lowered::new(&network, &plan).map(|_| Quantized::new(network, plan, report))
-}
-
-/// The share of its noise that a model may keep. It aims a little beyond `min_snr`, so that few rounds are needed.
-fn share_to_keep(measured: Power, min_snr: f64) -> f64 {
-    0.8 * 10_f64.powf(-min_snr / 10.0) / measured.ratio()
 }
 
 impl fmt::Debug for Quantizer {

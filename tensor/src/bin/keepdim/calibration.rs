@@ -1,10 +1,11 @@
 //! Quantises a float model, with the options of every command that does so.
 
 use crate::model::{Model, hint_if_open};
-use crate::{Result, input, output, progress};
+use crate::output::{self, Table};
+use crate::{Result, input, progress};
 use keepdim::Tensor;
 use keepdim::export::Port;
-use keepdim::quantize::{ErrorKind, Layers, Precision, Quantized, Quantizer};
+use keepdim::quantize::{ErrorKind, Layers, Precision, Quantized, Quantizer, Report};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -102,14 +103,32 @@ impl Calibration {
         Ok((quantized, samples))
     }
 
-    /// `model` as it is, or with --calibration, quantised between inputs and outputs that stay floats.
-    pub fn apply(&self, model: Model) -> Result<Model> {
+    /// `model` as it is, or with --calibration, quantised between inputs and outputs that stay floats, with its report.
+    pub fn apply(&self, model: Model) -> Result<(Model, Option<Report>)> {
         if self.is_given() {
-            Ok(Model::Tflite(self.quantize(&model, Quantizer::with_float_ends)?.0.model()?))
+            let (quantized, _) = self.quantize(&model, Quantizer::with_float_ends)?;
+            Ok((Model::Tflite(quantized.model()?), Some(quantized.report().clone())))
         } else if self.min_snr.is_some() || !self.precision.is_empty() || self.keep_outliers {
             Err("--min-snr, --precision and --keep-outliers need --calibration".into())
         } else {
-            Ok(model)
+            Ok((model, None))
         }
     }
+}
+
+/// The table of layers, and the output's signal-to-noise ratio.
+pub fn describe(report: &Report) -> String {
+    let decibels = |snr: Option<f64>| match snr {
+        Some(snr) if snr > 150.0 => "exact".into(),
+        Some(snr) => format!("{snr:.1} dB"),
+        None => "-".into(),
+    };
+    let mut table = Table::new(["", "layer", "output", "type", "SNR"]);
+    for (number, layer) in report.layers().iter().enumerate() {
+        let steps = if layer.steps() > 1 { format!(" x {}", layer.steps()) } else { String::new() };
+        let (shape, precision) =
+            (format!("{}{steps}", layer.shape()), layer.precision().to_string());
+        table.push([&number.to_string(), layer.kind(), &shape, &precision, &decibels(layer.snr())]);
+    }
+    format!("{table}\nSNR      {} at the output\n", decibels(report.snr()))
 }

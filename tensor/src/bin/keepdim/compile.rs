@@ -1,6 +1,6 @@
 //! `keepdim compile`.
 
-use crate::calibration::Calibration;
+use crate::calibration::{Calibration, describe};
 use crate::model::{HINT, Model, Shapes, hint_if_open};
 use crate::options::Options;
 use crate::{Result, output};
@@ -27,7 +27,8 @@ pub fn run(Arguments { model, output: path, shapes, calibration, options }: &Arg
     if path.extension().is_none_or(|extension| extension != "rs") {
         return Err(format!("{name}: the name must end in .rs").into());
     }
-    let module = match calibration.apply(shapes.load(model)?)? {
+    let (model, report) = calibration.apply(shapes.load(model)?)?;
+    let module = match model {
         Model::Tflite(model) => match model.open_axes().first() {
             Some(open) => return Err(format!("{open}; {HINT}").into()),
             None => model.export_with(&options.to_export())?,
@@ -38,8 +39,9 @@ pub fn run(Arguments { model, output: path, shapes, calibration, options }: &Arg
         }
     };
     module.save(path)?;
+    let layers = report.as_ref().map(describe).unwrap_or_default();
     let (constants, arena) = (module.constant_bytes(), module.arena_bytes());
     Ok(output::print(format_args!(
-        "{name}: {constants} bytes of constants, and an arena of {arena} bytes\n"
+        "{layers}{name}: {constants} bytes of constants, and an arena of {arena} bytes\n"
     ))?)
 }

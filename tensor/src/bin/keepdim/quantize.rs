@@ -1,12 +1,11 @@
 //! `keepdim quantize`.
 
-use crate::calibration::{Calibration, read_samples};
+use crate::calibration::{Calibration, describe, read_samples};
 use crate::model::{Model, Shapes};
-use crate::output::{self, Table};
-use crate::{Result, input, layers, progress};
+use crate::{Result, input, layers, output, progress};
 use keepdim::export::Port;
 use keepdim::prelude::*;
-use keepdim::quantize::{ErrorKind, Quantizer, Report};
+use keepdim::quantize::{ErrorKind, Quantizer};
 use keepdim::tflite;
 use std::path::PathBuf;
 
@@ -78,22 +77,6 @@ pub fn run(arguments: &Arguments) -> Result {
     }
     quantized.save(&arguments.output)?;
     Ok(output::print(format_args!("{text}{name}: {} bytes\n", bytes.len()))?)
-}
-
-fn describe(report: &Report) -> String {
-    let decibels = |snr: Option<f64>| match snr {
-        Some(snr) if snr > 150.0 => "exact".into(),
-        Some(snr) => format!("{snr:.1} dB"),
-        None => "-".into(),
-    };
-    let mut table = Table::new(["", "layer", "output", "type", "SNR"]);
-    for (number, layer) in report.layers().iter().enumerate() {
-        let steps = if layer.steps() > 1 { format!(" x {}", layer.steps()) } else { String::new() };
-        let (shape, precision) =
-            (format!("{}{steps}", layer.shape()), layer.precision().to_string());
-        table.push([&number.to_string(), layer.kind(), &shape, &precision, &decibels(layer.snr())]);
-    }
-    format!("{table}\nSNR      {} at the output\n", decibels(report.snr()))
 }
 
 /// How often the first output picks the label, before and after.

@@ -41,7 +41,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result {
-    match arguments.calibration.apply(arguments.shapes.load(&arguments.model)?)? {
+    match arguments.calibration.apply(arguments.shapes.load(&arguments.model)?)?.0 {
         Model::Tflite(_) if arguments.tensor_limit.is_some() => {
             Err("--tensor-limit is for an .onnx model that runs as it is".into())
         }
