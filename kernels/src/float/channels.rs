@@ -3,9 +3,9 @@
 use super::Filters;
 use crate::int8::Geometry;
 use crate::int8::geometry::{Cursor, Patch};
-use crate::op::{Max, sealed::Reduce};
-use crate::simd::Single;
+use crate::op::Max;
 use crate::{Error, Result};
+use core::cmp::Ordering;
 
 /// A convolution with one filter for each channel. The weights are `[height, width, channels]`, and padding is 0.
 pub fn convolve_depthwise(
@@ -62,7 +62,12 @@ impl Combine for Max {
     #[inline(always)]
     fn add<const C: usize>(&self, totals: &mut [f32; C], x: &[f32], _: usize) {
         for (most, &x) in totals.iter_mut().zip(x) {
-            *most = Self::combine(Single(*most), Single(x)).0;
+            // One comparison serves all three cases.
+            *most = match x.partial_cmp(most) {
+                Some(Ordering::Greater) => x,
+                Some(_) => *most,
+                None => f32::NAN,
+            };
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Products of two arrays that are read where they lie.
 
 use super::filters::Clamp;
-use super::product::{Columns, Product, Rows};
+use super::product::{Columns, Product, Row, Rows};
 use crate::odometer::{Odometer, stride_from_end};
 use crate::view::step;
 use crate::{Error, Result, View};
@@ -27,15 +27,20 @@ pub fn matmul(a: View<'_, f32>, b: View<'_, f32>, out: &mut [f32]) -> Result {
         out.fill(0.0);
         return Ok(());
     }
-    let product = Product { rows, depth, columns, pitch: columns, bias: None, clamp: Clamp::NONE };
+    let product = Product { depth, columns, bias: None, clamp: Clamp::NONE };
     let leading = (0..batch.len()).collect();
     let mut walk = Odometer::new(a.shape(), leading, &[&a.layout, &b.layout, &b.layout]);
+    let room = &mut [0.0; _];
     for out in out.chunks_exact_mut(rows * columns) {
-        let (mut left, right) = (Matrix::of(&a, walk.at[0]), Matrix::of(&b, walk.at[1]));
+        let (left, right, mut done) = (Matrix::of(&a, walk.at[0]), Matrix::of(&b, walk.at[1]), 0);
+        let next = || {
+            done += 1;
+            Row { from: left.position(done - 1, 0), to: (done - 1) * columns }
+        };
         if right.down == 1 {
-            product.run(&mut left, &DenseColumns(right), out);
+            product.run((rows, next), &left, &DenseColumns(right), room, out);
         } else {
-            product.run(&mut left, &right, out);
+            product.run((rows, next), &left, &right, room, out);
         }
         walk.next_element();
     }
@@ -63,14 +68,10 @@ impl<'a> Matrix<'a> {
 
 impl Rows for Matrix<'_> {
     #[inline(never)]
-    fn read<const R: usize>(&self, start: usize, panel: &mut [[f32; R]]) {
-        for (column, to) in (start..).zip(panel) {
-            *to = core::array::from_fn(|row| self.data[self.position(row, column)]);
+    fn read<const R: usize>(&self, rows: &[Row; R], start: usize, panel: &mut [[f32; R]]) {
+        for (column, terms) in (start..).zip(panel) {
+            *terms = core::array::from_fn(|k| self.data[step(rows[k].from, column, self.across)]);
         }
-    }
-
-    fn skip(&mut self, count: usize) {
-        self.start = self.position(count, 0);
     }
 }
 

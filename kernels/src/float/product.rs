@@ -4,6 +4,7 @@
 //! The panel then meets each block of columns of the right operand in turn.
 
 use super::filters::Clamp;
+use core::cell::Cell;
 use core::ops::Range;
 
 /// The rows and the columns of a whole tile. Its sums and operands take 24 of an FPU's 32 registers.
@@ -12,13 +13,17 @@ pub(super) const SIDE: usize = 4;
 /// The most terms of each sum that a panel holds.
 const DEPTH: usize = 64;
 
+/// Where one row starts, in the left operand and in the result.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Row {
+    pub from: usize,
+    pub to: usize,
+}
+
 /// The left operand.
 pub(super) trait Rows {
-    /// Copies the next `R` rows, from element `start` on, until `panel` is full.
-    fn read<const R: usize>(&self, start: usize, panel: &mut [[f32; R]]);
-
-    /// Moves on by `count` rows.
-    fn skip(&mut self, count: usize);
+    /// Copies `rows`, from element `start` of each on, until `panel` is full.
+    fn read<const R: usize>(&self, rows: &[Row; R], start: usize, panel: &mut [[f32; R]]);
 }
 
 /// The right operand.
@@ -33,80 +38,85 @@ pub(super) trait Columns {
 
 /// The sizes of a product, and what is done to its sums.
 pub(super) struct Product<'a> {
-    pub rows: usize,
     /// At least 1.
     pub depth: usize,
     pub columns: usize,
-    /// The distance from one row of the result to the next.
-    pub pitch: usize,
     pub bias: Option<&'a [f32]>,
     pub clamp: Clamp,
 }
 
+/// Room for a panel.
+pub(super) type Room = [f32; SIDE * DEPTH];
+
 impl Product<'_> {
+    /// Computes `count` rows, which `next` gives in the order of the result.
     #[inline(always)]
-    pub fn run(&self, left: &mut impl Rows, right: &impl Columns, out: &mut [f32]) {
-        let (mut room, whole) = ([0.0; SIDE * DEPTH], self.rows / SIDE * SIDE);
-        for row in (0..whole).step_by(SIDE) {
-            self.band::<SIDE>(left, right, &mut room, &mut out[row * self.pitch..]);
+    pub fn run(
+        &self,
+        (count, mut next): (usize, impl FnMut() -> Row),
+        left: &impl Rows,
+        right: &impl Columns,
+        room: &mut Room,
+        out: &mut [f32],
+    ) {
+        for _ in 0..count / SIDE {
+            self.band::<SIDE>(&core::array::from_fn(|_| next()), left, right, room, out);
         }
-        for row in whole..self.rows {
-            self.band::<1>(left, right, &mut room, &mut out[row * self.pitch..]);
+        for _ in 0..count % SIDE {
+            self.band(&[next()], left, right, room, out);
         }
     }
 
-    /// Computes the next `R` rows.
     #[inline(always)]
     fn band<const R: usize>(
         &self,
-        left: &mut impl Rows,
+        rows: &[Row; R],
+        left: &impl Rows,
         right: &impl Columns,
-        room: &mut [f32; SIDE * DEPTH],
+        room: &mut Room,
         out: &mut [f32],
     ) {
         let whole = self.columns / SIDE * SIDE;
         for start in (0..self.depth).step_by(DEPTH) {
             let panel = &mut room.as_chunks_mut::<R>().0[..DEPTH.min(self.depth - start)];
-            left.read(start, panel);
-            self.tiles::<R, SIDE>(panel, start, right, 0..whole, out);
+            left.read(rows, start, panel);
+            self.tiles::<R, SIDE>(rows, panel, start, right, 0..whole, out);
             if whole < self.columns {
-                self.tiles::<R, 1>(panel, start, right, whole..self.columns, out);
+                self.tiles::<R, 1>(rows, panel, start, right, whole..self.columns, out);
             }
         }
-        left.skip(R);
     }
 
-    /// Adds the terms from `start` on that `panel` holds to some `columns` of the result.
+    /// Adds the terms from `start` on that `panel` holds to some `columns` of the result's `rows`.
     #[inline(never)]
     fn tiles<const R: usize, const C: usize>(
         &self,
+        rows: &[Row; R],
         panel: &[[f32; R]],
         start: usize,
         right: &impl Columns,
         columns: Range<usize>,
         out: &mut [f32],
     ) {
-        let (end, mut first) = (start + panel.len(), columns.start);
-        while first < columns.end {
-            let mut sums = tile::<R, C>(panel, right.block(first, start..end));
-            let add = |sums: &mut [f32; C], terms: &[f32]| {
-                sums.iter_mut().zip(&terms[..C]).for_each(|(sum, term)| *sum += term);
-            };
-            if start > 0 {
-                for (row, sums) in sums.iter_mut().enumerate() {
-                    add(sums, &out[row * self.pitch + first..]);
-                }
-            } else if let Some(bias) = self.bias {
-                sums.iter_mut().for_each(|sums| add(sums, &bias[first..]));
+        let (end, count) = (start + panel.len(), columns.len() / C);
+        let out = Cell::from_mut(out).as_slice_of_cells();
+        let rows: [&[[Cell<f32>; C]]; R] =
+            core::array::from_fn(|k| &out[rows[k].to + columns.start..].as_chunks().0[..count]);
+        let bias = self.bias.map(|bias| &bias[columns.start..].as_chunks().0[..count]);
+        for block in 0..count {
+            let first = bias.filter(|_| start == 0).map_or([0.0; C], |bias| bias[block]);
+            let terms = right.block(columns.start + block * C, start..end);
+            let mut sums = tile([first; R], panel, terms);
+            // Each panel has a sum of its own, which keeps rounding errors down in a long product.
+            for (sums, row) in sums.iter_mut().zip(rows).filter(|_| start > 0) {
+                sums.iter_mut().zip(&row[block]).for_each(|(sum, earlier)| *sum += earlier.get());
             }
             if end == self.depth {
                 self.clamp.apply(sums.as_flattened_mut());
             }
-            for (row, sums) in sums.iter().enumerate() {
-                let out = &mut out[row * self.pitch + first..][..C];
-                out.iter_mut().zip(sums).for_each(|(out, &sum)| *out = sum);
+            for (row, sums) in rows.iter().zip(sums) {
+                row[block].iter().zip(sums).for_each(|(out, sum)| out.set(sum));
             }
-            first += C;
         }
     }
 }
@@ -114,10 +124,10 @@ impl Product<'_> {
 /// The inner loop. The multiply and the add stay apart, since a fused one takes more cycles on a Cortex-M4.
 #[inline(always)]
 fn tile<const R: usize, const C: usize>(
+    mut sums: [[f32; C]; R],
     panel: &[[f32; R]],
     block: impl Iterator<Item = [f32; C]>,
 ) -> [[f32; C]; R] {
-    let mut sums = [[0.0; C]; R];
     for (left, right) in panel.iter().zip(block) {
         for (sums, left) in sums.iter_mut().zip(left) {
             sums.iter_mut().zip(&right).for_each(|(sum, right)| *sum += left * right);

@@ -162,6 +162,17 @@ impl Axis {
         self.before.div_ceil(self.stride)..room.div_ceil(self.stride).min(self.outputs)
     }
 
+    /// The span of `output`, and the number of outputs from that on which read the image with the same taps.
+    #[inline(never)]
+    fn stretch(&self, output: usize) -> (Span, usize) {
+        let (span, interior) = (self.span(output), self.interior());
+        if interior.contains(&output) {
+            return (span, interior.end - output);
+        }
+        let is_alike = |other: &Span| (other.first, other.count) == (span.first, span.count);
+        (span, (output..self.outputs).map(|output| self.span(output)).take_while(is_alike).count())
+    }
+
     /// The taps of `output` that read the image.
     #[inline(always)]
     fn span(&self, output: usize) -> Span {
@@ -198,6 +209,34 @@ pub(crate) struct Patch {
     pub start: usize,
     pub rows: Span,
     pub columns: Span,
+}
+
+/// A rectangle of an image's windows that all have the same taps inside it.
+pub(crate) struct Region {
+    /// The row and the column of its first window, among the outputs.
+    pub first: [usize; 2],
+    pub sizes: [usize; 2],
+    /// Its first window.
+    pub patch: Patch,
+}
+
+impl Geometry {
+    /// Calls `f` on each of the regions that make up the windows of an image. The geometry must have been checked.
+    #[inline(always)]
+    pub(crate) fn each_region(&self, mut f: impl FnMut(&Region)) {
+        let mut row = 0;
+        while row < self.down.outputs {
+            let ((rows, tall), mut column) = (self.down.stretch(row), 0);
+            while column < self.across.outputs {
+                let (columns, wide) = self.across.stretch(column);
+                let start = (rows.position * self.across.size + columns.position) * self.channels;
+                let patch = Patch { start, rows, columns };
+                f(&Region { first: [row, column], sizes: [tall, wide], patch });
+                column += wide;
+            }
+            row += tall;
+        }
+    }
 }
 
 /// Walks the windows of a checked geometry in the order of the output.
