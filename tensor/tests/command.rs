@@ -241,3 +241,47 @@ fn an_onnx_model_compiles_once_its_sizes_are_fixed() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn quantize_reports_and_run_takes_the_same_road() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let [model, direct, through] = ["m.tflite", "a.npy", "b.npy"].map(|it| folder.path().join(it));
+    let source = "quantize/model.onnx --calibration quantize/samples.npy --precision 2=int16";
+    let mut quantize =
+        keepdim(&format!("quantize {source} --float-ends --labels quantize/labels.npy -o"));
+    let (status, report, _) = run(quantize.arg(&model));
+    assert_eq!(
+        (status, report.matches(" int16 ").count(), report.matches(" dB").count()),
+        (0, 1, 6)
+    );
+    assert!(report.contains("accuracy 99.0% before, and 9"), "{report}");
+
+    assert_eq!(run(keepdim(&format!("run {source} -i quantize/samples.npy -o")).arg(&direct)).0, 0);
+    assert_eq!(run(keepdim("run -i quantize/samples.npy -o").arg(&through).arg(&model)).0, 0);
+    assert_eq!(std::fs::read(direct)?, std::fs::read(through)?);
+    let (_, compiled, _) =
+        run(keepdim(&format!("compile {source} -o")).arg(folder.path().join("m.rs")));
+    assert!(compiled.lines().take(8).eq(report.lines().take(8)), "{compiled}");
+    Ok(())
+}
+
+#[test]
+fn a_failed_quantize_leaves_its_output_whole() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("m.tflite");
+    std::fs::write(&path, "earlier")?;
+    for (arguments, words) in [
+        ("", "give them with --calibration"),
+        (" --calibration common/empty.npy", "are empty"),
+        (" --calibration models/dense_f32.in.npy", "f32[1, 3, 32]"),
+        (" --calibration quantize/samples.npy --labels common/plain.npy", "labels of"),
+        (" --calibration quantize/samples.npy --precision 9=float", "no layer 9"),
+    ] {
+        let (status, report, errors) =
+            run(keepdim(&format!("quantize quantize/model.onnx{arguments} -o")).arg(&path));
+        assert_eq!((status, report.as_str()), (1, ""));
+        assert!(errors.contains(words), "{errors}");
+        assert_eq!(std::fs::read(&path)?, b"earlier");
+    }
+    Ok(())
+}

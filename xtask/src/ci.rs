@@ -18,7 +18,7 @@ pub fn run() -> Result<()> {
         python::lint()?;
         apart::lint(false)?;
         lint_other_targets()?;
-        tutorial::run()
+        tutorial::embedded()
     };
     conformance::everything(|| lint().and_then(|()| test()), boards)?;
     // It includes the model that the conformance run has just trained.
@@ -38,7 +38,9 @@ fn lint() -> Result<()> {
 
 fn test() -> Result<()> {
     check(&mut cargo("test --workspace --all-features"))?;
-    python::check_files(&target().join("debug/keepdim"))?;
+    let program = target().join("debug/keepdim");
+    python::check_files(&program)?;
+    tutorial::quantize(&program)?;
     onnx::run(&onnx::Options::default())?;
     check(&mut cargo("test --package keepdim-kernels --test allocation"))?;
     ["infer", "curve_fit", "fine_tune", "gaussian_process", "kernels"]

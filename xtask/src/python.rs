@@ -1,6 +1,7 @@
 //! Python environments under `target/`, and the helpers that run in them.
 
 use crate::shell::{self, root, target};
+use crate::tutorial::Page;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,12 +11,8 @@ pub const TORCH: &[&str] = &["torch==2.16.*", NUMPY];
 pub const NUMPY: &str = "numpy==2.4.*";
 pub const ONNX: &str = "onnx==1.24.*";
 pub const ONNX_PEERS: &[&str] = &[ONNX, "onnxruntime==1.32.*", "onnxscript"];
-const TFLITE: &[&str] = &[
-    "tensorflow-cpu==2.21.*",
-    "keras==3.16.*",
-    "tflite-micro==0.dev20261023182759",
-    "numpy==1.26.*",
-];
+const MICRO: &str = "tflite-micro==0.dev20261023182759";
+const TFLITE: &[&str] = &["tensorflow-cpu==2.21.*", "keras==3.16.*", MICRO, "numpy==1.26.*"];
 const LINTERS: &[&str] = &["ruff==0.17.*", "mypy==2.5.*", NUMPY];
 
 pub struct Environment(PathBuf);
@@ -43,10 +40,13 @@ impl Environment {
         Ok(environment)
     }
 
+    fn python(&self) -> Command {
+        Command::new(self.0.join(if cfg!(windows) { "Scripts/python" } else { "bin/python" }))
+    }
+
     /// `python -m module`, in the folder of the helpers.
     pub fn module(&self, module: &str) -> Command {
-        let mut command =
-            Command::new(self.0.join(if cfg!(windows) { "Scripts/python" } else { "bin/python" }));
+        let mut command = self.python();
         command.current_dir(root().join("xtask/python")).args(["-B", "-m", module]);
         command
     }
@@ -65,9 +65,26 @@ pub fn check_files(program: &Path) -> Result<()> {
     shell::run(readers.module("file_check").arg(program).arg(root().join("tensor/tests/data")))
 }
 
+/// Has TensorFlow Lite Micro run the models in `folder`, as `xtask/python/micro.py` describes.
+pub fn run_micro(folder: &Path) -> Result<()> {
+    shell::run(Environment::with("micro", &[MICRO, NUMPY])?.module("micro").arg(folder))
+}
+
+/// Takes PyTorch's stack traces, which name the files of one machine, out of `model.onnx`.
+const WITHOUT_TRACES: &str = "
+import onnx
+proto = onnx.load('model.onnx')
+for node in proto.graph.node:
+    del node.metadata_props[:]
+onnx.save(proto, 'model.onnx')
+";
+
 pub fn regenerate_cases() -> Result<()> {
     let torch = Environment::with("peers", &[TORCH, ONNX_PEERS].concat())?;
     shell::run(torch.module("onnx_checks.fixtures").arg(root().join("tensor/tests/data/onnx")))?;
+    let script = Page::read("quantize")?.block_after("**1.")? + WITHOUT_TRACES;
+    let folder = root().join("tensor/tests/data/quantize");
+    shell::run(torch.python().current_dir(folder).args(["-c", &script]))?;
     shell::run(torch.module("cases").arg(root().join("xtask/conformance/cases")))?;
     shell::run(torch.module("layers").arg(root().join("autodiff/tests/data/layers.json")))?;
     let tflite = Environment::with("tflite", TFLITE)?;

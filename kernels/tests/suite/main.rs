@@ -1,6 +1,7 @@
 //! Each kernel against a naive loop, on seeded random strided inputs, at every level.
 
 mod elementwise;
+mod float;
 mod fused;
 mod index;
 mod int8;

@@ -1,7 +1,7 @@
 //! A pad before a convolution or a pool. Eager code makes the padded copy, and so is the reference.
 
 use crate::support::{assert_close, values};
-use keepdim::export::Export;
+use keepdim::export::{Export, Options};
 use keepdim::prelude::*;
 
 type Pads = [(usize, usize); 4];
@@ -108,8 +108,11 @@ fn what_is_not_spatial_padding_stays() {
 fn an_exported_module_has_no_room_for_the_padded_copy() {
     let (x, weight) = (Tensor::zeros([1, 4, 8, 8], F32), Tensor::ones([2, 4, 3, 3], F32));
     let padded = |x: &Tensor| x.pad(&[(0, 0), (0, 0), (1, 1), (1, 1)], 0);
-    let export = Export::new(|x| Ok(padded(x).conv2d(&weight, Window::new(), 1)), &x).unwrap();
+    let convolved = |x: &Tensor| Ok(padded(x).conv2d(&weight, Window::new(), 1));
+    let export = Options::new().with_small_code().export(convolved, &x).unwrap();
     assert_eq!(export.arena_bytes(), 4 * (4 + 2) * 8 * 8);
+    // For speed, the input is copied once, to have its channels last.
+    assert!(Export::new(convolved, &x).unwrap().arena_bytes() <= 4 * (4 + 4) * 8 * 8);
     let window = Window::new().with_stride([2, 2]);
     let export = Export::new(|x| Ok(padded(x).max_pool2d([3, 3], window)), &x).unwrap();
     assert_eq!(export.arena_bytes(), 4 * 4 * (8 * 8 + 4 * 4));

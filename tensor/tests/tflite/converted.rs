@@ -117,8 +117,13 @@ fn a_model_describes_itself() -> Result {
 
 #[test]
 fn an_exported_max_pool_stores_no_positions() -> Result {
-    let source = load("pools_f32")?.0.export()?.source().to_owned();
-    assert!(source.contains("memory.window_max(") && !source.contains("i64"));
+    let (model, options) = (load("pools_f32")?.0, keepdim::export::Options::new());
+    for (options, call) in
+        [(options.clone(), "float::max_pool("), (options.with_small_code(), "memory.window_max(")]
+    {
+        let export = model.export_with(&options)?;
+        assert!(export.source().contains(call) && !export.source().contains("i64"));
+    }
     Ok(())
 }
 

@@ -15,7 +15,7 @@ fn main() {
 
 #[cfg(feature = "training")]
 mod training {
-    use keepdim::export::Export;
+    use keepdim::export::Options;
     use keepdim::prelude::*;
     use std::{env, error::Error, fs, path::PathBuf};
 
@@ -46,7 +46,8 @@ mod training {
             (Linear::new(16, 32, init), LayerNorm::new(32, init), Linear::new(32, 4, init));
         let mut state = (network.clone(), Sgd::new(&network, 0.1));
         let folder = PathBuf::from(env::var("OUT_DIR")?);
-        fs::write(folder.join("step.rs"), Export::with_state(step, &state, &batch(0))?.source())?;
+        let export = Options::new().with_small_code().export_with_state(step, &state, &batch(0))?;
+        fs::write(folder.join("step.rs"), export.source())?;
 
         let losses = (0..100).map(|number| step(&mut state, &batch(number))?.item::<f32>());
         let losses: Vec<_> =

@@ -71,6 +71,7 @@ pub fn sample(name: &str) -> PathBuf {
 #[doc = include_str!("../../../docs/onnx.md")]
 #[doc = include_str!("../../../docs/ops.md")]
 #[doc = include_str!("../../../docs/pytorch.md")]
+#[doc = include_str!("../../../docs/quantize.md")]
 #[doc = include_str!("../../../docs/tflite.md")]
 #[doc = include_str!("../../../docs/training.md")]
 struct Manual;

@@ -7,7 +7,7 @@ run on the emulated boards, and those in `bad` have no results.
 import sys
 from pathlib import Path
 
-from . import exported, written
+from . import exported, quantized, written
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
@@ -15,3 +15,4 @@ if __name__ == "__main__":
         (folder / name).mkdir(parents=True, exist_ok=True)
     written.write(folder)
     exported.write(folder)
+    quantized.write(folder)

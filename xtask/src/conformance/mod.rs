@@ -7,6 +7,7 @@ mod export;
 mod firmware;
 mod host;
 mod modules;
+mod networks;
 mod numerics;
 mod report;
 mod tflite;
@@ -53,6 +54,8 @@ enum Mode {
     Tflite,
     /// Not the cases, but whole programs on boards, with their budgets of flash, RAM and instructions.
     Firmware,
+    /// Not the cases, but random networks: in floats on a board, and quantised under TensorFlow Lite Micro.
+    Networks,
 }
 
 /// Encoded cases, and the name of their file.
@@ -85,7 +88,10 @@ pub fn run(options: &Options) -> Result<()> {
         (Some(Mode::Firmware), None) if options.cases.is_none() => {
             firmware::run(&mut report).and_then(|()| numerics::run(&mut report))?
         }
-        (Some(Mode::Firmware), _) => bail!("--mode firmware has its own programs and boards"),
+        (Some(Mode::Networks), None) if options.cases.is_none() => networks::run(&mut report)?,
+        (Some(Mode::Firmware | Mode::Networks), _) => {
+            bail!("that mode has its own programs and boards")
+        }
         (Some(Mode::Tflite), Some(triple)) => {
             tflite::run(&[Board::named(triple)?], only, &mut report)?
         }
@@ -163,6 +169,7 @@ fn on_boards(suites: &[Suite]) -> Result<Report> {
     boards::int8(M33_WITHOUT_DSP, &[], &mut report)?;
     firmware::run(&mut report)?;
     numerics::run(&mut report)?;
+    networks::run(&mut report)?;
     tflite::run(&board::ALL, "", &mut report)?;
     aarch64::run(&mut report)?;
     // It comes last, since it needs the host's build folder to run the example.

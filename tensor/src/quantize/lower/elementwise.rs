@@ -256,13 +256,12 @@ impl Writer {
         }
     }
 
-    /// It is `tanh` of an odd polynomial, to within 4e-5. The polynomial must not be followed to where it turns.
+    /// It is `tanh` of an odd polynomial, to within 3e-6. That is a minimax fit on 0 to 4, and goes on rising beyond.
     fn erf(&mut self, x: Handle) -> Result<Handle> {
-        let below = self.with_number("MINIMUM", x, 4.0)?;
-        let x = self.with_number("MAXIMUM", below, -4.0)?;
         let square = self.unary("SQUARE", x);
-        let mut sum = self.with_number("MUL", square, -0.001_786)?;
-        for (coefficient, factor) in [(0.104_081, square), (1.128_143, x)] {
+        let mut sum = self.with_number("MUL", square, 3.224_417e-5)?;
+        let inner = [-4.151_387e-4, -4.968_225e-4, 0.102_932_93].map(|it| (it, square));
+        for (coefficient, factor) in inner.into_iter().chain([(1.128_358_1, x)]) {
             sum = self.with_number("ADD", sum, coefficient)?;
             sum = self.binary("MUL", sum, factor)?;
         }

@@ -1,0 +1,121 @@
+//! Which layers are recovered from a trace, and what is folded into them.
+
+use super::*;
+use keepdim::quantize::ErrorKind;
+
+fn same() -> Window<2> {
+    Window::new().with_padding([1, 1])
+}
+
+#[test]
+fn norms_pads_scales_and_clamps_fold_and_only_the_ends_transpose() -> Result {
+    let network = |x: &Tensor| {
+        let padded = (x / 2).pad(&[(0, 0), (0, 0), (1, 1), (1, 1)], 0);
+        let sums = padded.conv2d(&normal(&[8, 3, 3, 3], 1), Window::new(), 1);
+        let [mean, spread, shift] = [2, 3, 4].map(|seed| normal(&[8, 1, 1], seed) / 4);
+        let first = ((sums - mean) / spread.exp() + shift).clamp(0, 6);
+        let second = first.conv2d(&normal(&[8, 1, 3, 3], 5), same(), 8);
+        (first + second).relu().max_pool2d([2, 2], Window::new().with_stride([2, 2]))
+    };
+    let x = normal(&[20, 3, 6, 8], 0);
+    let quantized = calibrated(network, &x)?;
+    assert_eq!(
+        operators(&quantized)?,
+        ["TRANSPOSE", "CONV_2D", "DEPTHWISE_CONV_2D", "ADD", "MAX_POOL_2D", "TRANSPOSE"]
+    );
+    let model = quantized.model()?;
+    assert_eq!(model.inputs()[0].ty().shape().sizes(), [1, 3, 6, 8]);
+    assert_eq!(model.outputs()[0].ty().shape().sizes(), [1, 8, 3, 4]);
+    assert!(snr(&quantized.forward(&x), &network(&x))? > 30.0);
+    Ok(())
+}
+
+#[test]
+fn a_dense_layer_reads_a_flattened_image_with_no_transpose() -> Result {
+    let network = |x: &Tensor| {
+        let image = x.conv2d(&normal(&[4, 1, 3, 3], 1), same(), 1).relu();
+        image.flatten(1, 3).linear(&normal(&[5, 4 * 3 * 5], 2), None)
+    };
+    let x = normal(&[20, 1, 3, 5], 0);
+    let quantized = calibrated(network, &x)?;
+    assert_eq!(operators(&quantized)?, ["CONV_2D", "FULLY_CONNECTED"]);
+    assert!(snr(&quantized.forward(&x), &network(&x))? > 30.0);
+    Ok(())
+}
+
+#[test]
+fn an_activation_is_known_by_its_values() -> Result {
+    let written: [(&str, fn(&Tensor) -> Tensor); 6] = [
+        ("hard_swish", |x| x * (x + 3).clamp(0, 6) / 6),
+        ("hard_swish", |x| (x / 6 + 0.5).maximum(0).minimum(1) * x),
+        ("sigmoid", |x| ((-x).exp() + 1).reciprocal()),
+        ("leaky_relu", |x| x.maximum(x * 0.2)),
+        // These only look like standard ones.
+        ("function", |x| x * (x + 3).clamp(0, 6.1) / 6),
+        ("function", |x| x.clamp(0, 5)),
+    ];
+    let x = normal(&[30, 16], 0) * 3;
+    for (kind, function) in written {
+        let quantized = calibrated(function, &x)?;
+        let [layer] = quantized.report().layers() else { panic!("{quantized:?}") };
+        assert_eq!((layer.kind(), layer.precision()), (kind, Precision::Int8));
+        assert!(snr(&quantized.forward(&x), &function(&x))? > 30.0, "{kind}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_steps_of_a_recurrent_layer_share_their_weights() -> Result {
+    let cell = LstmCell::new(8, 32, &mut Init::new(0));
+    let network = |x: &Tensor| cell.forward_sequence(&x.transpose(0, 1), None).1.0;
+    let bytes = |steps: usize| -> Result<usize> {
+        let x = normal(&[12, steps, 8], 0);
+        let quantized = calibrated(network, &x)?;
+        assert!(snr(&quantized.forward(&x), &network(&x))? > 24.0);
+        assert!(quantized.report().layers().iter().any(|layer| layer.steps() >= steps - 1));
+        Ok(quantized.model()?.export()?.constant_bytes())
+    };
+    let (few, many) = (bytes(4)?, bytes(40)?);
+    assert!(many < few + few / 2, "{few} bytes of constants grew to {many}");
+    Ok(())
+}
+
+#[test]
+fn attention_with_an_embedding_and_a_mask() -> Result {
+    let (table, attention) =
+        (normal(&[20, 16], 1), MultiheadAttention::new(16, 2, &mut Init::new(0)));
+    let mask = Tensor::from_fn([6, 6], |k| k % 6 <= k / 6);
+    let network = |tokens: &Tensor| {
+        let x = table.take(&tokens.reshape([-1]), 0).reshape([-1, 6, 16]);
+        attention.forward(&x, &x, &x, Some(&mask)) + x
+    };
+    let tokens = Tensor::integers([30, 6], 0..20, &mut Rng::new(0));
+    let quantized = calibrated(network, &tokens)?;
+    for layer in quantized.report().layers() {
+        let is_product = ["embedding", "dense"].contains(&layer.kind());
+        assert!(!is_product || layer.precision() == Precision::Int8, "{layer:?}");
+    }
+    assert!(snr(&quantized.forward(&tokens), &network(&tokens))? > 25.0);
+    assert!(operators(&quantized)?.contains(&"BATCH_MATMUL".into()));
+    Ok(())
+}
+
+#[test]
+fn what_a_file_cannot_hold_still_runs_and_exports() -> Result {
+    let (first, last) = (normal(&[12, 17], 1) / 4, normal(&[3, 12], 2));
+    let network = |x: &Tensor| {
+        let features = (x.rfft().square().sum(-1) + 1e-3).log();
+        features.linear(&first, None).relu().linear(&last, None)
+    };
+    // The recordings differ in loudness by much more than int8 spans.
+    let x = normal(&[40, 32], 0) * (normal(&[40, 1], 3) * 2).exp();
+    let quantized = quantizer(network, &x)?.with_outliers().calibrate(std::slice::from_ref(&x))?;
+    let error = quantized.to_bytes().unwrap_err();
+    assert!(error.kind() == ErrorKind::Unwritable && error.to_string().contains("Fft"), "{error}");
+    // The gross error of the front end in int8 must not send the rest to wider types.
+    assert!(precisions(&quantized).ends_with(&[Precision::Int8; 2]), "{quantized:?}");
+    assert!(snr(&quantized.forward(&x), &network(&x))? > 25.0);
+    let module = quantized.model()?.export()?;
+    assert!(module.source().contains("Fft::real(32)") && module.source().contains("dense_int8"));
+    Ok(())
+}
