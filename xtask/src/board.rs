@@ -2,7 +2,8 @@
 
 use crate::setup;
 use crate::shell::{self, cargo, root, target};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use clap::Args;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -12,6 +13,8 @@ use std::time::Duration;
 #[derive(Clone, Copy, PartialEq)]
 pub struct Board {
     pub triple: &'static str,
+    /// rustc's `-C target-cpu`. Without one, firmware is built for any processor of the target.
+    cpu: Option<&'static str>,
     pub emulator: &'static str,
     /// QEMU's arguments for the machine.
     machine: &'static str,
@@ -24,6 +27,7 @@ pub struct Board {
 
 pub const CORTEX_M4: Board = Board {
     triple: "thumbv7em-none-eabihf",
+    cpu: None,
     emulator: "qemu-system-arm",
     machine: "-M mps2-an386",
     clock: (7, 3200),
@@ -65,8 +69,51 @@ pub const M33_WITHOUT_DSP: Board = Board {
     ..CORTEX_M4
 };
 
-/// [`BOARDS`], and the one without DSP.
-pub const ALL: [Board; 5] = [BOARDS[0], BOARDS[1], BOARDS[2], M33_WITHOUT_DSP, BOARDS[3]];
+/// The Cortex-M55 of [`BOARDS`], with firmware that is built for it and so uses Helium. It too runs
+/// only what has kernels of its own.
+pub const HELIUM: Board = Board { cpu: Some("cortex-m55"), ..BOARDS[2] };
+
+/// One board for each target.
+pub const TARGETS: [Board; 5] = [BOARDS[0], BOARDS[1], BOARDS[2], M33_WITHOUT_DSP, BOARDS[3]];
+
+/// Those, and Helium.
+pub const ALL: [Board; 6] = [BOARDS[0], BOARDS[1], BOARDS[2], HELIUM, M33_WITHOUT_DSP, BOARDS[3]];
+
+/// The flags that choose a board.
+#[derive(Args, Default, PartialEq)]
+pub struct Choice {
+    /// The target of an emulated board.
+    #[arg(long, value_name = "TRIPLE")]
+    target: Option<String>,
+    /// Build with this -C target-cpu, such as cortex-m55 for Helium. Most Cortex-M names imply a --target.
+    #[arg(long, value_name = "NAME")]
+    cpu: Option<String>,
+}
+
+impl Choice {
+    /// The board, unless neither flag was given.
+    pub fn board(&self) -> Result<Option<Board>> {
+        let named = self.target.as_deref().map(Board::named).transpose()?;
+        let Some(cpu) = &self.cpu else { return Ok(named) };
+        let implied = match cpu.as_str() {
+            "cortex-m0" | "cortex-m0plus" => Some(BOARDS[0]),
+            "cortex-m4" => Some(CORTEX_M4),
+            "cortex-m33" | "cortex-m52" | "cortex-m55" | "cortex-m85" => Some(BOARDS[2]),
+            _ => None,
+        };
+        let board = named.or(implied).with_context(|| format!("--cpu {cpu} needs a --target"))?;
+        // rustc only warns of a name that it does not know.
+        ensure!(
+            setup::knows_cpu(board.triple, cpu)?,
+            "rustc has no CPU {cpu} for {}",
+            board.triple
+        );
+        if let Some(implied) = implied.filter(|&implied| implied != board) {
+            anyhow::bail!("the board that runs code for {cpu} is {}", implied.triple);
+        }
+        Ok(Some(Board { cpu: Some(cpu.clone().leak()), ..board }))
+    }
+}
 
 /// The example of `keepdim-kernels`, as a package for [`firmware_cargo`].
 pub const KERNELS_EXAMPLE: &str = "../../kernels/examples/firmware";
@@ -86,10 +133,26 @@ pub fn firmware_cargo(package: &str, arguments: &str) -> Command {
 }
 
 impl Board {
-    pub fn named(triple: &str) -> Result<Self> {
-        let known = || ALL.map(|board| board.triple).join(", ");
-        let found = ALL.into_iter().find(|board| board.triple == triple);
+    fn named(triple: &str) -> Result<Self> {
+        let known = || TARGETS.map(|board| board.triple).join(", ");
+        let found = TARGETS.into_iter().find(|board| board.triple == triple);
         found.with_context(|| format!("no board has the target {triple}; they are {}", known()))
+    }
+
+    /// What reports call it.
+    pub fn name(&self) -> &'static str {
+        self.cpu.unwrap_or(self.triple)
+    }
+
+    /// Where its firmware is built. A CPU has a folder of its own, since a change of flags would
+    /// rebuild everything.
+    fn folder(&self) -> PathBuf {
+        self.cpu.map_or_else(firmware_target, |cpu| firmware_target().join(cpu))
+    }
+
+    /// Readies a Cargo command to build for this board.
+    pub fn configure<'a>(&self, command: &'a mut Command) -> Result<&'a mut Command> {
+        setup::for_cpu(command.env("CARGO_TARGET_DIR", self.folder()), self.triple, self.cpu)
     }
 
     /// The same board, with time that goes by instructions.
@@ -130,8 +193,8 @@ impl Board {
         if self.has_optional_dsp && std::env::var_os("KEEPDIM_DSP").is_none() {
             command.env("KEEPDIM_DSP", "1");
         }
-        shell::run(setup::for_target(command.envs(variables.iter().copied()), self.triple)?)?;
-        Ok(firmware_target().join(self.triple).join(profile).join(program))
+        shell::run(self.configure(command.envs(variables.iter().copied()))?)?;
+        Ok(self.folder().join(self.triple).join(profile).join(program))
     }
 
     /// Starts `firmware`, which sees the files in `folder`.

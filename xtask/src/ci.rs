@@ -4,7 +4,7 @@
 //! folder of its own, since Cargo locks that: the host's is `target`, and the boards' is `target/firmware`.
 
 use crate::board::{
-    BOARDS, CORTEX_M4, KERNELS_EXAMPLE, STOCK_CORTEX_M0, firmware_cargo, firmware_target,
+    BOARDS, CORTEX_M4, HELIUM, KERNELS_EXAMPLE, STOCK_CORTEX_M0, firmware_cargo, firmware_target,
 };
 use crate::shell::{self, cargo, run as check, target};
 use crate::{apart, api, conformance, layers, libraries, onnx, python, setup, tutorial};
@@ -57,6 +57,11 @@ fn lint_other_targets() -> Result<()> {
     clippy(None, "--package keepdim-autodiff --features alloc", STOCK_CORTEX_M0.triple)?;
     clippy(None, "--package keepdim-kernels", setup::AARCH64)?;
     clippy(None, "--package keepdim-kernels", CORTEX_M4.triple)?;
+    let helium = format!(
+        "clippy --locked --target {} --package keepdim-kernels -- -D warnings",
+        HELIUM.triple
+    );
+    check(HELIUM.configure(&mut cargo(&helium))?)?;
     clippy(Some("checks"), "--all-features", CORTEX_M4.triple)?;
     clippy(Some("exported"), "--features training --bin training", CORTEX_M4.triple)?;
     clippy(Some(KERNELS_EXAMPLE), "", STOCK_CORTEX_M0.triple)?;

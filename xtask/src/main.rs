@@ -34,7 +34,7 @@ enum Command {
     Setup,
     /// Check results and derivatives against PyTorch's. With no flags, on the host and on every board.
     Conformance(conformance::Options),
-    /// Run a .tflite or .onnx model on an emulated board, and measure its instructions, flash and RAM.
+    /// Run a .tflite or .onnx model on an emulated board, by default a Cortex-M4, and measure its instructions, flash and RAM.
     Board(measure::Options),
     /// Run ONNX's own operator tests, from its Python package.
     Onnx(onnx::Options),

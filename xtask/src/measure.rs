@@ -1,6 +1,6 @@
 //! `cargo xtask board`.
 
-use crate::board::{Board, CORTEX_M4};
+use crate::board::{Board, CORTEX_M4, Choice};
 use crate::model::{Firmware, Job, harness_flash};
 use crate::source::Source;
 use crate::vectors::{Vectors, Verdict};
@@ -27,9 +27,8 @@ pub struct Options {
     /// Starts each sample from the model's first state. Without this, state carries over from one to the next.
     #[arg(long)]
     reset: bool,
-    /// The emulated board.
-    #[arg(long, value_name = "TRIPLE", default_value = CORTEX_M4.triple)]
-    target: String,
+    #[command(flatten)]
+    board: Choice,
     /// Cargo's opt-level for the firmware, which is built with LTO.
     #[arg(long, value_name = "LEVEL", default_value = "3")]
     opt_level: Level,
@@ -47,7 +46,7 @@ enum Level {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let board = Board::named(&options.target)?;
+    let board = options.board.board()?.unwrap_or(CORTEX_M4);
     let profile = if let Level::Speed = options.opt_level { "speed" } else { "release" };
     let vectors = Vectors::load(&options.source, &options.input, &options.expect, options.reset)?;
     if options.layers {

@@ -1,7 +1,6 @@
 //! Runs exported modules on an emulated board, and measures them.
 
 use crate::board::{Board, firmware_cargo};
-use crate::setup;
 use crate::shell::{self, target};
 use anyhow::{Context, Result, ensure};
 use keepdim::export::{Export, Port};
@@ -85,7 +84,7 @@ impl<'a> Firmware<'a> {
         );
         let mut command = firmware_cargo("exported", &arguments);
         command.env(VARIABLE, self.folder.join("modules.rs"));
-        shell::run(setup::for_target(&mut command, board.triple)?)
+        shell::run(board.configure(&mut command)?)
     }
 
     fn build(&self, board: Board, profile: &str) -> Result<PathBuf> {

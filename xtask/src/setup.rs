@@ -18,7 +18,7 @@ pub fn run() -> Result<()> {
     }
     install_packages()?;
     let cross = (!cfg!(target_arch = "aarch64")).then_some(AARCH64);
-    for triple in board::ALL.iter().map(|board| board.triple).chain(cross) {
+    for triple in board::TARGETS.iter().map(|board| board.triple).chain(cross) {
         if !has_target(triple)?
             && !has_built_target(triple)?
             && shell::run(Command::new("rustup").args(["target", "add", triple])).is_err()
@@ -105,10 +105,28 @@ fn has_built_target(triple: &str) -> Result<bool> {
     Ok(sysroot()?.join("lib/rustlib").join(triple).exists())
 }
 
+/// Whether rustc takes `cpu` as a `-C target-cpu` of `triple`.
+pub fn knows_cpu(triple: &str, cpu: &str) -> Result<bool> {
+    let listing = rustc(&["--print", "target-cpus", "--target", triple])?;
+    Ok(listing.lines().skip(1).any(|line| line.split_whitespace().next() == Some(cpu)))
+}
+
 /// Readies a Cargo command to build for `triple`.
 pub fn for_target<'a>(command: &'a mut Command, triple: &str) -> Result<&'a mut Command> {
+    for_cpu(command, triple, None)
+}
+
+/// Like [`for_target`], and for one `cpu` if that is given.
+pub fn for_cpu<'a>(
+    command: &'a mut Command,
+    triple: &str,
+    cpu: Option<&str>,
+) -> Result<&'a mut Command> {
     // Firmware holds the paths of some source files, and its size must not depend on where the checkout is.
     let mut flags = format!("--remap-path-prefix={}=../keepdim", shell::root().display());
+    if let Some(cpu) = cpu {
+        flags += &format!("\x1f-Ctarget-cpu={cpu}");
+    }
     if !has_target(triple)? {
         ensure!(
             has_built_target(triple)?,

@@ -27,12 +27,12 @@ pub fn cases<'a>(
             &suite.stream,
             &may_skip,
             PATIENCE,
-            report.cell(&suite.name, board.triple),
+            report.cell(&suite.name, board.name()),
         )?;
         ensure!(
             ran == Cases::new(&suite.stream).count(),
             "{} ran only {ran} cases of {}",
-            board.triple,
+            board.name(),
             suite.name
         );
     }
@@ -55,7 +55,7 @@ pub fn crates_alone(board: Board, report: &mut Report) -> Result<()> {
             &[],
             NO_SKIPS,
             PATIENCE,
-            report.cell(&format!("{name} alone"), board.triple),
+            report.cell(&format!("{name} alone"), board.name()),
         )?;
     }
     int8(board, &[], report)
@@ -64,7 +64,7 @@ pub fn crates_alone(board: Board, report: &mut Report) -> Result<()> {
 /// The int8 suite, built with some environment `variables`.
 pub fn int8(board: Board, variables: &[(&str, &str)], report: &mut Report) -> Result<()> {
     let firmware = board.build_with(variables, "checks", "checked", "int8", "kernels")?;
-    run(board, &firmware, &[], NO_SKIPS, PATIENCE, report.cell("int8", board.triple)).map(drop)
+    run(board, &firmware, &[], NO_SKIPS, PATIENCE, report.cell("int8", board.name())).map(drop)
 }
 
 /// Checks the runner itself: a panic, a fault, a hang and a skip must each fail one check.
@@ -75,7 +75,7 @@ pub fn faults(board: Board, report: &mut Report) -> Result<()> {
     let tally = cell.tally.to_string();
     let outcome =
         if tally == "1 passed, 4 failed, 0 skipped" { Ok(()) } else { Err(anyhow!(tally)) };
-    report.cell("faults are caught", board.triple).check("faults", outcome);
+    report.cell("faults are caught", board.name()).check("faults", outcome);
     Ok(())
 }
 
@@ -94,7 +94,7 @@ fn run(
     cell: &mut Cell,
 ) -> Result<usize> {
     let folder =
-        target().join("firmware/runs").join(format!("{}-{}", board.triple, std::process::id()));
+        target().join("firmware/runs").join(format!("{}-{}", board.name(), std::process::id()));
     fs::create_dir_all(&folder)?;
     fs::write(folder.join("cases"), cases)?;
     let mut started = 0_u32;
@@ -122,7 +122,7 @@ fn run(
             }
         };
         let Some(name) = current else {
-            bail!("on {}, {silence} outside any check:{said}", board.triple)
+            bail!("on {}, {silence} outside any check:{said}", board.name())
         };
         cell.fail(&name, &format!("{silence}{said}"));
     }

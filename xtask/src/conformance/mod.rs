@@ -13,7 +13,7 @@ mod report;
 mod tflite;
 mod vmap;
 
-use crate::board::{self, BOARDS, Board, CORTEX_M4, M33_WITHOUT_DSP};
+use crate::board::{self, BOARDS, CORTEX_M4, Choice, HELIUM, M33_WITHOUT_DSP};
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use keepdim_conformance::{Cases, NUMERICS, SUITES, encode};
@@ -30,12 +30,11 @@ pub struct Options {
     /// file with samples of `input0`, `output0` and so on.
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["cases", "mode"])]
     models: Option<PathBuf>,
-    /// How the programs run [default: eager].
+    /// How the programs run [default: eager, or arena on a board].
     #[arg(long)]
     mode: Option<Mode>,
-    /// Run the arena mode on this emulated board.
-    #[arg(long, value_name = "TRIPLE")]
-    target: Option<String>,
+    #[command(flatten)]
+    board: Choice,
     /// Keep only the cases or models whose name contains this.
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
@@ -52,6 +51,8 @@ enum Mode {
     Export,
     /// Not the cases, but the project's TFLite models, on the host and on boards.
     Tflite,
+    /// Not the cases, but random layers against naive loops, on boards.
+    Layers,
     /// Not the cases, but whole programs on boards, with their budgets of flash, RAM and instructions.
     Firmware,
     /// Not the cases, but random networks: in floats on a board, and quantised under TensorFlow Lite Micro.
@@ -75,15 +76,16 @@ pub fn run(options: &Options) -> Result<()> {
         return everything(|| Ok(()), || Ok(()));
     }
     let (only, mut report) = (options.only.as_deref().unwrap_or_default(), Report::default());
+    let board = options.board.board()?;
+    let boards = if board.is_some() { board.as_slice() } else { &board::ALL };
     if let Some(folder) = &options.models {
-        let board = options.target.as_deref().map(Board::named).transpose()?;
         return tflite::run_folder(folder, board.as_slice(), only, &mut report)
             .and_then(|()| report.finish());
     }
     let suites = suites(options)?;
-    match (options.mode, &options.target) {
-        (Some(Mode::Tflite), _) if options.cases.is_some() => {
-            bail!("--cases chooses cases, and not models")
+    match (options.mode, board) {
+        (Some(Mode::Tflite | Mode::Layers), _) if options.cases.is_some() => {
+            bail!("--cases chooses cases, and not models or layers")
         }
         (Some(Mode::Firmware), None) if options.cases.is_none() => {
             firmware::run(&mut report).and_then(|()| numerics::run(&mut report))?
@@ -92,14 +94,14 @@ pub fn run(options: &Options) -> Result<()> {
         (Some(Mode::Firmware | Mode::Networks), _) => {
             bail!("that mode has its own programs and boards")
         }
-        (Some(Mode::Tflite), Some(triple)) => {
-            tflite::run(&[Board::named(triple)?], only, &mut report)?
+        (Some(Mode::Tflite), _) => tflite::run(boards, only, &mut report)?,
+        (Some(Mode::Layers), _) => {
+            boards.iter().try_for_each(|&board| boards::int8(board, &[], &mut report))?
         }
-        (Some(Mode::Tflite), None) => tflite::run(&board::ALL, only, &mut report)?,
         (Some(Mode::Eager | Mode::Fused | Mode::Vmap | Mode::Export), Some(_)) => {
             bail!("a board runs only the arena mode")
         }
-        (_, Some(triple)) => boards::cases(Board::named(triple)?, suites.iter(), &mut report)?,
+        (_, Some(board)) => boards::cases(board, suites.iter(), &mut report)?,
         (Some(Mode::Fused), None) => host::fused(&suites, &mut report),
         (Some(Mode::Export), None) => {
             export::run(&suites, &mut report)?;
@@ -166,7 +168,9 @@ fn on_boards(suites: &[Suite]) -> Result<Report> {
         boards::crates_alone(board, &mut report)?;
         boards::faults(board, &mut report)?;
     }
-    boards::int8(M33_WITHOUT_DSP, &[], &mut report)?;
+    for board in [HELIUM, M33_WITHOUT_DSP] {
+        boards::int8(board, &[], &mut report)?;
+    }
     firmware::run(&mut report)?;
     numerics::run(&mut report)?;
     networks::run(&mut report)?;

@@ -1,6 +1,6 @@
 //! Outcomes, by suite and by where they ran.
 
-use crate::board::M33_WITHOUT_DSP;
+use crate::board::{HELIUM, M33_WITHOUT_DSP};
 use anyhow::{Result, ensure};
 use keepdim_conformance::{Outcome, Tally};
 
@@ -88,6 +88,7 @@ impl Report {
         println!();
         let title = |place: &&str| match *place {
             _ if *place == M33_WITHOUT_DSP.triple => "M33, no DSP".into(),
+            cpu if cpu == HELIUM.name() => "M55, Helium".into(),
             triple => triple.split('-').next().unwrap_or(triple).into(),
         };
         print_row("passed/failed/skipped", &mut places.iter().map(title));

@@ -110,7 +110,7 @@ impl<'a> Check<'a> {
 /// Many models share one program, since building is what takes the time.
 fn on_boards(checks: &[Check<'_>], boards: &[Board], report: &mut Report) -> Result<()> {
     for &board in boards {
-        let (cell, mut left) = (report.cell(SUITE, board.triple), checks);
+        let (cell, mut left) = (report.cell(SUITE, board.name()), checks);
         while !left.is_empty() {
             let mut bytes = 0;
             let fits = |Check { vectors: Vectors { export, .. }, .. }: &&Check<'_>| {
