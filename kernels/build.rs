@@ -1,27 +1,58 @@
-//! Chooses the inner loops of the int8 kernels.
+//! Chooses the inner loops for Arm's microcontrollers.
 //!
-//! Stable Rust does not show Arm's `dsp` target feature to `cfg`, so this goes by the target's name.
-//! Every Armv7E-M chip has the DSP instructions. On Armv8-M they are optional, and a chip without them
-//! would fault, so there the user must ask for them.
+//! Stable Rust shows neither the `dsp` nor the `mve` (Helium) target feature to `cfg`. So this asks the
+//! compiler about Helium, and goes by the target's name for the DSP instructions. Every Armv7E-M chip has
+//! those. On Armv8-M they are optional, and a chip without them would fault, so there the user must ask for them.
 
 use std::env;
+use std::io::Write;
+use std::process::{Command, Stdio};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(dsp)");
-    let read = |name| env::var(name).unwrap_or_default();
+    println!("cargo::rustc-check-cfg=cfg(dsp, helium)");
     let (directive, is_certain) = match read("TARGET").split('-').next() {
         Some("thumbv7em") => ("", true),
         Some("thumbv8m.main") => (".cpu cortex-m33", false),
         _ => return,
     };
     println!("cargo::rerun-if-env-changed=KEEPDIM_DSP");
-    match read("KEEPDIM_DSP").as_str() {
-        "1" => {}
-        "" if is_certain => {}
-        "" | "0" => return,
+    let uses_dsp = match read("KEEPDIM_DSP").as_str() {
+        "1" => true,
+        "" => is_certain,
+        "0" => return,
         other => return println!("cargo::error=KEEPDIM_DSP must be 0 or 1, but is {other:?}"),
+    };
+    if helium_level().is_some_and(|level| level > 0) {
+        println!("cargo::rustc-cfg=helium");
+    } else if uses_dsp {
+        println!("cargo::rustc-cfg=dsp");
+        println!("cargo::rustc-env=KEEPDIM_DSP_DIRECTIVE={directive}");
     }
-    println!("cargo::rustc-cfg=dsp");
-    println!("cargo::rustc-env=KEEPDIM_DSP_DIRECTIVE={directive}");
+}
+
+fn read(name: &str) -> String {
+    env::var(name).unwrap_or_default()
+}
+
+/// Arm's build attribute `Tag_MVE_arch` for an empty crate, compiled with this build's flags. It is 1 if the
+/// CPU has Helium's integer instructions, and 2 if it has those for floats too.
+///
+/// Cargo runs a build script again whenever the flags change.
+fn helium_level() -> Option<u32> {
+    let mut rustc = Command::new(read("RUSTC"))
+        .args(["-", "--crate-type=lib", "--emit=asm=-", "--target", &read("TARGET")])
+        .args(["--out-dir", &read("OUT_DIR")])
+        .args(read("CARGO_ENCODED_RUSTFLAGS").split('\x1f').filter(|flag| !flag.is_empty()))
+        .arg("--cap-lints=allow")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .ok()?;
+    rustc.stdin.take()?.write_all(b"#![no_std]").ok()?;
+    let assembly = String::from_utf8(rustc.wait_with_output().ok()?.stdout).ok()?;
+    assembly.lines().find_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
+        [".eabi_attribute", "48,", level, ..] => level.parse().ok(),
+        _ => None,
+    })
 }

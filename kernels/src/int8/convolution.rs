@@ -1,9 +1,9 @@
 //! Convolution as a product of the filters with a few windows at a time.
 //!
-//! The windows of a *tile* are widened to 16 bits once, and then every filter passes over them, so
-//! that one load of a weight serves them all.
+//! This plans how windows are read, and the scratch that they need. `Plan::run` is in `widened`, or in
+//! `unwidened` for Helium.
 
-use super::dense::{multiply_row, row_scratch};
+use super::dense::row_scratch;
 use super::geometry::{Cursor, Patch};
 use super::{Filters, Geometry, Scratch, inner};
 use crate::{Error, Result};
@@ -78,18 +78,18 @@ pub(super) fn check_groups(geometry: &Geometry, filters: &Filters<'_>) -> Result
 }
 
 /// How windows are read. Each row of a window is one or more *runs* of adjacent input elements.
-struct Plan {
-    geometry: Geometry,
-    windows: usize,
+pub(super) struct Plan {
+    pub geometry: Geometry,
+    pub windows: usize,
     /// The number of channels in a group.
     channels: usize,
     /// The number of runs in a row, and their length.
-    runs: usize,
-    run_len: usize,
+    pub runs: usize,
+    pub run_len: usize,
     /// Whether runs can be widened where they lie, since each starts a word of the filters.
-    is_aligned: bool,
+    pub is_aligned: bool,
     /// Whether every window is just one run.
-    is_plain: bool,
+    pub is_plain: bool,
 }
 
 impl Plan {
@@ -112,7 +112,7 @@ impl Plan {
 
     /// The words of scratch for some tiles: for each of them, and whatever their number. Beside the
     /// widened rows, that is the rows that are gathered.
-    fn tile_words(&self, filters: &Filters<'_>) -> (usize, usize) {
+    pub fn tile_words(&self, filters: &Filters<'_>) -> (usize, usize) {
         let (rows, shared) =
             if self.is_aligned { (2 * TILE, filters.words()) } else { (3 * TILE, 0) };
         (filters.words().saturating_mul(rows), shared)
@@ -128,111 +128,9 @@ impl Plan {
         Scratch::of_words(by_rows.least() / 4, (tiles * each).saturating_add(shared))
     }
 
-    /// Convolves one group. The outputs of each window are `stride` after those of the last.
-    fn run(
-        &self,
-        filters: &Filters<'_>,
-        input: &[i8],
-        out: &mut [i8],
-        stride: usize,
-        scratch: &mut [u32],
-    ) {
-        let (mut cursor, mut done) = (Cursor::new(&self.geometry), 0);
-        let (each, shared) = self.tile_words(filters);
-        let most = scratch.len().saturating_sub(shared) / each;
-        let (tiles, gathered) = scratch.split_at_mut(most * 2 * TILE * filters.words());
-        while most > 0 && self.windows - done >= TILE {
-            let mut count = self.widen_clear(filters, input, &mut cursor, most, gathered, tiles);
-            if count == 0 {
-                self.widen_each(filters, input, &mut cursor, gathered, tiles);
-                count = 1;
-            }
-            inner::multiply_tiles(filters, tiles, count, &mut out[done * stride..], stride);
-            done += count * TILE;
-            // A tile costs less than all but one of its windows would alone.
-            if self.windows - done == TILE - 1 {
-                cursor.retreat();
-                done -= 1;
-            }
-        }
-        let (gathered, wide) =
-            scratch.split_at_mut(if self.is_plain { 0 } else { filters.words() });
-        while done < self.windows {
-            let row = self.next_window(filters, input, &mut cursor, gathered);
-            multiply_row(filters, row, &mut out[done * stride..][..filters.count()], wide);
-            done += 1;
-        }
-    }
-
-    /// Fills up to `most` tiles with the next windows, as long as those are evenly spaced and
-    /// unpadded. Gives the number of tiles.
-    #[inline(always)]
-    fn widen_clear(
-        &self,
-        filters: &Filters<'_>,
-        input: &[i8],
-        cursor: &mut Cursor<'_>,
-        most: usize,
-        gathered: &mut [u32],
-        tiles: &mut [u32],
-    ) -> usize {
-        let mut count = most.min(cursor.clear_run() / TILE);
-        if count == 0 {
-            return 0;
-        }
-        let (geometry, words) = (&self.geometry, filters.words());
-        let (mut row_start, step) = (cursor.patch().start, geometry.window_step());
-        // Widening reads whole words, which may reach past the end of the input.
-        while self.run_len == filters.depth
-            && row_start + (count * TILE - 1) * step + 4 * words > input.len()
-        {
-            count -= 1;
-            if count == 0 {
-                return 0;
-            }
-        }
-        let (gathered, mut at) = (cast_slice_mut(gathered), 0);
-        while at < filters.depth {
-            let mut run = 0;
-            while run < self.runs {
-                let source = &input[row_start + run * geometry.tap_step()..];
-                if self.is_aligned {
-                    let part = at / 4..(at + self.run_len + 3) >> 2;
-                    inner::widen_tiles(source, step, part, tiles, [count, words]);
-                } else {
-                    let to = &mut gathered[at..];
-                    inner::copy_rows(source, step, to, 4 * words, [count * TILE, self.run_len]);
-                }
-                (at, run) = (at + self.run_len, run + 1);
-            }
-            row_start = row_start.wrapping_add(geometry.row_step());
-        }
-        if !self.is_aligned {
-            inner::widen_tiles(gathered, 4 * words, 0..words, tiles, [count, words]);
-        }
-        cursor.advance(count * TILE);
-        count
-    }
-
-    /// Fills the first tile with the next windows, one at a time.
-    #[inline(never)]
-    fn widen_each(
-        &self,
-        filters: &Filters<'_>,
-        input: &[i8],
-        cursor: &mut Cursor<'_>,
-        gathered: &mut [u32],
-        tiles: &mut [u32],
-    ) {
-        let tile = &mut tiles[..2 * TILE * filters.words()];
-        for place in 0..TILE {
-            inner::widen_into_tile(self.next_window(filters, input, cursor, gathered), tile, place);
-        }
-    }
-
     /// The elements of the next window, in the order of a filter's weights.
     #[inline(never)]
-    fn next_window<'a>(
+    pub fn next_window<'a>(
         &self,
         filters: &Filters<'_>,
         input: &'a [i8],

@@ -1,5 +1,6 @@
 //! Fully connected layers, and the product of filters with one row.
 
+use super::product::multiply_row;
 use super::{Filters, Geometry, Scratch, convolve, inner};
 use crate::{Error, Result};
 
@@ -8,9 +9,6 @@ const LONGEST: usize = 256;
 
 /// The fewest, unless the row is shorter.
 const SHORTEST: usize = 8;
-
-/// The number of filters whose sums are kept on the stack.
-const BLOCK: usize = 32;
 
 /// Applies every filter to each row of `input`: `[rows, depth]` to `[rows, filters]`.
 ///
@@ -53,42 +51,4 @@ fn one_row(filters: &Filters<'_>, input: &[i8], out: &mut [i8], scratch: &mut [i
 pub(super) fn row_scratch(filters: &Filters<'_>, extra: usize) -> Scratch {
     let words = |most: usize| extra + 2 * filters.words().min(most);
     Scratch::of_words(words(SHORTEST), words(LONGEST))
-}
-
-/// Applies every filter to `row`, which is widened into `wide` as much at a time as fits.
-pub(super) fn multiply_row(filters: &Filters<'_>, row: &[i8], out: &mut [i8], wide: &mut [u32]) {
-    let (words, most) = (filters.words(), wide.len() / 2);
-    let mut sums = [0; BLOCK];
-    let mut first = 0;
-    while first < out.len() {
-        let count = BLOCK.min(out.len() - first);
-        let (block, sums) = (filters.part(first, count), &mut sums[..count]);
-        let mut done = 0;
-        while done < words {
-            let wide = &mut wide[..2 * most.min(words - done)];
-            // A row that fits is still there from the first block.
-            if first == 0 || words > most {
-                inner::widen_row(&row[4 * done..row.len().min(4 * done + 2 * wide.len())], wide);
-            }
-            inner::dot_row(&block, done, wide, sums);
-            done += wide.len() / 2;
-        }
-        inner::finish_row(&block, sums, &mut out[first..][..count]);
-        first += count;
-    }
-}
-
-impl Filters<'_> {
-    /// Writes the sums of the filters from `first` on with `row`, before they are requantised. It needs no
-    /// scratch, since it widens the row on the stack, a piece at a time.
-    #[inline(never)]
-    pub(crate) fn sum_row(&self, first: usize, row: &[i8], sums: &mut [i32]) {
-        const PIECE: usize = 32;
-        let (block, mut wide) = (self.part(first, sums.len()), [0; 2 * PIECE]);
-        for (index, piece) in row.chunks(4 * PIECE).enumerate() {
-            let wide = &mut wide[..2 * piece.len().div_ceil(4)];
-            inner::widen_row(piece, wide);
-            inner::dot_row(&block, index * PIECE, wide, sums);
-        }
-    }
 }

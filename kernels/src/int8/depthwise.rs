@@ -41,7 +41,7 @@ pub fn convolve_depthwise(
     scratch: &mut [i8],
 ) -> Result {
     let words = Scratch::convolve_depthwise(geometry, filters)?.take(scratch)?;
-    if geometry.channels < inner::LANES {
+    if geometry.channels < inner::FEWEST_CHANNELS {
         return convolve(geometry, filters, input, out, scratch);
     }
     geometry.check_slices(input, out, filters.count())?;
@@ -91,7 +91,7 @@ pub(super) struct Block<'a> {
     pub filters: &'a Filters<'a>,
     pub first: usize,
     pub step: usize,
-    /// A multiple of `inner::LANES`.
+    /// A multiple of `inner::LANES`, or all the channels if they are fewer.
     pub channels: usize,
 }
 
@@ -105,11 +105,12 @@ fn run(
 ) {
     let (count, step) = (filters.count(), filters.count() / geometry.channels);
     let widest = ((scratch.len() - shared_words(filters)) / channel_words(filters)).min(WIDEST);
-    let mut done = 0;
+    let is_narrow = inner::FEWEST_CHANNELS < inner::LANES && geometry.channels < inner::LANES;
+    let (lanes, mut done) = (if is_narrow { geometry.channels } else { inner::LANES }, 0);
     while done < geometry.channels {
         // The last block may overlap the one before.
-        let channel = done.min(geometry.channels - inner::LANES);
-        let channels = widest.min(geometry.channels - channel) / inner::LANES * inner::LANES;
+        let channel = done.min(geometry.channels - lanes);
+        let channels = widest.min(geometry.channels - channel) / lanes * lanes;
         for first in channel * step..(channel + 1) * step {
             let block = Block { geometry, filters, first, step, channels };
             let mut staged = inner::Staged::new(&block, scratch);

@@ -146,6 +146,7 @@ impl<'a> Filters<'a> {
     }
 
     /// The bias and the weights of `filter`.
+    #[cfg(not(helium))]
     #[inline(always)]
     pub(super) fn record(&self, filter: usize) -> &'a [u32] {
         &self.packed[filter * self.record_len()..][..self.record_len()]
@@ -176,6 +177,7 @@ impl<'a> Filters<'a> {
 
     /// Requantises the sums of filters `first`, `first + step` and so on, into every `step`th
     /// element of `out`.
+    #[cfg(not(helium))]
     #[inline(never)]
     pub(super) fn finish(&self, first: usize, step: usize, sums: &[i32], out: &mut [i8]) {
         let output = self.output;
@@ -185,6 +187,7 @@ impl<'a> Filters<'a> {
     }
 
     /// Requantises sums of one filter into every `step`th element of `out`.
+    #[cfg(not(helium))]
     #[inline(always)]
     pub(super) fn finish_one(&self, filter: usize, sums: &[i32], out: &mut [i8], step: usize) {
         let (multiplier, output) = (self.multiplier(filter), self.output);

@@ -283,6 +283,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves back by one window.
+    #[cfg(not(helium))]
     #[inline(never)]
     pub fn retreat(&mut self) {
         let Geometry { down, across, .. } = self.geometry;

@@ -51,6 +51,9 @@
 //! On `thumbv8m.main` (Cortex-M33 and later) those instructions are optional. If your chip has them,
 //! build with the environment variable `KEEPDIM_DSP=1`, for example from the `[env]` table of
 //! `.cargo/config.toml`. For firmware that traps unaligned loads, `KEEPDIM_DSP=0` turns them off.
+//!
+//! A `thumbv8m.main` build for a CPU with Helium, such as `-C target-cpu=cortex-m55`, uses that instead,
+//! unless `KEEPDIM_DSP=0`. The weights, the scratch and the results are again the same.
 
 #[forbid(unsafe_code)]
 mod arithmetic;
@@ -82,16 +85,35 @@ mod softmax;
 #[forbid(unsafe_code)]
 mod table;
 
-// The inner loops. The two modules have the same items, and `portable` documents them.
+// The inner loops. `portable` documents them, and `dsp` has the same items. So has `helium`, apart from
+// those that widen.
+#[cfg(any(dsp, helium))]
+mod assembly;
 #[cfg(dsp)]
 mod dsp;
-#[cfg(not(dsp))]
+#[cfg(helium)]
+mod helium;
+#[cfg(not(any(dsp, helium)))]
 #[forbid(unsafe_code)]
 mod portable;
 #[cfg(dsp)]
 use dsp as inner;
-#[cfg(not(dsp))]
+#[cfg(helium)]
+use helium as inner;
+#[cfg(not(any(dsp, helium)))]
 use portable as inner;
+
+// What feeds windows and rows to those loops. The two modules have the same items.
+#[cfg(helium)]
+#[forbid(unsafe_code)]
+mod unwidened;
+#[cfg(not(helium))]
+#[forbid(unsafe_code)]
+mod widened;
+#[cfg(helium)]
+use unwidened as product;
+#[cfg(not(helium))]
+use widened as product;
 
 pub use arithmetic::{Add, Mul};
 pub use convolution::convolve;
@@ -108,5 +130,8 @@ pub use scratch::Scratch;
 pub use softmax::Softmax;
 pub use table::Table;
 
-/// Whether this build uses Arm's DSP instructions. See [Processors](self#processors).
-pub const USES_DSP: bool = cfg!(dsp);
+/// Whether this build uses Arm's DSP instructions, or Helium, which includes them. See [Processors](self#processors).
+pub const USES_DSP: bool = cfg!(any(dsp, helium));
+
+/// Whether this build uses Helium, Arm's vector extension for microcontrollers. See [Processors](self#processors).
+pub const USES_HELIUM: bool = cfg!(helium);

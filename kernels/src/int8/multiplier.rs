@@ -18,7 +18,7 @@ use crate::{Error, Result};
 /// # Ok::<(), keepdim_kernels::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-// The DSP loops load both fields.
+// The loops in assembly load both fields.
 #[repr(C)]
 pub struct Multiplier {
     mantissa: i32,

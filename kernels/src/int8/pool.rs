@@ -114,7 +114,10 @@ impl Cells<'_> {
             }
         }
     }
+}
 
+#[cfg(not(helium))]
+impl Cells<'_> {
     /// Folds the pixels' channels into one element of `results` each.
     #[inline(always)]
     fn fold<T: Copy>(&self, results: &mut [T], f: impl Fn(T, i8) -> T) {

@@ -1,4 +1,4 @@
-//! The inner loops in plain Rust. Each says what its namesake in `dsp` does too.
+//! The inner loops in plain Rust. Each says what its namesake in `dsp` or in `helium` does too.
 //!
 //! How widened elements lie in the scratch is each module's own affair, but a word of four always
 //! widens to two. Elements past a filter's depth meet weights of 0, so they may be anything.
@@ -14,6 +14,9 @@ use core::ops::Range;
 
 /// The number of channels that a depthwise convolution takes at a time.
 pub const LANES: usize = if ROOMY { 8 } else { 4 };
+
+/// With fewer channels than this, a depthwise convolution runs as a grouped one.
+pub const FEWEST_CHANNELS: usize = LANES;
 
 /// What the inner loops know in advance of how a layer's sums are requantised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -164,6 +164,7 @@ impl Output {
     }
 
     /// Clamps values that are known only to be `i8`.
+    #[cfg(not(helium))]
     #[inline(always)]
     pub(super) fn narrow(self, values: &mut [i8]) {
         if self.min > i8::MIN || self.max < i8::MAX {

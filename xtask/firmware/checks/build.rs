@@ -30,5 +30,8 @@ fn main() {
     println!("cargo::rustc-link-arg=-Tlink.x");
     // Functions with the same code, such as `child` and `child_mut`, are linked once.
     println!("cargo::rustc-link-arg=--icf=all");
+    let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap();
+    let cpu = flags.split('\x1f').find_map(|flag| flag.strip_prefix("-Ctarget-cpu="));
+    println!("cargo::rustc-env=TARGET_CPU={}", cpu.unwrap_or_default());
     println!("cargo::rerun-if-changed=build.rs");
 }

@@ -1,14 +1,15 @@
 //! Depthwise convolution of four channels at a time.
 //!
-//! The loop reads a word of four channels from each of two taps, and pairs them up by channel. A
-//! table gives the address of each tap, so one loop serves every size, dilation and padding.
+//! The loop reads a word of four channels from each of two taps, and pairs them up by channel.
 
-use super::{Ending, far, fill, first_turn, fits, operands};
+use super::{Ending, first_turn, fits, operands};
+use crate::int8::assembly::Taps;
 use crate::int8::depthwise::{Block, WIDEST, staged_taps};
 use crate::int8::geometry::Patch;
 use bytemuck::cast_slice;
 
 pub const LANES: usize = 4;
+pub const FEWEST_CHANNELS: usize = LANES;
 
 /// The steps in one turn of the unrolled loop, and the bytes of code in each.
 const STEPS: usize = 4;
@@ -19,22 +20,15 @@ pub struct Staged<'a> {
     /// For each four channels: their biases, the first tap's even and odd weights, one word of each
     /// channel for each later pair of taps, and then each operand of their multipliers.
     program: &'a [u32],
-    /// The address of each staged tap's first channel.
-    table: &'a mut [u32],
-    /// A pixel of the input's zero point.
-    padding: &'a [u32],
+    taps: Taps<'a>,
 }
 
 impl<'a> Staged<'a> {
     #[inline(never)]
     pub fn new(block: &'a Block<'a>, scratch: &'a mut [u32]) -> Self {
-        let (filters, taps) = (block.filters, staged_taps(block.filters));
+        let (filters, group_len) = (block.filters, 12 + 2 * staged_taps(block.filters));
         assert!(block.channels.is_multiple_of(LANES) && block.channels <= WIDEST);
-        let (table, rest) = scratch.split_at_mut(taps);
-        let (padding, rest) = rest.split_at_mut(block.channels / LANES);
-        fill(padding, filters.padding());
-
-        let group_len = 12 + 2 * taps;
+        let (taps, rest) = Taps::new(block, scratch);
         let program = &mut rest[..block.channels / LANES * group_len];
         for channel in 0..block.channels {
             let (filter, lane) = (block.first + channel * block.step, channel % LANES);
@@ -46,7 +40,7 @@ impl<'a> Staged<'a> {
             group[group_len - 4 + lane] = power as u32;
             stage_weights(&cast_slice(&record[1..])[..filters.depth], group, lane);
         }
-        Self { block, program, table, padding }
+        Self { block, program, taps }
     }
 
     #[inline(always)]
@@ -73,67 +67,6 @@ impl<'a> Staged<'a> {
         }
     }
 
-    /// Fills the table with addresses at which the block's channels of `windows` windows can be
-    /// read.
-    #[inline(always)]
-    fn locate(&mut self, input: &[i8], patch: &Patch, windows: usize) {
-        let (geometry, Patch { start, rows, columns }) = (self.block.geometry, *patch);
-        let (row_step, tap_step, width) =
-            (geometry.row_step(), geometry.tap_step(), geometry.across.taps);
-        let (words, taps) = (self.table.len(), rows.count * columns.count);
-        if taps < words {
-            // An even number of taps has one more in front, whose weight is 0.
-            let is_padded = taps < self.block.filters.depth;
-            assert!(windows == 1 || !is_padded);
-            fill(
-                self.table,
-                if is_padded {
-                    self.padding.as_ptr() as u32
-                } else {
-                    input[start..].as_ptr() as u32
-                },
-            );
-            if taps == 0 {
-                return;
-            }
-        }
-        let first = words - self.block.filters.depth + rows.first * width + columns.first;
-        let (input, table) = (&input[start..], &mut self.table[first..]);
-        let reach =
-            far(rows.count, row_step) + far(columns.count, tap_step) + self.block.channels as u64;
-        assert!(
-            reach <= input.len() as u64
-                && fits(windows, geometry.window_step(), reach as usize, input.len())
-        );
-        assert!(columns.count > 0 && fits(rows.count, width, columns.count, table.len()));
-        // SAFETY: this writes the patch's rows of the table.
-        unsafe {
-            dsp_asm!(
-                "2: mov {at}, #0",
-                "mov {address}, {row}",
-                "3: str {address}, [{table}, {at}, lsl #2]",
-                "add {address}, {tap_step}",
-                "add {at}, #1",
-                "cmp {at}, {columns}",
-                "bne 3b",
-                "add {row}, {row_step}",
-                "add {table}, {table}, {width}, lsl #2",
-                "subs {rows}, #1",
-                "bne 2b",
-                row = inout(reg) input.as_ptr() => _,
-                table = inout(reg) table.as_mut_ptr() => _,
-                rows = inout(reg) rows.count => _,
-                columns = in(reg) columns.count,
-                width = in(reg) width,
-                row_step = in(reg) row_step,
-                tap_step = in(reg) tap_step,
-                address = out(reg) _,
-                at = out(reg) _,
-                options(nostack),
-            );
-        }
-    }
-
     /// # Safety
     ///
     /// With a raw ending, `windows` must be 1, and `out` must have an aligned word for each
@@ -141,9 +74,9 @@ impl<'a> Staged<'a> {
     /// output.
     #[inline(never)]
     unsafe fn run(&mut self, input: &[i8], patch: &Patch, windows: usize, out: *mut u8) {
-        self.locate(input, patch, windows);
+        self.taps.locate(self.block, input, patch, windows);
         let Block { geometry, filters, step, channels, .. } = *self.block;
-        let (table, program) = (self.table.as_ptr_range(), self.program.as_ptr_range());
+        let (table, program) = (self.taps.table.as_ptr_range(), self.program.as_ptr_range());
         let frame = [
             filters.ending as usize,
             filters.output.zero_point() as usize,
@@ -152,7 +85,7 @@ impl<'a> Staged<'a> {
             table.end as usize,
             program.end as usize,
             table.start as usize,
-            first_turn(self.table.len() / 2, STEPS) * STEP_BYTES,
+            first_turn(self.taps.table.len() / 2, STEPS) * STEP_BYTES,
             windows,
             geometry.window_step().wrapping_sub(channels),
             filters.count().wrapping_sub(channels * step),

@@ -83,12 +83,13 @@ mod product;
 mod widen;
 
 pub use arithmetic::{add, mul};
-pub use depthwise::{LANES, Staged};
+pub use depthwise::{FEWEST_CHANNELS, LANES, Staged};
 pub use frames::dot_frames;
 pub use pool::{greatest, total};
 pub use product::{dot_row, finish_row, multiply_tiles};
 pub use widen::{copy_rows, fill, widen_into_tile, widen_row, widen_tiles};
 
+use super::assembly::fits;
 use super::{Filters, Multiplier, Output};
 
 /// How the assembly ends a sum. It knows these by number.
@@ -132,16 +133,4 @@ fn operands(multiplier: Multiplier) -> [usize; 2] {
 #[inline(always)]
 fn first_turn(steps: usize, unrolled: usize) -> usize {
     if steps == 0 { 0 } else { (steps - 1) % unrolled + 1 }
-}
-
-/// Whether `count` runs of `len` elements, `step` apart, are some, and lie within `room`.
-#[inline(always)]
-fn fits(count: usize, step: usize, len: usize, room: usize) -> bool {
-    count > 0 && far(count, step) + len as u64 <= room as u64
-}
-
-/// The distance from the first of `count` places, `step` apart, to the last.
-#[inline(always)]
-fn far(count: usize, step: usize) -> u64 {
-    count.wrapping_sub(1) as u64 * step as u64
 }

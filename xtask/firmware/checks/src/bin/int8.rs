@@ -30,4 +30,6 @@ fn takes_the_path_asked_for() {
     // Of the emulated boards, those with the DSP extension are those with hardware floating point.
     let is_expected = cfg!(target_abi = "eabihf") && option_env!("KEEPDIM_DSP") != Some("0");
     assert_eq!(keepdim_kernels::int8::USES_DSP, is_expected);
+    let is_for_helium = ["cortex-m52", "cortex-m55", "cortex-m85"].contains(&env!("TARGET_CPU"));
+    assert_eq!(keepdim_kernels::int8::USES_HELIUM, is_expected && is_for_helium);
 }
