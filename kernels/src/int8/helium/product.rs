@@ -30,6 +30,22 @@ pub fn sum_row(filters: &Filters<'_>, row: &[i8], sums: &mut [i32]) {
     multiply::<i32, false>(filters, &Rows { elements: row, count: 1, step: 0 }, sums, 0);
 }
 
+/// Gathers the multipliers that are `q1` bytes after `r8`: their mantissas into `q2`, and their shifts into `q3`
+/// and `q4`. `r12` is 32.
+macro_rules! load_multipliers {
+    () => {
+        concat!(
+            "vadd.i32 q1, q1, r8\n",
+            "vldrw.u32 q2, [q1]\n",
+            "vldrw.u32 q3, [q1, #4]\n",
+            "vsub.i32 q3, q3, r12\n",
+            ".if !{is_rectified}\n",
+            split_shifts!("q4", "q3"),
+            "\n.endif",
+        )
+    };
+}
+
 /// `T` is `i8` for requantised results, or `i32` for sums.
 #[inline(never)]
 fn multiply<T, const IS_RECTIFIED: bool>(
@@ -52,14 +68,14 @@ fn multiply<T, const IS_RECTIFIED: bool>(
                 r2 = rows.count,
                 r3 = onwards(rows.step, filters.depth),
                 r4 = stride.wrapping_mul(size_of::<T>()),
-                r5 = filters.count(),
-                // The next filter, and the number that are left.
+                // The next filter is r6, and the number that are left is r7.
+                r5 = multiplier_step(filters),
                 r6 = 0,
                 r7 = filters.count(),
-                r8 = filters.packed.as_ptr(),
-                r9 = 4 * filters.record_len(),
-                r10 = filters.multipliers.as_ptr(),
-                r11 = multiplier_step(filters),
+                r8 = filters.multipliers.as_ptr(),
+                r9 = filters.count(),
+                r10 = 4 * filters.record_len(),
+                r11 = filters.packed.as_ptr().wrapping_add(1),
                 r12 = filters.depth,
             },
             // The stack has four pairs of a filter's weights and its bias, then the depth, and then those
@@ -69,26 +85,22 @@ fn multiply<T, const IS_RECTIFIED: bool>(
             "push {{r0-r12}}",
             "push {{lr}}",
             "sub sp, #32",
-            // Each four filters.
+            "vmov.i32 q1, #0",
+            load_multipliers!(),
+            // Each four filters, whose numbers are q0.
             "2: vctp.32 r7",
             "subs r7, #4",
             "add r1, r1, r6, lsl #{size} / 2",
-            "viwdup.u32 q0, r6, r5, #1",
+            "viwdup.u32 q0, r6, r9, #1",
             "strd r6, r7, [sp, #60]",
-            "vmul.i32 q1, q0, r11",
-            "vldrw.u32 q2, [r10, q1]",
-            "add r10, #4",
-            "vldrw.u32 q3, [r10, q1]",
-            "vsub.i32 q3, q3, r12",
-            "vmul.i32 q0, q0, r9",
-            "vldrw.u32 q1, [r8, q0]",
-            "add r8, #4",
-            "vadd.i32 q0, q0, r8",
+            "cbz r5, 5f",
+            "vmul.i32 q1, q0, r5",
+            load_multipliers!(),
+            "5: vmul.i32 q0, q0, r10",
+            "vadd.i32 q0, q0, r11",
+            "vldrw.u32 q1, [q0, #-4]",
             "vst20.32 {{q0, q1}}, [sp]",
             "vst21.32 {{q0, q1}}, [sp]",
-            ".if !{is_rectified}",
-            split_shifts!("q4", "q3"),
-            ".endif",
             // Each row.
             "3: ldm sp, {{r5-r12, lr}}",
             "dlstp.8 lr, lr",
