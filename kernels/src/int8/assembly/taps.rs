@@ -9,6 +9,7 @@ use crate::int8::geometry::Patch;
 use crate::int8::inner::fill;
 
 pub struct Taps<'a> {
+    pub block: &'a Block<'a>,
     /// The address of each staged tap's first channel.
     pub table: &'a mut [u32],
     /// A pixel of the input's zero point.
@@ -18,24 +19,23 @@ pub struct Taps<'a> {
 impl<'a> Taps<'a> {
     /// Takes the start of `scratch`, and gives back the rest.
     #[inline(always)]
-    pub fn new(block: &Block<'_>, scratch: &'a mut [u32]) -> (Self, &'a mut [u32]) {
+    pub fn new(block: &'a Block<'a>, scratch: &'a mut [u32]) -> (Self, &'a mut [u32]) {
         let (table, rest) = scratch.split_at_mut(staged_taps(block.filters));
         let (padding, rest) = rest.split_at_mut(block.channels.div_ceil(4));
         fill(padding, block.filters.padding());
-        (Self { table, padding }, rest)
+        (Self { block, table, padding }, rest)
     }
 
-    /// Fills the table with addresses at which the channels of `block` can be read, for `windows` windows.
-    /// It must be the block that the table was made for.
+    /// Fills the table with addresses at which the block's channels of `windows` windows can be read.
     #[inline(always)]
-    pub fn locate(&mut self, block: &Block<'_>, input: &[i8], patch: &Patch, windows: usize) {
-        let (geometry, Patch { start, rows, columns }) = (block.geometry, *patch);
+    pub fn locate(&mut self, input: &[i8], patch: &Patch, windows: usize) {
+        let (geometry, Patch { start, rows, columns }) = (self.block.geometry, *patch);
         let (row_step, tap_step, width) =
             (geometry.row_step(), geometry.tap_step(), geometry.across.taps);
         let (words, taps) = (self.table.len(), rows.count * columns.count);
         if taps < words {
             // An even number of taps has one more in front, whose weight is 0.
-            let is_padded = taps < block.filters.depth;
+            let is_padded = taps < self.block.filters.depth;
             assert!(windows == 1 || !is_padded);
             fill(
                 self.table,
@@ -49,10 +49,10 @@ impl<'a> Taps<'a> {
                 return;
             }
         }
-        let first = words - block.filters.depth + rows.first * width + columns.first;
+        let first = words - self.block.filters.depth + rows.first * width + columns.first;
         let (input, table) = (&input[start..], &mut self.table[first..]);
         let reach =
-            far(rows.count, row_step) + far(columns.count, tap_step) + block.channels as u64;
+            far(rows.count, row_step) + far(columns.count, tap_step) + self.block.channels as u64;
         assert!(
             reach <= input.len() as u64
                 && fits(windows, geometry.window_step(), reach as usize, input.len())
@@ -61,26 +61,25 @@ impl<'a> Taps<'a> {
         // SAFETY: this writes the patch's rows of the table.
         unsafe {
             core::arch::asm!(
-                "2: mov {at}, #0",
+                "2: mov {left}, {columns}",
                 "mov {address}, {row}",
-                "3: str {address}, [{table}, {at}, lsl #2]",
+                "3: str {address}, [{table}], #4",
                 "add {address}, {tap_step}",
-                "add {at}, #1",
-                "cmp {at}, {columns}",
+                "subs {left}, #1",
                 "bne 3b",
                 "add {row}, {row_step}",
-                "add {table}, {table}, {width}, lsl #2",
+                "add {table}, {table}, {skipped}, lsl #2",
                 "subs {rows}, #1",
                 "bne 2b",
                 row = inout(reg) input.as_ptr() => _,
                 table = inout(reg) table.as_mut_ptr() => _,
                 rows = inout(reg) rows.count => _,
                 columns = in(reg) columns.count,
-                width = in(reg) width,
+                skipped = in(reg) width.wrapping_sub(columns.count),
                 row_step = in(reg) row_step,
                 tap_step = in(reg) tap_step,
                 address = out(reg) _,
-                at = out(reg) _,
+                left = out(reg) _,
                 options(nostack),
             );
         }

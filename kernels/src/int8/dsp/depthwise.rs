@@ -16,7 +16,6 @@ const STEPS: usize = 4;
 const STEP_BYTES: usize = 56;
 
 pub struct Staged<'a> {
-    block: &'a Block<'a>,
     /// For each four channels: their biases, the first tap's even and odd weights, one word of each
     /// channel for each later pair of taps, and then each operand of their multipliers.
     program: &'a [u32],
@@ -40,12 +39,12 @@ impl<'a> Staged<'a> {
             group[group_len - 4 + lane] = power as u32;
             stage_weights(&cast_slice(&record[1..])[..filters.depth], group, lane);
         }
-        Self { block, program, taps }
+        Self { program, taps }
     }
 
     #[inline(always)]
     pub fn convolve(&mut self, input: &[i8], patch: &Patch, windows: usize, out: &mut [i8]) {
-        let Block { filters, step, channels, .. } = *self.block;
+        let Block { filters, step, channels, .. } = *self.taps.block;
         if matches!(filters.ending, Ending::Raw) {
             return self.convolve_raw(input, patch, windows, out);
         }
@@ -57,7 +56,7 @@ impl<'a> Staged<'a> {
 
     #[inline(never)]
     fn convolve_raw(&mut self, input: &[i8], patch: &Patch, windows: usize, out: &mut [i8]) {
-        let Block { geometry, filters, first, step, channels } = *self.block;
+        let Block { geometry, filters, first, step, channels } = *self.taps.block;
         let mut sums = [0; WIDEST];
         for window in 0..windows {
             let patch = Patch { start: patch.start + window * geometry.window_step(), ..*patch };
@@ -74,8 +73,8 @@ impl<'a> Staged<'a> {
     /// output.
     #[inline(never)]
     unsafe fn run(&mut self, input: &[i8], patch: &Patch, windows: usize, out: *mut u8) {
-        self.taps.locate(self.block, input, patch, windows);
-        let Block { geometry, filters, step, channels, .. } = *self.block;
+        self.taps.locate(input, patch, windows);
+        let Block { geometry, filters, step, channels, .. } = *self.taps.block;
         let (table, program) = (self.taps.table.as_ptr_range(), self.program.as_ptr_range());
         let frame = [
             filters.ending as usize,

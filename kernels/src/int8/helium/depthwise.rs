@@ -29,7 +29,6 @@ macro_rules! on_channels {
 }
 
 pub struct Staged<'a> {
-    block: &'a Block<'a>,
     /// Vectors for each eight channels: the even channels' biases and the odd ones', the weights of each staged
     /// tap, and then the shifts and the mantissas of the even channels and of the odd ones.
     program: &'a [u32],
@@ -94,12 +93,12 @@ impl<'a> Staged<'a> {
                 "bne 2b",
             );
         }
-        Self { block, program, taps }
+        Self { program, taps }
     }
 
     #[inline(always)]
     pub fn convolve(&mut self, input: &[i8], patch: &Patch, windows: usize, out: &mut [i8]) {
-        let Block { filters, step, channels, .. } = *self.block;
+        let Block { filters, step, channels, .. } = *self.taps.block;
         if step > 1 {
             self.convolve_spaced(input, patch, windows, out);
         } else if matches!(filters.ending, Ending::Rectified) && channels >= LANES {
@@ -112,7 +111,7 @@ impl<'a> Staged<'a> {
     /// With several filters for each channel, the block's results are not adjacent in `out`.
     #[inline(never)]
     fn convolve_spaced(&mut self, input: &[i8], patch: &Patch, windows: usize, out: &mut [i8]) {
-        let Block { geometry, filters, step, channels, .. } = *self.block;
+        let Block { geometry, filters, step, channels, .. } = *self.taps.block;
         let results = &mut [0; WIDEST][..channels];
         for window in 0..windows {
             let patch = Patch { start: patch.start + window * geometry.window_step(), ..*patch };
@@ -133,12 +132,12 @@ impl<'a> Staged<'a> {
         windows: usize,
         out: &mut [i8],
     ) {
-        let Block { geometry, filters, channels, .. } = *self.block;
+        let Block { geometry, filters, channels, .. } = *self.taps.block;
         assert!(
             (IS_GENERAL || channels >= LANES)
                 && fits(windows, filters.count(), channels, out.len())
         );
-        self.taps.locate(self.block, input, patch, windows);
+        self.taps.locate(input, patch, windows);
         let (program, walked) = (self.program.as_ptr_range(), channels.max(LANES));
         // SAFETY: for each window, this reads the program and the table, which are aligned, and the block's
         // channels at each address that `locate` checked. It writes one element of `out` for each channel.
