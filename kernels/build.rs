@@ -10,10 +10,12 @@ use std::process::{Command, Stdio};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(dsp, helium)");
+    println!("cargo::rustc-check-cfg=cfg(dsp, helium, thumb1)");
     let (directive, is_certain) = match read("TARGET").split('-').next() {
         Some("thumbv7em") => ("", true),
         Some("thumbv8m.main") => (".cpu cortex-m33", false),
+        // These have no 64-bit product, and the compiler's routine for one is slow.
+        Some("thumbv6m" | "thumbv8m.base") => return println!("cargo::rustc-cfg=thumb1"),
         _ => return,
     };
     println!("cargo::rerun-if-env-changed=KEEPDIM_DSP");

@@ -97,6 +97,45 @@ impl Add {
     }
 }
 
+/// A sum in which one operand needs no rounding, and whose other multipliers are small.
+#[cfg(not(helium))]
+pub(super) struct ExactSum<'a> {
+    pub exact: &'a [i8],
+    pub rounded: &'a [i8],
+    /// Those of `exact` and of `rounded`.
+    pub zero_points: [i8; 2],
+    /// What one step of `exact` adds to the sum.
+    pub unit: i32,
+    /// That of `rounded`, unless it is exactly a half too.
+    pub multiplier: Option<Multiplier>,
+}
+
+#[cfg(not(helium))]
+impl Add {
+    /// Preparation gives the operand with the larger scale a multiplier of a half, which rounds nothing. So
+    /// this fits nearly every sum.
+    #[inline(always)]
+    pub(super) fn with_exact_operand<'a>(&self, a: &'a [i8], b: &'a [i8]) -> Option<ExactSum<'a>> {
+        const HALF: Multiplier = Multiplier::new(1 << 30, 0);
+        let ([mut to_exact, mut to_rounded], mut zero_points) =
+            (self.operand_multipliers, self.zero_points);
+        let (mut exact, mut rounded, mut unit) = (a, b, 1 << (HEADROOM - 1));
+        if to_exact != HALF || self.is_difference {
+            (to_exact, to_rounded, exact, rounded) = (to_rounded, to_exact, b, a);
+            zero_points = [zero_points[1], zero_points[0]];
+            unit = if self.is_difference { -unit } else { unit };
+        }
+        if to_exact != HALF
+            || !(to_rounded == HALF || to_rounded.is_small())
+            || !self.multiplier.is_small()
+        {
+            return None;
+        }
+        let multiplier = if to_rounded == HALF { None } else { Some(to_rounded) };
+        Some(ExactSum { exact, rounded, zero_points, unit, multiplier })
+    }
+}
+
 /// The product of two arrays. It runs as [`Add`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Mul {

@@ -11,7 +11,31 @@ pub const ONE: i32 = i32::MAX;
 #[inline(always)]
 pub fn multiply(a: i32, b: i32) -> i32 {
     // Only `i32::MIN` squared would overflow, and no caller has that on both sides.
+    if cfg!(thumb1) {
+        return multiply_by_halves(a, b);
+    }
     ((a as i64 * b as i64 + (1 << 30)) >> 31) as i32
+}
+
+/// [`multiply`], for a `b` that is not negative.
+#[cfg(not(any(dsp, helium)))]
+#[inline(always)]
+pub fn multiply_positive(a: i32, b: i32) -> i32 {
+    if cfg!(thumb1) {
+        return multiply_by_halves(a, b);
+    }
+    let doubled = a as i64 * ((b as u32) << 1) as i64;
+    (doubled >> 32) as i32 + (doubled as u32 >> 31) as i32
+}
+
+/// [`multiply`] by four products of 16-bit halves, for a processor with no 64-bit product.
+#[inline(always)]
+fn multiply_by_halves(a: i32, b: i32) -> i32 {
+    let ([a_high, a_low], [b_high, b_low]) = ([a >> 16, a & 0xffff], [b >> 16, b & 0xffff]);
+    // Both are in steps of 2^16, and neither can overflow.
+    let first = a_high * b_low + ((a_low as u32 * b_low as u32) >> 16) as i32;
+    let second = a_low * b_high + (first & 0xffff) + (1 << 14);
+    (a_high * b_high + (first >> 16)).wrapping_mul(2).wrapping_add(second >> 15)
 }
 
 /// `x / 2^bits`, with halves rounded away from zero. `bits` is below 32.

@@ -96,6 +96,8 @@ mod helium;
 #[cfg(not(any(dsp, helium)))]
 #[forbid(unsafe_code)]
 mod portable;
+#[cfg(thumb1)]
+mod thumb1;
 #[cfg(dsp)]
 use dsp as inner;
 #[cfg(helium)]

@@ -93,8 +93,19 @@ impl Multiplier {
 
     /// Whether this is 0, or is normalised and below a half, as nearly all are. Each rounding is
     /// then the high word of one product.
-    #[cfg(dsp)]
+    #[cfg(not(helium))]
     pub(super) const fn is_small(self) -> bool {
         self.mantissa >= 1 << 30 && self.shift() < 0 || self.mantissa == 0 && self.shift() == 0
+    }
+
+    #[cfg(not(helium))]
+    pub(super) const fn are_small(mut multipliers: &[Self]) -> bool {
+        while let [first, rest @ ..] = multipliers {
+            if !first.is_small() {
+                return false;
+            }
+            multipliers = rest;
+        }
+        true
     }
 }

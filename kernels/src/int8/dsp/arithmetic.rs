@@ -1,30 +1,19 @@
 //! The sum and the product of two rows.
 
 use super::operands;
-use crate::int8::arithmetic::HEADROOM;
-use crate::int8::{Add, Mul, Multiplier};
-
-/// The multiplier that preparation gives to the operand with the larger scale. It rounds nothing.
-const HALF: Multiplier = Multiplier::new(1 << 30, 0);
+use crate::int8::arithmetic::{ExactSum, HEADROOM};
+use crate::int8::{Add, Mul};
 
 #[inline(never)]
 pub fn add(add: &Add, a: &[i8], b: &[i8], out: &mut [i8]) -> bool {
-    let ([mut to_exact, mut to_rounded], mut zeros) =
-        (add.operand_multipliers(), add.zero_points());
-    let (mut exact, mut rounded, mut unit) = (a, b, 1 << (HEADROOM - 1));
-    if to_exact != HALF || add.is_difference() {
-        (to_exact, to_rounded, exact, rounded) = (to_rounded, to_exact, b, a);
-        (zeros, unit) = ([zeros[1], zeros[0]], if add.is_difference() { -unit } else { unit });
-    }
-    if to_exact != HALF
-        || !(to_rounded == HALF || to_rounded.is_small())
-        || !add.multiplier().is_small()
-    {
+    let Some(ExactSum { exact, rounded, zero_points: zeros, unit, multiplier }) =
+        add.with_exact_operand(a, b)
+    else {
         return false;
-    }
+    };
     assert!(!out.is_empty() && a.len() == out.len() && b.len() == out.len());
     // A half is a mantissa of 1, and then a shift.
-    let first = if to_rounded == HALF { [0, 1 << 31] } else { operands(to_rounded) };
+    let first = multiplier.map_or([0, 1 << 31], operands);
     let (second, range) = (operands(add.multiplier()), out.as_mut_ptr_range());
     let frame = [
         exact.as_ptr() as usize,

@@ -104,12 +104,9 @@ pub enum Ending {
 }
 
 impl Ending {
-    pub const fn of(mut multipliers: &[Multiplier], output: Output) -> Self {
-        while let [first, rest @ ..] = multipliers {
-            if !first.is_small() {
-                return Self::Raw;
-            }
-            multipliers = rest;
+    pub const fn of(multipliers: &[Multiplier], output: Output) -> Self {
+        if !Multiplier::are_small(multipliers) {
+            return Self::Raw;
         }
         if output.min() >= output.zero_point() { Self::Rectified } else { Self::Signed }
     }
