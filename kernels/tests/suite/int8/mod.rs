@@ -14,4 +14,4 @@ macro_rules! against_naive_loops {
     )*};
 }
 
-against_naive_loops!(multipliers, convolutions, depthwise, dense, pools, arithmetic, means);
+against_naive_loops!(multipliers, convolutions, depthwise, dense, frames, pools, arithmetic, means);

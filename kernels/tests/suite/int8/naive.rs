@@ -1,7 +1,10 @@
 //! Seeded random layers against naive loops. The boards' firmware includes this file, so it has no
 //! `std`. Each function checks `cases` of them.
 
-use keepdim_kernels::int8::{self, Add, Filters, Geometry, Mean, Mul, Multiplier, Output, Scratch};
+use keepdim_kernels::int8::{
+    self, Add, Filters, FrameFilters, Geometry, Mean, Mul, Multiplier, Output, Scratch,
+};
+use keepdim_kernels::quantized::{self, Bounds};
 use keepdim_kernels::{Error, Result, View};
 
 /// The most elements in an input, an output, or a layer's weights.
@@ -37,10 +40,14 @@ impl Random {
         }
     }
 
-    /// `len` values of `buffer`, at any alignment, and `bits` short of the full range.
+    /// `len` values of `buffer`, at any alignment, and `bits` short of the full range. Sometimes most
+    /// are the least, whose products are the first to overflow a narrow sum.
     fn bytes<'a>(&mut self, buffer: &'a mut [i8], len: usize, bits: usize) -> &'a mut [i8] {
         let values = &mut buffer[self.within(0, 3)..][..len];
-        values.fill_with(|| self.byte() >> bits);
+        let is_low = self.within(0, 4) == 0;
+        values.fill_with(
+            || if is_low && self.next() >> 30 > 0 { i8::MIN } else { self.byte() } >> bits,
+        );
         values
     }
 
@@ -156,28 +163,44 @@ enum Kind {
     Convolution,
     Depthwise,
     Dense,
+    /// The same sums as `Dense`, by `quantized::dense`.
+    Sums,
+    Frames,
 }
 
 pub fn convolutions(cases: usize) {
     layers(cases, Kind::Convolution, |random| {
         let (groups, channels) =
-            (random.pick(&[1, 1, 1, 2, 3]), random.pick(&[1, 2, 3, 4, 4, 5, 8, 12]));
-        (random.geometry(groups * channels), groups, groups * random.pick(&[1, 2, 3, 9]))
+            (random.pick(&[1, 1, 1, 2, 3]), random.pick(&[1, 2, 3, 4, 4, 5, 8, 12, 16, 17]));
+        (random.geometry(groups * channels), groups, groups * random.pick(&[1, 2, 3, 4, 5, 8, 9]))
     });
 }
 
 pub fn depthwise(cases: usize) {
     layers(cases, Kind::Depthwise, |random| {
-        let channels = random.pick(&[1, 2, 3, 4, 5, 7, 8, 9, 12, 19, 67, 133]);
+        let channels = random.pick(&[1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 19, 67, 133]);
         (random.geometry(channels), channels, channels * random.pick(&[1, 1, 2, 3]))
     });
 }
 
 pub fn dense(cases: usize) {
-    layers(cases, Kind::Dense, |random| {
-        let longest = random.pick(&[9, 80, 80, 1300]);
-        let input = [random.pick(&[1, 1, 1, 2, 4, 5, 9, 13]), 1, 1, random.within(1, longest)];
-        (Geometry::new(input, [1, 1], [1, 1]), 1, random.pick(&[1, 2, 3, 11, 33, 70]))
+    layers(cases, Kind::Dense, draw_dense);
+    layers(cases / 4, Kind::Sums, draw_dense);
+}
+
+fn draw_dense(random: &mut Random) -> (Geometry, usize, usize) {
+    let longest = random.pick(&[9, 80, 80, 1300]);
+    let input = [random.pick(&[1, 1, 1, 2, 4, 5, 9, 13]), 1, 1, random.within(1, longest)];
+    (Geometry::new(input, [1, 1], [1, 1]), 1, random.pick(&[1, 2, 3, 4, 5, 11, 32, 33, 70]))
+}
+
+pub fn frames(cases: usize) {
+    layers(cases / 4, Kind::Frames, |random| {
+        // The frames are every row of the image, or every other.
+        let (frames, step, channels) =
+            (random.within(1, 9), random.within(1, 2), 4 * random.within(1, 20));
+        let geometry = Geometry::new([1, frames * step, 1, channels], [frames, 1], [1, 1]);
+        (geometry.with_dilation([step, 1]), channels, channels)
     });
 }
 
@@ -200,17 +223,29 @@ fn layer(random: &mut Random, kind: Kind, geometry: &Geometry, [groups, count, d
     // Small values go with large multipliers, so that few results saturate.
     let (bits, zero) = (random.pick(&[0, 0, 3, 6]), random.byte());
     let shift = 2 * bits as i32 - 7 - depth.ilog2() as i32 / 2;
-    let (zero, buffers) = (zero >> bits, &mut [[0; ROOM + 3]; 2]);
+    let (zero, buffers) = (zero >> bits, &mut [[random.byte(); ROOM + 3]; 2]);
     let [input, weights] = buffers;
     let input = random.bytes(input, geometry.input().iter().product(), bits);
     let weights = random.bytes(weights, count * depth, bits);
     let bias = [0; MOST_FILTERS].map(|_| random.next() as i32 >> random.pick(&[0, 20, 26, 30, 30]));
-    let multipliers = [0; MOST_FILTERS].map(|_| random.multiplier(shift));
-    let multipliers = &multipliers[..random.pick(&[1, count, count])];
+    let multipliers = &mut [0; MOST_FILTERS].map(|_| random.multiplier(shift));
+    let multipliers = &mut multipliers[..random.pick(&[1, count, count])];
+    // One unusual multiplier changes how a whole layer is requantised.
+    let odd = &mut multipliers[random.within(0, multipliers.len() - 1)];
+    match random.within(0, 15) {
+        0 => *odd = Multiplier::new(-odd.mantissa(), odd.shift()),
+        shift @ 1..4 => *odd = Multiplier::new(odd.mantissa(), shift as i32 - 2),
+        _ => {}
+    }
+    let multipliers = &*multipliers;
 
     let packed =
         &mut [0x5a5a_5a5a; ROOM / 4 + 2 * MOST_FILTERS][..Filters::packed_len(count, depth)];
-    let pack = if kind == Kind::Depthwise { Filters::pack_depthwise } else { Filters::pack };
+    let pack = match kind {
+        Kind::Depthwise => Filters::pack_depthwise,
+        Kind::Frames => FrameFilters::pack,
+        _ => Filters::pack,
+    };
     pack(weights, &bias[..count], zero, packed).unwrap();
     let output = random.output();
     let filters = Filters::new(packed, depth, multipliers, zero, output);
@@ -224,8 +259,9 @@ fn layer(random: &mut Random, kind: Kind, geometry: &Geometry, [groups, count, d
                 pixel.map_or(&[][..], |at| &input[at + first..][..channels]).iter().enumerate()
             {
                 let k = tap * channels + channel;
-                let weight = weights
-                    [if kind == Kind::Depthwise { k * count + filter } else { filter * depth + k }];
+                let is_depthwise = matches!(kind, Kind::Depthwise | Kind::Frames);
+                let weight =
+                    weights[if is_depthwise { k * count + filter } else { filter * depth + k }];
                 sum = sum.wrapping_add((i32::from(x) - i32::from(zero)) * i32::from(weight));
             }
         }
@@ -235,11 +271,28 @@ fn layer(random: &mut Random, kind: Kind, geometry: &Geometry, [groups, count, d
         Kind::Convolution => int8::convolve(geometry, &filters, input, out, scratch),
         Kind::Depthwise => int8::convolve_depthwise(geometry, &filters, input, out, scratch),
         Kind::Dense => int8::dense(&filters, input, out, scratch),
+        Kind::Sums => {
+            let [zero, min, max] = [output.zero_point(), output.min(), output.max()].map(i32::from);
+            quantized::dense(&filters, &Bounds::new(zero, min, max), input, out)
+        }
+        Kind::Frames => {
+            let step = geometry.dilation()[0] * count;
+            FrameFilters::new(packed, depth, multipliers, output).run(input, step, out)
+        }
     };
     let needs = match kind {
         Kind::Convolution => Scratch::convolve(geometry, &filters),
         Kind::Depthwise => Scratch::convolve_depthwise(geometry, &filters),
         Kind::Dense => Scratch::dense(&filters, geometry.input()[0]),
+        Kind::Sums | Kind::Frames => {
+            let len = count * window_count(geometry);
+            return random.assert_writes(
+                len,
+                expected,
+                |out| run(out, &mut []),
+                &(geometry, count),
+            );
+        }
     };
     let (least, fastest) =
         needs.map(|needs| (needs.least(), needs.fastest().min(MOST_SCRATCH))).unwrap();
@@ -260,7 +313,7 @@ fn layer(random: &mut Random, kind: Kind, geometry: &Geometry, [groups, count, d
 pub fn pools(mut cases: usize) {
     let (random, buffer) = (&mut Random(5), &mut [0; ROOM + 3]);
     while cases > 0 {
-        let channels = random.pick(&[1, 2, 3, 4, 5, 8, 11, 33, 38]);
+        let channels = random.pick(&[1, 2, 3, 4, 5, 8, 11, 16, 17, 33, 38]);
         let (geometry, output) = (&random.geometry(channels), random.output());
         let (input_len, len) =
             (geometry.input().iter().product(), channels * window_count(geometry));
@@ -319,7 +372,7 @@ pub fn arithmetic(cases: usize) {
         };
 
         // Preparation makes one of them a half.
-        let scales = [0, -1, -4].map(|shift| random.multiplier(shift));
+        let scales = [0, -1, -4, 1].map(|shift| random.multiplier(shift));
         let (half, other) = (Multiplier::new(1 << 30, 0), random.pick(&scales));
         let scales = random.pick(&[[half, other], [other, half], [half, half], [scales[1], other]]);
         let (by, sign) = (random.multiplier(-19), random.pick(&[1, -1]));
@@ -331,12 +384,14 @@ pub fn arithmetic(cases: usize) {
         random.assert_writes(len, sum, |out| add.broadcast(views[0], views[1], out), &add);
 
         // Only with a tiny operand and a large multiplier does an operand's last bit show.
-        let (tiny, by, nothing) = (random.multiplier(-20), random.multiplier(-1), [zeros[0]]);
+        let shift = random.pick(&[-1, -1, 0, 1]);
+        let (tiny, by, nothing) = (random.multiplier(-20), random.multiplier(shift), [zeros[0]]);
         let add = Add::new(zeros, [half, tiny], by, output);
         let alone = |k| finish(scale(centred(1, k) << 20, tiny) as i32, by, output);
         random.assert_writes(b.len(), alone, |out| add.run(&nothing, b, out), &add);
 
-        let mul = Mul::new(zeros, random.multiplier(-7), output);
+        let shift = random.pick(&[-7, -7, -7, 0, 1]);
+        let mul = Mul::new(zeros, random.multiplier(shift), output);
         let product = |k| finish(centred(0, k) * centred(1, k), mul.multiplier(), output);
         random.assert_writes(len, product, |out| mul.run(a, b, out), &mul);
         random.assert_writes(len, product, |out| mul.broadcast(views[0], views[1], out), &mul);

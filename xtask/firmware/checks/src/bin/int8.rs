@@ -1,5 +1,5 @@
-//! The host's int8 checks, on a board. Where there is a DSP path, xtask also builds this without
-//! it, and both paths must equal the same naive loops on the same cases.
+//! The host's int8 checks, on a board. The portable loops, the DSP ones and those in Helium
+//! must all equal the same naive loops on the same cases.
 
 #![no_std]
 #![no_main]
@@ -22,7 +22,7 @@ macro_rules! checks {
 }
 
 checks!(
-    multipliers, convolutions, depthwise, dense, pools, arithmetic, means;
+    multipliers, convolutions, depthwise, dense, frames, pools, arithmetic, means;
     wild_windows, wild_multipliers, wild_scales, mismatches, extremes, takes_the_path_asked_for
 );
 
