@@ -144,6 +144,11 @@ impl Board {
         self.cpu.unwrap_or(self.triple)
     }
 
+    /// The most products that one instruction can make. A chosen CPU may have Helium.
+    pub fn most_products(&self) -> u64 {
+        if self.cpu.is_some() { 16 } else { 2 }
+    }
+
     /// Where its firmware is built. A CPU has a folder of its own, since a change of flags would
     /// rebuild everything.
     fn folder(&self) -> PathBuf {

@@ -66,10 +66,10 @@ fn require(verdict: Result<Verdict>) -> Result<()> {
     verdict?.mismatch.map_or(Ok(()), |mismatch| Err(anyhow!(mismatch)))
 }
 
-/// No board multiplies more than twice in one instruction, so a lower count is a broken counter.
-fn check_measures(vectors: &Vectors, outcome: &Outcome) -> Result<()> {
+/// A count that needs more products in one instruction than the board can make is a broken counter.
+fn check_measures(board: Board, vectors: &Vectors, outcome: &Outcome) -> Result<()> {
     let Outcome { instructions, stack, .. } = *outcome;
-    ensure!(instructions > vectors.macs / 2, "only {instructions} instructions were counted");
+    ensure!(instructions > vectors.macs / board.most_products(), "only {instructions} instructions were counted");
     ensure!((1..8192).contains(&stack), "it took {stack} bytes of stack");
     Ok(())
 }
@@ -136,7 +136,7 @@ fn run_batch(checks: &[Check<'_>], board: Board, cell: &mut Cell) -> Result<()> 
         Ok((outcomes, _)) => {
             for (Check { name, vectors, .. }, outcome) in checks.iter().zip(outcomes) {
                 let result = require(vectors.judge(&outcome.bytes));
-                cell.check(name, result.and_then(|()| check_measures(vectors, &outcome)));
+                cell.check(name, result.and_then(|()| check_measures(board, vectors, &outcome)));
             }
         }
         Err(error) => cell.check(&format!("the firmware from {} on", checks[0].name), Err(error)),
