@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(dsp, helium, thumb1)");
+    println!("cargo::rustc-check-cfg=cfg(dsp, helium, helium_float, thumb1)");
     let (directive, is_certain) = match read("TARGET").split('-').next() {
         Some("thumbv7em") => ("", true),
         Some("thumbv8m.main") => (".cpu cortex-m33", false),
@@ -25,8 +25,11 @@ fn main() {
         "0" => return,
         other => return println!("cargo::error=KEEPDIM_DSP must be 0 or 1, but is {other:?}"),
     };
-    if helium_level().is_some_and(|level| level > 0) {
+    if let Some(level @ 1..) = helium_level() {
         println!("cargo::rustc-cfg=helium");
+        if level > 1 {
+            println!("cargo::rustc-cfg=helium_float");
+        }
     } else if uses_dsp {
         println!("cargo::rustc-cfg=dsp");
         println!("cargo::rustc-env=KEEPDIM_DSP_DIRECTIVE={directive}");

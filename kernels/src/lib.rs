@@ -11,6 +11,10 @@ macro_rules! erased {
     };
 }
 
+#[cfg(helium)]
+#[macro_use]
+mod helium;
+
 #[forbid(unsafe_code)]
 mod convolution;
 #[forbid(unsafe_code)]
@@ -23,7 +27,7 @@ mod elementwise;
 mod error;
 #[forbid(unsafe_code)]
 pub mod fft;
-#[forbid(unsafe_code)]
+#[cfg_attr(not(helium_float), forbid(unsafe_code))]
 pub mod float;
 #[doc(hidden)]
 #[forbid(unsafe_code)]

@@ -39,6 +39,12 @@ trait Combine {
     fn add<const C: usize>(&self, totals: &mut [f32; C], x: &[f32], at: usize);
 
     fn finish<const C: usize>(&self, _totals: &mut [f32; C], _channel: usize) {}
+
+    /// The filters, if this is a convolution.
+    #[cfg(helium_float)]
+    fn filters(&self) -> Option<&Filters<'_>> {
+        None
+    }
 }
 
 impl Combine for Filters<'_> {
@@ -53,6 +59,12 @@ impl Combine for Filters<'_> {
         let bias = &self.bias[channel..channel + C];
         totals.iter_mut().zip(bias).for_each(|(total, bias)| *total += bias);
         self.clamp.apply(totals);
+    }
+
+    #[cfg(helium_float)]
+    #[inline(always)]
+    fn filters(&self) -> Option<&Filters<'_>> {
+        Some(self)
     }
 }
 
@@ -101,12 +113,19 @@ fn slide(geometry: &Geometry, how: &impl Combine, x: &[f32], out: &mut [f32]) ->
 #[inline(always)]
 fn blocks<H: Combine, const C: usize>(
     geometry: &Geometry,
-    &Patch { start, rows, columns }: &Patch,
+    patch: &Patch,
     how: &H,
     x: &[f32],
     first: usize,
     out: &mut [[f32; C]],
 ) {
+    let Patch { start, rows, columns } = *patch;
+    #[cfg(helium_float)]
+    if let Some(filters) =
+        how.filters().filter(|_| C > 1 && !out.is_empty() && rows.count * columns.count > 0)
+    {
+        return super::helium::convolve_window(geometry, patch, filters, x, first, out);
+    }
     let ([_, width], [.., channels]) = (geometry.taps(), geometry.input());
     for (block, out) in out.iter_mut().enumerate() {
         let (channel, mut totals) = (first + block * C, [H::START; C]);

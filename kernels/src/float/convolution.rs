@@ -108,6 +108,8 @@ fn copy<const R: usize>(x: &[f32], windows: &[Row; R], offset: usize, terms: &mu
     let sources: [&[f32]; R] = core::array::from_fn(|k| {
         runs.clone().nth(windows[k].from).expect("the run is in the images")
     });
+    #[cfg(helium_float)]
+    let (sources, terms) = super::helium::interleave(sources, terms);
     for (at, terms) in terms.iter_mut().enumerate() {
         terms.iter_mut().zip(sources).for_each(|(term, source)| *term = source[at]);
     }

@@ -1,5 +1,7 @@
 //! A layer's constants.
 
+#[cfg(helium_float)]
+use super::helium::Strided;
 use super::product::{Columns, SIDE};
 use core::ops::Range;
 
@@ -50,13 +52,20 @@ impl Columns for Packed<'_> {
     ) -> impl Iterator<Item = [f32; C]> {
         self.weights[first * self.depth..].as_chunks().0[depths].iter().copied()
     }
+
+    #[cfg(helium_float)]
+    #[inline(always)]
+    fn strided(&self, start: usize) -> Strided<'_> {
+        let (down, block_step) = (SIDE as isize, (SIDE * self.depth) as isize);
+        Strided { data: self.weights, start: SIDE * start, down, across: 1, block_step }
+    }
 }
 
 /// An activation. A bound that is infinite costs nothing.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Clamp {
-    low: Option<f32>,
-    high: Option<f32>,
+    pub low: Option<f32>,
+    pub high: Option<f32>,
 }
 
 impl Clamp {

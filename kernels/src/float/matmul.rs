@@ -1,6 +1,8 @@
 //! Products of two arrays that are read where they lie.
 
 use super::filters::Clamp;
+#[cfg(helium_float)]
+use super::helium::Strided;
 use super::product::{Columns, Product, Row, Rows};
 use crate::odometer::{Odometer, stride_from_end};
 use crate::view::step;
@@ -87,6 +89,14 @@ impl Columns for Matrix<'_> {
             _ => core::array::from_fn(|column| self.data[self.position(row, first + column)]),
         })
     }
+
+    #[cfg(helium_float)]
+    #[inline(always)]
+    fn strided(&self, start: usize) -> Strided<'_> {
+        let Self { data, down, across, .. } = *self;
+        let block_step = across.wrapping_mul(super::product::SIDE as isize);
+        Strided { data, start: self.position(start, 0), down, across, block_step }
+    }
 }
 
 /// A matrix that is stored transposed, as the weights of a linear layer are.
@@ -104,5 +114,11 @@ impl Columns for DenseColumns<'_> {
             &matrix.data[matrix.position(depths.start, first + column)..][..len]
         });
         (0..len).map(move |k| core::array::from_fn(|column| columns[column][k]))
+    }
+
+    #[cfg(helium_float)]
+    #[inline(always)]
+    fn strided(&self, start: usize) -> Strided<'_> {
+        self.0.strided(start)
     }
 }

@@ -4,6 +4,9 @@
 //! arrays are row-major slices, images are `[batch, height, width, channels]`, and a [`Geometry`](crate::int8::Geometry)
 //! places the windows. A result depends on its own window alone, and not on how many others are computed with it.
 //!
+//! A build for a CPU with Helium, such as `-C target-cpu=cortex-m55`, uses that for products and convolutions. It fuses each
+//! multiply with its add, and flushes subnormal numbers to zero.
+//!
 //! ```
 //! use keepdim_kernels::float::{self, Filters};
 //! use keepdim_kernels::int8::Geometry;
@@ -21,6 +24,8 @@
 mod channels;
 mod convolution;
 mod filters;
+#[cfg(helium_float)]
+mod helium;
 mod matmul;
 mod product;
 

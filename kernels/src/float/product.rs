@@ -34,6 +34,10 @@ pub(super) trait Columns {
         first: usize,
         depths: Range<usize>,
     ) -> impl Iterator<Item = [f32; C]>;
+
+    /// Where every column's elements are, from depth `start` on.
+    #[cfg(helium_float)]
+    fn strided(&self, start: usize) -> super::helium::Strided<'_>;
 }
 
 /// The sizes of a product, and what is done to its sums.
@@ -80,6 +84,9 @@ impl Product<'_> {
         for start in (0..self.depth).step_by(DEPTH) {
             let panel = &mut room.as_chunks_mut::<R>().0[..DEPTH.min(self.depth - start)];
             left.read(rows, start, panel);
+            #[cfg(helium_float)]
+            self.vector_tiles(rows, panel, start, &right.strided(start), out);
+            #[cfg(not(helium_float))]
             self.tiles::<R, SIDE>(rows, panel, start, right, 0..whole, out);
             if whole < self.columns {
                 self.tiles::<R, 1>(rows, panel, start, right, whole..self.columns, out);

@@ -41,7 +41,8 @@ pub fn convolve_depthwise(
     scratch: &mut [i8],
 ) -> Result {
     let words = Scratch::convolve_depthwise(geometry, filters)?.take(scratch)?;
-    if geometry.channels < inner::FEWEST_CHANNELS {
+    // The tables of taps hold 32-bit positions.
+    if geometry.channels < inner::FEWEST_CHANNELS || u32::try_from(input.len()).is_err() {
         return convolve(geometry, filters, input, out, scratch);
     }
     geometry.check_slices(input, out, filters.count())?;

@@ -69,7 +69,10 @@ fn require(verdict: Result<Verdict>) -> Result<()> {
 /// A count that needs more products in one instruction than the board can make is a broken counter.
 fn check_measures(board: Board, vectors: &Vectors, outcome: &Outcome) -> Result<()> {
     let Outcome { instructions, stack, .. } = *outcome;
-    ensure!(instructions > vectors.macs / board.most_products(), "only {instructions} instructions were counted");
+    ensure!(
+        instructions > vectors.macs / board.most_products(),
+        "only {instructions} instructions were counted"
+    );
     ensure!((1..8192).contains(&stack), "it took {stack} bytes of stack");
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The sum and the product of two rows, four elements at a time.
 
+use super::limits;
 use crate::int8::arithmetic::HEADROOM;
 use crate::int8::{Add, Mul};
 
@@ -14,7 +15,7 @@ pub fn add(add: &Add, a: &[i8], b: &[i8], out: &mut [i8]) -> bool {
     unsafe {
         with_registers!(
             {
-                [q5, q6, q7] = add.output(),
+                [q5, q6, q7] = limits(add.output()),
                 r0 = a.as_ptr(),
                 r1 = b.as_ptr(),
                 r2 = out.as_mut_ptr(),
@@ -59,7 +60,7 @@ pub fn mul(mul: &Mul, a: &[i8], b: &[i8], out: &mut [i8]) -> bool {
     unsafe {
         with_registers!(
             {
-                [q5, q6, q7] = mul.output(),
+                [q5, q6, q7] = limits(mul.output()),
                 r0 = a.as_ptr(),
                 r1 = b.as_ptr(),
                 r2 = out.as_mut_ptr(),

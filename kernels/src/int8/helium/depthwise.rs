@@ -4,7 +4,7 @@
 //! and of the odd ones. Two products can reach 2^15, but not fall below 1 - 2^15. So the weights are
 //! staged negated, which makes each pair fit, and the pairs are subtracted.
 
-use super::{Ending, fits, multiplier_step};
+use super::{Ending, fits, limits, multiplier_step};
 use crate::int8::assembly::Taps;
 use crate::int8::depthwise::{Block, WIDEST, staged_taps};
 use crate::int8::geometry::Patch;
@@ -144,7 +144,7 @@ impl<'a> Staged<'a> {
         unsafe {
             with_registers!(
                 {
-                    [q5, q6, q7] = filters.output,
+                    [q5, q6, q7] = limits(filters.output),
                     r1 = channels,
                     r2 = out.as_mut_ptr(),
                     // How far the current channels are from the table's addresses.

@@ -1,6 +1,6 @@
 //! A streaming depthwise convolution, four channels at a time.
 
-use super::{fits, multiplier_step};
+use super::{fits, limits, multiplier_step};
 use crate::int8::Filters;
 use crate::int8::frames::LANES;
 
@@ -46,7 +46,7 @@ pub fn finish_row(filters: &Filters<'_>, sums: &[i32], out: &mut [i8]) {
     unsafe {
         with_registers!(
             {
-                [q5, q6, q7] = filters.output,
+                [q5, q6, q7] = limits(filters.output),
                 r0 = sums.as_ptr(),
                 r1 = out.as_mut_ptr(),
                 r2 = out.len(),

@@ -10,54 +10,6 @@
 
 #![allow(unsafe_code)]
 
-/// `asm!` for a loop that uses `lr` and `q0` to `q3`, and no predicate but that of its tail.
-macro_rules! vector_loop {
-    ($($line:literal),+; $($operands:tt)*) => {
-        core::arch::asm!(
-            $($line,)+
-            $($operands)*
-            out("lr") _,
-            // Rust has no name for Helium's vector registers, so these are their halves.
-            out("d0") _, out("d1") _, out("d2") _, out("d3") _,
-            out("d4") _, out("d5") _, out("d6") _, out("d7") _,
-            options(nostack),
-        )
-    };
-}
-
-/// Runs assembly that may use every register, and gives it the values of some, which are listed in ascending
-/// order. Given an [`Output`], each 32-bit lane of `q5` has its zero point, of `q6` its least value, and of
-/// `q7` its greatest.
-macro_rules! with_registers {
-    (@spread $output:expr) => { "vdup.32 q5, r1; vdup.32 q6, r2; vdup.32 q7, r3" };
-    (
-        { $([q5, q6, q7] = $output:expr,)? $($register:ident = $value:expr),+ $(,)? },
-        $($line:expr),+ $(,)? $(; $($constants:tt)*)?
-    ) => {{
-        let values = [$($value as usize),+];
-        core::arch::asm!(
-            // The compiler lends neither r6 and r7 nor the predicate, so the block saves those itself.
-            "vmrs r12, p0",
-            "push {{r4-r12}}",
-            $(with_registers!(@spread $output),)?
-            concat!("ldm r0, {{", stringify!($($register),+), "}}"),
-            $($line,)+
-            "pop {{r4-r12}}",
-            "vmsr p0, r12",
-            $($($constants)*)?
-            $(
-                in("r1") $output.zero_point() as i32,
-                in("r2") $output.min() as i32,
-                in("r3") $output.max() as i32,
-            )?
-            in("r0") &values,
-            clobber_abi("C"),
-            out("d8") _, out("d9") _, out("d10") _, out("d11") _,
-            out("d12") _, out("d13") _, out("d14") _, out("d15") _,
-        )
-    }};
-}
-
 /// Splits the shifts in `$right` into those to the left, and those to the right, which stay negative.
 macro_rules! split_shifts {
     ($left:literal, $right:literal) => {
@@ -137,6 +89,12 @@ impl Ending {
 /// The assembly has already clamped.
 #[inline(always)]
 pub fn settle(_: &Filters<'_>, _: &mut [i8]) {}
+
+/// What `finish!` reads from `q5`, `q6` and `q7`.
+#[inline(always)]
+fn limits(output: Output) -> [i32; 3] {
+    [output.zero_point() as i32, output.min() as i32, output.max() as i32]
+}
 
 /// The bytes from one filter's multiplier to the next's, once it is checked that there is a filter, and that
 /// each has a multiplier. A multiplier is two words: its mantissa, and its shift plus 32.

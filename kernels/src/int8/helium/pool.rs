@@ -1,6 +1,6 @@
 //! Pooling of a vector of channels at a time.
 
-use super::fits;
+use super::{fits, limits};
 use crate::int8::Output;
 use crate::int8::pool::Cells;
 
@@ -16,7 +16,7 @@ macro_rules! fold_vectors {
         assert!(fits(rows, row_step, (columns - 1) * column_step + len, input.len()));
         with_registers!(
             {
-                $([q5, q6, q7] = $output,)?
+                $([q5, q6, q7] = limits($output),)?
                 r1 = $results.as_mut_ptr(),
                 r2 = len,
                 r3 = input.as_ptr(),

@@ -3,7 +3,7 @@
 //! Four filters at a time pass over all the rows. `VMLADAVA` adds 16 products to one filter's sum, in a
 //! scalar register, and a row's four sums are then requantised as one vector.
 
-use super::{Ending, fits, multiplier_step, onwards};
+use super::{Ending, fits, limits, multiplier_step, onwards};
 use crate::int8::Filters;
 
 /// Rows of as many elements as a filter has weights.
@@ -62,7 +62,7 @@ fn multiply<T, const IS_RECTIFIED: bool>(
     unsafe {
         with_registers!(
             {
-                [q5, q6, q7] = filters.output,
+                [q5, q6, q7] = limits(filters.output),
                 r0 = rows.elements.as_ptr(),
                 r1 = out.as_mut_ptr(),
                 r2 = rows.count,
