@@ -58,13 +58,13 @@ pub fn crates_alone(board: Board, report: &mut Report) -> Result<()> {
             report.cell(&format!("{name} alone"), board.name()),
         )?;
     }
-    int8(board, &[], report)
+    layers(board, &[], report)
 }
 
-/// The int8 suite, built with some environment `variables`.
-pub fn int8(board: Board, variables: &[(&str, &str)], report: &mut Report) -> Result<()> {
-    let firmware = board.build_with(variables, "checks", "checked", "int8", "kernels")?;
-    run(board, &firmware, &[], NO_SKIPS, PATIENCE, report.cell("int8", board.name())).map(drop)
+/// The suite of int8 and float layers, built with some environment `variables`.
+pub fn layers(board: Board, variables: &[(&str, &str)], report: &mut Report) -> Result<()> {
+    let firmware = board.build_with(variables, "checks", "checked", "layers", "kernels")?;
+    run(board, &firmware, &[], NO_SKIPS, PATIENCE, report.cell("layers", board.name())).map(drop)
 }
 
 /// Checks the runner itself: a panic, a fault, a hang and a skip must each fail one check.

@@ -96,7 +96,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
         (Some(Mode::Tflite), _) => tflite::run(boards, only, &mut report)?,
         (Some(Mode::Layers), _) => {
-            boards.iter().try_for_each(|&board| boards::int8(board, &[], &mut report))?
+            boards.iter().try_for_each(|&board| boards::layers(board, &[], &mut report))?
         }
         (Some(Mode::Eager | Mode::Fused | Mode::Vmap | Mode::Export), Some(_)) => {
             bail!("a board runs only the arena mode")
@@ -128,7 +128,7 @@ pub fn quick() -> Result<()> {
 /// boards in every full run, so this only adds the setting.
 pub fn without_dsp() -> Result<()> {
     let mut report = Report::default();
-    boards::int8(CORTEX_M4, &[("KEEPDIM_DSP", "0")], &mut report)?;
+    boards::layers(CORTEX_M4, &[("KEEPDIM_DSP", "0")], &mut report)?;
     report.finish()
 }
 
@@ -169,7 +169,7 @@ fn on_boards(suites: &[Suite]) -> Result<Report> {
         boards::faults(board, &mut report)?;
     }
     for board in [HELIUM, M33_WITHOUT_DSP] {
-        boards::int8(board, &[], &mut report)?;
+        boards::layers(board, &[], &mut report)?;
     }
     firmware::run(&mut report)?;
     numerics::run(&mut report)?;

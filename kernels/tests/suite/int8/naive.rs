@@ -74,7 +74,7 @@ impl Random {
     }
 
     /// Windows that may reach past either edge, or lie wholly outside.
-    fn geometry(&mut self, channels: usize) -> Geometry {
+    pub fn geometry(&mut self, channels: usize) -> Geometry {
         let is_pointwise = self.within(0, 5) == 0;
         let [down, across] = [6, 18].map(|longest| {
             let size = self.within(1, longest);
@@ -128,12 +128,12 @@ fn finish(x: i32, by: Multiplier, output: Output) -> i8 {
     q.clamp(output.min().into(), output.max().into()) as i8
 }
 
-fn window_count(geometry: &Geometry) -> usize {
+pub fn window_count(geometry: &Geometry) -> usize {
     geometry.input()[0] * geometry.outputs()[0] * geometry.outputs()[1]
 }
 
 /// For each tap of a window, where its pixel starts in the input, unless it is padding.
-fn taps(geometry: &Geometry, window: usize) -> impl Iterator<Item = Option<usize>> {
+pub fn taps(geometry: &Geometry, window: usize) -> impl Iterator<Item = Option<usize>> {
     let ([_, height, width, channels], [rows, columns]) = (geometry.input(), geometry.outputs());
     let (image, place) = (window / (rows * columns), [window / columns % rows, window % columns]);
     let cells = move |axis: usize, size: usize| {

@@ -1,14 +1,16 @@
-//! The host's int8 checks, on a board. The portable loops, the DSP ones and those in Helium
+//! The host's int8 checks, and random float layers, on a board. The portable loops, the DSP ones and those in Helium
 //! must all equal the same naive loops on the same cases.
 
 #![no_std]
 #![no_main]
 
-#[path = "../../../../../kernels/tests/suite/int8/hostile.rs"]
+mod floats;
+#[path = "../../../../../../kernels/tests/suite/int8/hostile.rs"]
 mod hostile;
-#[path = "../../../../../kernels/tests/suite/int8/naive.rs"]
+#[path = "../../../../../../kernels/tests/suite/int8/naive.rs"]
 mod naive;
 
+use floats::{float_convolutions, float_depthwise, float_products};
 use hostile::{extremes, mismatches, wild_multipliers, wild_scales, wild_windows};
 use keepdim_board_checks::suite;
 
@@ -23,7 +25,8 @@ macro_rules! checks {
 
 checks!(
     multipliers, convolutions, depthwise, dense, frames, pools, arithmetic, means;
-    wild_windows, wild_multipliers, wild_scales, mismatches, extremes, takes_the_path_asked_for
+    wild_windows, wild_multipliers, wild_scales, mismatches, extremes,
+    float_convolutions, float_depthwise, float_products, takes_the_path_asked_for
 );
 
 fn takes_the_path_asked_for() {
