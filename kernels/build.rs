@@ -10,29 +10,38 @@ use std::process::{Command, Stdio};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(dsp, helium, helium_float, thumb1)");
+    println!("cargo::rustc-check-cfg=cfg(dsp, helium, helium_float, thumb, thumb1)");
+    for name in choose() {
+        println!("cargo::rustc-cfg={name}");
+    }
+}
+
+/// The `cfg` names to set. `thumb` is a Cortex-M with neither DSP instructions nor Helium, and `thumb1` is one
+/// that also lacks most 32-bit instructions, such as the 64-bit product.
+fn choose() -> &'static [&'static str] {
     let (directive, is_certain) = match read("TARGET").split('-').next() {
         Some("thumbv7em") => ("", true),
         Some("thumbv8m.main") => (".cpu cortex-m33", false),
-        // These have no 64-bit product, and the compiler's routine for one is slow.
-        Some("thumbv6m" | "thumbv8m.base") => return println!("cargo::rustc-cfg=thumb1"),
-        _ => return,
+        Some("thumbv7m") => return &["thumb"],
+        Some("thumbv6m" | "thumbv8m.base") => return &["thumb", "thumb1"],
+        _ => return &[],
     };
     println!("cargo::rerun-if-env-changed=KEEPDIM_DSP");
+    println!("cargo::rustc-env=KEEPDIM_DSP_DIRECTIVE={directive}");
     let uses_dsp = match read("KEEPDIM_DSP").as_str() {
         "1" => true,
         "" => is_certain,
-        "0" => return,
-        other => return println!("cargo::error=KEEPDIM_DSP must be 0 or 1, but is {other:?}"),
-    };
-    if let Some(level @ 1..) = helium_level() {
-        println!("cargo::rustc-cfg=helium");
-        if level > 1 {
-            println!("cargo::rustc-cfg=helium_float");
+        "0" => return &["thumb"],
+        other => {
+            println!("cargo::error=KEEPDIM_DSP must be 0 or 1, but is {other:?}");
+            return &[];
         }
-    } else if uses_dsp {
-        println!("cargo::rustc-cfg=dsp");
-        println!("cargo::rustc-env=KEEPDIM_DSP_DIRECTIVE={directive}");
+    };
+    match helium_level() {
+        Some(2..) => &["helium", "helium_float"],
+        Some(1) => &["helium"],
+        _ if uses_dsp => &["dsp"],
+        _ => &["thumb"],
     }
 }
 

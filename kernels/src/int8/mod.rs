@@ -46,7 +46,7 @@
 //! # Processors
 //!
 //! The `thumbv7em` targets (Cortex-M4 and M7) use Arm's DSP instructions, and load unaligned words.
-//! Every other target runs portable Rust, with the same results.
+//! Every other target runs portable loops, with the same results.
 //!
 //! On `thumbv8m.main` (Cortex-M33 and later) those instructions are optional. If your chip has them,
 //! build with the environment variable `KEEPDIM_DSP=1`, for example from the `[env]` table of
@@ -96,8 +96,8 @@ mod helium;
 #[cfg(not(any(dsp, helium)))]
 #[forbid(unsafe_code)]
 mod portable;
-#[cfg(thumb1)]
-mod thumb1;
+#[cfg(thumb)]
+mod thumb;
 #[cfg(dsp)]
 use dsp as inner;
 #[cfg(helium)]

@@ -7,8 +7,8 @@ use super::ending::finish_each;
 use crate::ROOMY;
 use crate::int8::depthwise::{Block, WIDEST};
 use crate::int8::geometry::Patch;
-#[cfg(thumb1)]
-use crate::int8::thumb1::sum_window;
+#[cfg(thumb)]
+use crate::int8::thumb::sum_window;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 /// The number of channels that a depthwise convolution takes at a time.
@@ -87,7 +87,7 @@ pub struct Window<'a> {
 }
 
 /// Writes the sum of each channel.
-#[cfg(not(thumb1))]
+#[cfg(not(thumb))]
 #[inline(never)]
 fn sum_window(window: &Window<'_>, input: &[i8], sums: &mut [[i32; LANES]]) {
     let Window { offsets, bias, mut weights, padding: [zero, ..] } = *window;
@@ -96,13 +96,12 @@ fn sum_window(window: &Window<'_>, input: &[i8], sums: &mut [[i32; LANES]]) {
         let (last, mut totals) =
             (input.len().checked_sub(LANES).expect("the pixel is whole"), bias[group]);
         for tap in 0..offsets.len() {
-            let mut add = |k: usize, x| super::add_product(&mut totals[k], own[tap][k], x);
-            let at = offsets[tap] as usize;
+            let (at, weights) = (offsets[tap] as usize, &own[tap]);
             if at <= last {
                 let x = &input[at..][..LANES];
-                unrolled!(k in [0, 1, 2, 3, 4, 5, 6, 7] => if k < LANES { add(k, x[k]) });
+                unrolled!(k in [0, 1, 2, 3, 4, 5, 6, 7] => if k < LANES { super::add_product(&mut totals[k], weights[k], x[k]) });
             } else {
-                unrolled!(k in [0, 1, 2, 3, 4, 5, 6, 7] => if k < LANES { add(k, zero) });
+                unrolled!(k in [0, 1, 2, 3, 4, 5, 6, 7] => if k < LANES { super::add_product(&mut totals[k], weights[k], zero) });
             }
         }
         (sums[group], weights) = (totals, &weights[offsets.len()..]);

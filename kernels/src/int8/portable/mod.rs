@@ -33,7 +33,7 @@ mod row;
 pub use depthwise::{FEWEST_CHANNELS, LANES, Staged};
 pub use ending::{Ending, finish_row};
 pub use row::{dot_row, widen_row};
-#[cfg(thumb1)]
+#[cfg(thumb)]
 pub use {depthwise::Window, pairs::Step};
 
 /// Where weight `k` lies among the bytes of the packed words.

@@ -8,8 +8,8 @@
 use super::ending::{Ending, Finisher};
 use crate::int8::Filters;
 use crate::int8::convolution::TILE;
-#[cfg(thumb1)]
-use crate::int8::thumb1::dot_tile;
+#[cfg(thumb)]
+use crate::int8::thumb::dot_tile;
 
 /// The number of filters whose sums are kept on the stack.
 const BLOCK: usize = 8;
@@ -25,7 +25,7 @@ fn pair(low: i8, high: i8) -> u32 {
 /// Writes four elements of one `row` in the order that `dot_tile` reads them.
 #[inline(always)]
 fn place(step: &mut Step, row: usize, &[a, b, c, d]: &[i8; 4]) {
-    if cfg!(thumb1) {
+    if cfg!(thumb) {
         (step[2 * row], step[2 * row + 1]) = (pair(a, d), pair(b, c));
     } else {
         (step[row], step[TILE + row]) = (pair(a, b), pair(c, d));
@@ -79,47 +79,42 @@ fn finish_tile(filters: &Filters<'_>, sums: &[[i32; TILE]], out: &mut [i8], stri
 }
 
 /// Writes the sums of each record with the rows of `tile`.
-#[cfg(not(thumb1))]
+#[cfg(not(thumb))]
 #[inline(never)]
 fn dot_tile(records: &[u32], tile: &[Step], sums: &mut [[i32; TILE]]) {
-    /// RISC-V has the registers for the sums of two filters.
-    const AT_ONCE: usize = if cfg!(target_arch = "riscv32") { 2 } else { 1 };
     let (halves, len): (&[[u32; TILE]], _) = (bytemuck::cast_slice(tile), 1 + tile.len());
     let mut first = 0;
+    // Two filters at a time fill RISC-V's registers. An odd one out is done twice.
     while first < sums.len() {
-        // The last filter may be done twice.
-        let filters = [first, (first + AT_ONCE - 1).min(sums.len() - 1)];
-        let [(mut a, of_a), (mut b, of_b)] = [0, 1].map(|k| {
-            let record = &records[filters[k] * len..][..len];
-            (
-                [record[0] as i32; TILE],
-                &bytemuck::cast_slice::<_, [i8; 2]>(&record[1..])[..halves.len()],
-            )
-        });
+        let second = (first + 1).min(sums.len() - 1);
+        let (mut a, of_a) = start(&records[first * len..][..len], halves.len());
+        let (mut b, of_b) = start(&records[second * len..][..len], halves.len());
         for k in 0..halves.len() {
-            // In a big-endian word, the halves and their bytes are both reversed.
-            let weights = |of: &[[i8; 2]]| match cfg!(target_endian = "big") {
-                false => pair(of[k][1], of[k][0]),
-                true => pair(of[k ^ 1][0], of[k ^ 1][1]),
-            };
-            let (for_a, for_b) = (weights(of_a), weights(of_b));
+            let (for_a, for_b) = (weight_pair(of_a, k), weight_pair(of_b, k));
             unrolled!(row in [0, 1, 2, 3, 4] => {
                 add_products(&mut a[row], halves[k][row], for_a);
-                if AT_ONCE > 1 {
-                    add_products(&mut b[row], halves[k][row], for_b);
-                }
+                add_products(&mut b[row], halves[k][row], for_b);
             });
         }
-        if AT_ONCE > 1 {
-            sums[filters[1]] = b;
-        }
-        sums[first] = a;
-        first += AT_ONCE;
+        (sums[first], sums[second]) = (a, b);
+        first += 2;
     }
-}
 
-#[cfg(not(thumb1))]
-#[inline(always)]
-fn add_products(sum: &mut i32, elements: u32, weights: u32) {
-    *sum = sum.wrapping_sub(elements.wrapping_mul(weights).wrapping_add(1 << 15) as i32 >> 16);
+    /// A record's bias for each row, and its `count` pairs of weights.
+    #[inline(always)]
+    fn start(record: &[u32], count: usize) -> ([i32; TILE], &[[i8; 2]]) {
+        ([record[0] as i32; TILE], &bytemuck::cast_slice(&record[1..])[..count])
+    }
+
+    #[inline(always)]
+    fn weight_pair(weights: &[[i8; 2]], k: usize) -> u32 {
+        // In a big-endian word, the halves and their bytes are both reversed.
+        let swap = cfg!(target_endian = "big") as usize;
+        pair(weights[k ^ swap][1 ^ swap], weights[k ^ swap][swap])
+    }
+
+    #[inline(always)]
+    fn add_products(sum: &mut i32, elements: u32, weights: u32) {
+        *sum = sum.wrapping_sub(elements.wrapping_mul(weights).wrapping_add(1 << 15) as i32 >> 16);
+    }
 }

@@ -7,7 +7,7 @@ use super::{add_product, byte_of};
 use crate::ROOMY;
 use crate::int8::Filters;
 #[cfg(thumb1)]
-use crate::int8::thumb1::dot_four;
+use crate::int8::thumb::dot_four;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 /// Widens a row that is not empty.
@@ -58,11 +58,11 @@ pub fn dot_row(filters: &Filters<'_>, first: usize, wide: &[u32], sums: &mut [i3
 #[inline(never)]
 fn dot_four(weights: [&[i8]; 4], row: &[i8], sums: &mut [i32; 4]) {
     let (row, mut totals) = (row.as_chunks::<4>().0, *sums);
-    let words = |filter: usize| &weights[filter].as_chunks::<4>().0[..row.len()];
-    let weights = [words(0), words(1), words(2), words(3)];
+    let mut words = [row; 4];
+    unrolled!(filter in [0, 1, 2, 3] => words[filter] = &weights[filter].as_chunks().0[..row.len()]);
     for word in 0..row.len() {
         unrolled!(k in [0, 1, 2, 3] => unrolled!(filter in [0, 1, 2, 3] => {
-            add_product(&mut totals[filter], row[word][k] as i16, weights[filter][word][k])
+            add_product(&mut totals[filter], row[word][k] as i16, words[filter][word][k])
         }));
     }
     *sums = totals;

@@ -1,14 +1,15 @@
-//! The innermost loops of `portable`, for the Cortex-M0 and others with only 16-bit Thumb instructions.
+//! The innermost loops of `portable`, for a Cortex-M with no DSP instructions. Each has a namesake there, which
+//! documents it.
 //!
-//! Most of those reach only eight registers, so the compiler keeps the sums on the stack. These loops keep them
-//! in the high registers, which `ADD` can reach. Each has a namesake in `portable`, which documents it.
+//! They use only the instructions of a Cortex-M0, most of which reach eight registers. The compiler keeps its sums on
+//! the stack. These loops keep them in the high registers, which `ADD` can reach.
 
 #![allow(unsafe_code)]
 
 use super::convolution::TILE;
 use super::portable::{Step, Window};
 
-/// Runs assembly that may use every register. The words of `$frame`, start out both in `$registers`,
+/// Runs assembly that may use every register. The words of `$frame` start out both in `$registers`,
 /// and from `sp` up, where they may be overwritten. `r12` may be given a value too.
 macro_rules! with_frame {
     ($frame:expr, $registers:literal, $($line:expr),+ $(,)? $(; r12 = $r12:expr)?) => {{
@@ -122,6 +123,8 @@ pub fn dot_tile(records: &[u32], tile: &[Step], sums: &mut [[i32; TILE]]) {
     }
 }
 
+/// With 32-bit Thumb instructions, the compiler does this one better.
+#[cfg(thumb1)]
 #[inline(always)]
 pub fn dot_four(weights: [&[i8]; 4], row: &[i8], sums: &mut [i32; 4]) {
     assert!(!row.is_empty() && row.len().is_multiple_of(4));
