@@ -124,8 +124,8 @@ pub fn quick() -> Result<()> {
     report.finish()
 }
 
-/// The int8 suite on a Cortex-M4 that is built with `KEEPDIM_DSP=0`. The same portable loops run on three
-/// boards in every full run, so this only adds the setting.
+/// The random layers on a Cortex-M4 that is built with `KEEPDIM_DSP=0`. The same loops run on a Cortex-M33
+/// in every full run, so this only adds the setting.
 pub fn without_dsp() -> Result<()> {
     let mut report = Report::default();
     boards::layers(CORTEX_M4, &[("KEEPDIM_DSP", "0")], &mut report)?;
