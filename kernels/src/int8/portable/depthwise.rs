@@ -69,8 +69,8 @@ impl<'a> Staged<'a> {
         for row in 0..rows.count {
             let first = (rows.first + row) * geometry.across.taps + columns.first;
             let offsets = &mut self.offsets[first..][..columns.count];
-            for column in 0..offsets.len() {
-                offsets[column] = (row * geometry.row_step() + column * geometry.tap_step()) as u32;
+            for (column, offset) in offsets.iter_mut().enumerate() {
+                *offset = (row * geometry.row_step() + column * geometry.tap_step()) as u32;
             }
         }
     }

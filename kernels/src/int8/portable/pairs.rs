@@ -89,11 +89,11 @@ fn dot_tile(records: &[u32], tile: &[Step], sums: &mut [[i32; TILE]]) {
         let second = (first + 1).min(sums.len() - 1);
         let (mut a, of_a) = start(&records[first * len..][..len], halves.len());
         let (mut b, of_b) = start(&records[second * len..][..len], halves.len());
-        for k in 0..halves.len() {
+        for (k, half) in halves.iter().enumerate() {
             let (for_a, for_b) = (weight_pair(of_a, k), weight_pair(of_b, k));
             unrolled!(row in [0, 1, 2, 3, 4] => {
-                add_products(&mut a[row], halves[k][row], for_a);
-                add_products(&mut b[row], halves[k][row], for_b);
+                add_products(&mut a[row], half[row], for_a);
+                add_products(&mut b[row], half[row], for_b);
             });
         }
         (sums[first], sums[second]) = (a, b);
