@@ -11,6 +11,8 @@ use std::path::PathBuf;
 /// How the comment above each of a model's operators starts, and the line after the last.
 const HEADING: &str = "        // ";
 const END: &str = "        memory.finish()";
+/// The first and the last line of a loop over strips of rows.
+const LOOP: [&str; 2] = ["        for turn in 0..", "        }"];
 
 #[derive(Args)]
 pub struct Options {
@@ -79,18 +81,37 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Runs a copy of the module that reads the counter between its operators.
 fn print_layers(job: Job, board: Board, profile: &str) -> Result<()> {
-    let headings = Vec::from_iter(job.source.lines().filter_map(|it| it.strip_prefix(HEADING)));
+    let (headings, passes) = headings(&job.source)?;
     let marked = |source: String, start| source.replace(start, &format!("crate::mark();\n{start}"));
     let source = [HEADING, END].into_iter().fold(job.source.clone(), marked);
     let jobs = [Job { source, samples: 1, ..job.clone() }];
     let (_, marks) = Firmware::write(&jobs)?.run(board, profile)?;
-    let Some(counts) = marks.get(1..).filter(|counts| counts.len() == headings.len()) else {
-        bail!("the board gave {} counts for {} operators", marks.len(), headings.len());
+    let Some(counts) = marks.get(1..).filter(|counts| counts.len() == passes.len()) else {
+        bail!("the board gave {} counts for {} operators", marks.len(), passes.len());
     };
-    let total = counts.iter().sum::<u64>() as f64;
+    let mut totals = vec![0; headings.len()];
+    passes.into_iter().zip(counts).for_each(|(heading, count)| totals[heading] += count);
+    let total = totals.iter().sum::<u64>() as f64;
     println!("{:>12}  share  operator", "instructions");
-    for (&count, heading) in counts.iter().zip(headings) {
+    for (&count, heading) in totals.iter().zip(headings) {
         println!("{count:>12} {:>5.1}%  {heading}", 100.0 * count as f64 / total);
     }
     Ok(())
+}
+
+/// The headings of a module, and the number of each that a run passes, in order.
+fn headings(source: &str) -> Result<(Vec<&str>, Vec<usize>)> {
+    let (mut headings, mut passes, mut open) = (Vec::new(), Vec::new(), None);
+    for line in source.lines() {
+        if let Some((_, heading)) = line.split_once(HEADING) {
+            passes.push(headings.len());
+            headings.push(heading);
+        } else if let Some(turns) = line.strip_prefix(LOOP[0]) {
+            open = Some((passes.len(), turns.trim_end_matches([' ', '{']).parse::<usize>()?));
+        } else if let Some((start, turns)) = open.take_if(|_| line == LOOP[1]) {
+            let turn = passes.split_off(start);
+            passes.extend(turn.repeat(turns));
+        }
+    }
+    Ok((headings, passes))
 }

@@ -1,5 +1,6 @@
 //! Where the windows of a convolution or a pool fall on a batch of images.
 
+use crate::planned::strips::positions;
 use crate::{Error, Result};
 use core::ops::Range;
 use keepdim_shape::{Slide, Window};
@@ -81,6 +82,24 @@ impl Geometry {
         stride, with_stride: "distance from one window to the next";
         dilation, with_dilation: "distance between the taps of one window";
         before, with_before: "padding before the image";
+    }
+
+    /// The windows from `first` to `last` on `axis`, placed on just the part of the input that they read. Axis 0 is
+    /// the batch.
+    #[inline(always)]
+    pub(crate) fn part(mut self, axis: usize, first: usize, last: usize) -> Self {
+        let outputs = last - first + 1;
+        let axis = match axis {
+            0 => return Self { batch: outputs, ..self },
+            1 => &mut self.down,
+            _ => &mut self.across,
+        };
+        let Axis { size, taps, stride, dilation, before, .. } = *axis;
+        let span = taps.wrapping_sub(1).wrapping_mul(dilation).wrapping_add(1);
+        let size = positions(first, last, [stride, before, span], size).len();
+        let before = before.saturating_sub(first.wrapping_mul(stride));
+        *axis = Axis { size, outputs, before, ..*axis };
+        self
     }
 
     pub(super) fn check(&self) -> Result {

@@ -24,9 +24,11 @@ mod calls;
 mod floats;
 mod layers;
 mod steps;
+pub(crate) mod strips;
 mod windows;
 
 pub use calls::Operands;
+pub use strips::{Cut, Strip};
 
 use crate::{Error, Number, Operand, Result, View};
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -38,7 +40,7 @@ const MISPLACED: Error =
 
 /// Where an array lies: an offset, and a size and a stride for each axis, all in elements.
 ///
-/// The result of a step is dense and row-major, and starts on a multiple of 8 bytes.
+/// The result of a step is dense and row-major, and shares no word of 8 bytes with another operand.
 #[derive(Clone, Copy, Debug)]
 pub struct Place<'a, T> {
     constant: Option<&'a [T]>,
@@ -106,25 +108,22 @@ impl<'a> Memory<'a> {
     fn step<U: Number>(&mut self, out: &Place<'_, U>, step: &Kernel<'_, U>) {
         if self.outcome.is_ok() {
             let len = out.axes.iter().fold(1, |len: usize, &(size, _)| len.saturating_mul(size));
-            self.outcome = match split(self.words, out.offset, len, 8 / size_of::<U>()) {
-                Some((rest, words)) => step(&rest, &mut cast_slice_mut(words)[..len]),
+            let (each, end) = (8 / size_of::<U>(), out.offset.saturating_add(len));
+            self.outcome = match split(self.words, out.offset / each..end.div_ceil(each)) {
+                Some((rest, words)) => {
+                    step(&rest, &mut cast_slice_mut(words)[out.offset % each..][..len])
+                }
                 None => Err(MISPLACED),
             };
         }
     }
 }
 
-/// The words that hold `len` elements from `offset`, if `each` go in a word, and the others.
-fn split(
-    words: &mut [u64],
-    offset: usize,
-    len: usize,
-    each: usize,
-) -> Option<(Rest<'_>, &mut [u64])> {
-    let (before, rest) =
-        words.split_at_mut_checked(offset / each).filter(|_| offset.is_multiple_of(each))?;
-    let (middle, after) = rest.split_at_mut_checked(len.div_ceil(each))?;
-    Some((Rest { gap: before.len()..before.len() + middle.len(), before, after }, middle))
+/// The words outside `gap`, and those within it.
+fn split(words: &mut [u64], gap: Range<usize>) -> Option<(Rest<'_>, &mut [u64])> {
+    let (rest, after) = words.split_at_mut_checked(gap.end)?;
+    let (before, middle) = rest.split_at_mut_checked(gap.start)?;
+    Some((Rest { gap, before, after }, middle))
 }
 
 impl<'a> Rest<'a> {

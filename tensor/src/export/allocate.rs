@@ -5,8 +5,12 @@
 //!
 //! A streaming model joins a new frame to its state, and keeps the newest rows of that as the next state. The
 //! joined array is built in the state's own block, so the old rows move once, and are never held twice.
+//!
+//! A chain goes round its instructions many times. So what it reads or writes is live through all of them, unless
+//! that is a transient strip.
 
 use super::arena::{self, Block};
+use super::cost::Cost;
 use super::program::{Array, Instruction, Program, Storage, Work};
 use super::scratch;
 use crate::ir::Liveness;
@@ -15,19 +19,24 @@ use keepdim_autodiff::backend::Op;
 use keepdim_shape::Shape;
 
 impl Program {
-    /// Sets the offsets, and adds the instructions that copy `next` into the state.
-    pub fn allocate(&mut self, next: &[Array]) {
+    /// Sets the offsets, and adds the instructions that copy the next state into place. With a `goal`, scratch takes no
+    /// more than leaves that many words live.
+    pub fn allocate(mut self, goal: Option<usize>) -> Self {
         // The block that holds each storage, if that is in the arena.
-        let (mut blocks, mut homes) = self.blocks(next);
-        for (&state, &array) in self.state.iter().zip(next) {
+        let (mut blocks, mut homes) = self.blocks();
+        for (&state, &array) in self.state.iter().zip(&self.next) {
             if homes[array.storage] != homes[state.storage] || array.layout != state.layout {
                 self.instructions.push(Instruction::new(Work::Copy, vec![array], state, None));
             }
         }
-        self.lend_scratch(&mut blocks, &mut homes);
+        self.lend_scratch(&mut blocks, &mut homes, goal);
+        self.most_live = arena::most_live(&blocks);
         let (offsets, words) = arena::place(&blocks);
         (self.offsets, self.words) =
             (homes.iter().map(|home| home.map_or(0, |home| offsets[home])).collect(), words);
+        for overlap in self.chains.iter().filter_map(|chain| chain.overlap) {
+            self.offsets[overlap.input] += overlap.gap;
+        }
         for instruction in &self.instructions {
             if let (Work::Loop(scan), Some(arena)) = (&instruction.work, instruction.scratch) {
                 let start = self.offsets[arena.storage];
@@ -37,13 +46,21 @@ impl Program {
                     .for_each(|(own, inner)| *own = start + inner);
             }
         }
+        self
     }
 
     /// The blocks, and which of them holds each storage. The state's come first.
-    fn blocks(&self, next: &[Array]) -> (Vec<Block>, Vec<Option<usize>>) {
-        let (states, liveness) = (self.state.len(), self.liveness(&[&self.outputs, next].concat()));
+    pub fn blocks(&self) -> (Vec<Block>, Vec<Option<usize>>) {
+        let (states, next, liveness) =
+            (self.state.len(), &self.next, self.liveness(&self.results()));
+        let mut is_transient = vec![false; self.storages.len()];
+        for Instruction { output, pace, .. } in &self.instructions {
+            is_transient[output.storage] = pace.is_some_and(|pace| pace.is_transient());
+        }
         let last_time = |storage: usize| {
-            liveness.last_read(storage).map_or(0, |instruction| instruction.saturating_add(1))
+            let Some(last) = liveness.last_read(storage) else { return 0 };
+            let chain = self.chain_at(last).filter(|_| !is_transient[storage]);
+            chain.map_or(last.saturating_add(1), |chain| chain.instructions.end)
         };
         // The state may change only once nothing more can fail.
         let last_failure = self
@@ -59,25 +76,29 @@ impl Program {
             }
         }
 
-        let words =
-            |array: &Array| Type::new(array.dtype, *array.layout.shape()).bytes().div_ceil(8);
         let (mut blocks, mut homes) = (Vec::new(), vec![None; self.storages.len()]);
         for (position, array) in self.state.iter().chain(&self.inputs).enumerate() {
             homes[array.storage] = Some(position);
             let end = if position < states { Liveness::END } else { last_time(array.storage) };
-            blocks.push(Block { words: words(array), life: 0..=end });
+            blocks.push(Block { words: self.words_of(array.storage), life: 0..=end });
         }
         for (time, instruction) in (1..).zip(&self.instructions) {
             let (storage, end) =
                 (instruction.output.storage, last_time(instruction.output.storage));
-            let is_free =
-                |old: &usize| last_time(*old) <= time && self.may_overwrite(instruction, *old);
+            let chain = self.chain_at(time - 1);
+            let is_free = |old: &usize| {
+                last_time(*old) <= time
+                    && (chain.is_none() || is_transient[*old] && is_transient[storage])
+                    && self.may_overwrite(instruction, *old)
+            };
             let is_extended =
                 |&state: &usize| last_time(state) == time && self.extends(instruction, state, next);
             let extended =
                 instruction.inputs.first().map(|input| input.storage).filter(is_extended);
-            let state =
-                next_of[storage].filter(is_free).or(extended).filter(|_| time > last_failure);
+            let state = next_of[storage]
+                .filter(is_free)
+                .or(extended)
+                .filter(|_| time > last_failure && chain.is_none());
             let operand = || {
                 instruction
                     .inputs
@@ -86,13 +107,23 @@ impl Program {
                     .filter(|&old| old >= states)
                     .find(is_free)
             };
-            let home = state.or_else(|| homes[operand()?]).unwrap_or(blocks.len());
+            let overlap = chain.and_then(|chain| chain.overlap).filter(|it| it.output == storage);
+            let shared = overlap.map(|overlap| overlap.input).or_else(operand);
+            let home = state.or_else(|| homes[shared?]).unwrap_or(blocks.len());
+            let under = overlap.map_or(0, |overlap| overlap.gap + self.words_of(overlap.input));
+            let words = self.words_of(storage).max(under);
+            let start = match (&instruction.work, chain) {
+                // The source is dead by then, so the two may overlap.
+                (Work::Move, _) => time + 1,
+                (_, Some(chain)) if !is_transient[storage] => chain.instructions.start + 1,
+                _ => time,
+            };
             match blocks.get_mut(home) {
                 Some(block) => {
                     block.life = *block.life.start()..=end.max(*block.life.end());
-                    block.words = block.words.max(words(&instruction.output));
+                    block.words = block.words.max(words);
                 }
-                None => blocks.push(Block { words: words(&instruction.output), life: time..=end }),
+                None => blocks.push(Block { words, life: start..=end }),
             }
             homes[storage] = Some(home);
         }
@@ -118,18 +149,26 @@ impl Program {
     }
 
     /// Whether `instruction` can write its result where `storage` is, if nothing reads that later.
-    fn may_overwrite(&self, instruction: &Instruction, storage: usize) -> bool {
-        let Storage::Arena(ty) = &self.storages[storage] else { return false };
+    pub fn may_overwrite(&self, instruction: &Instruction, storage: usize) -> bool {
+        let [Storage::Arena(old), Storage::Arena(new)] =
+            [storage, instruction.output.storage].map(|it| &self.storages[it])
+        else {
+            return false;
+        };
         let is_same = |input: &Array| {
             instruction.works_in_place() && input.layout == instruction.output.layout
         };
-        (ty.dtype(), ty.shape().count())
-            == (instruction.output.dtype, instruction.output.layout.shape().count())
+        (old.dtype(), old.shape().count()) == (new.dtype(), new.shape().count())
             && instruction.inputs.iter().filter(|input| input.storage == storage).all(is_same)
     }
 
     /// Gives each loop, and each layer that needs scratch, a storage with a block that lives for just that instruction.
-    fn lend_scratch(&mut self, blocks: &mut Vec<Block>, homes: &mut Vec<Option<usize>>) {
+    fn lend_scratch(
+        &mut self,
+        blocks: &mut Vec<Block>,
+        homes: &mut Vec<Option<usize>>,
+        goal: Option<usize>,
+    ) {
         let (mut loops, mut layers) = (Vec::new(), Vec::new());
         for (time, instruction) in (1..).zip(&self.instructions) {
             match &instruction.work {
@@ -138,8 +177,15 @@ impl Program {
                 _ => {}
             }
         }
-        let shares = layers.iter().map(|&(time, _)| time).zip(scratch::share(blocks, &layers));
-        for (time, words) in shares.chain(loops) {
+        let live = arena::live(blocks.iter().cloned(), self.instructions.len() + 1);
+        let within = |goal: usize, time: usize| {
+            Cost::of(&self.instructions[time - 1]).scratch_within(goal.saturating_sub(live[time])).0
+        };
+        let shares = match goal {
+            Some(goal) => layers.iter().map(|&(time, _)| within(goal, time)).collect(),
+            None => scratch::share(blocks, &layers),
+        };
+        for (time, words) in layers.iter().map(|&(time, _)| time).zip(shares).chain(loops) {
             let shape = Shape::new([words * 8]).unwrap_or_default();
             self.instructions[time - 1].scratch = Some(self.fresh(&Type::new(DType::I8, shape)));
             homes.push(Some(blocks.len()));

@@ -12,6 +12,28 @@ pub(super) struct Block {
     pub life: RangeInclusive<usize>,
 }
 
+impl Block {
+    /// The block from the time after it is first written.
+    pub fn after_its_start(&self) -> Self {
+        Self { words: self.words, life: self.life.start() + 1..=*self.life.end() }
+    }
+}
+
+/// The words that are live at each of the first `times`.
+pub(super) fn live(blocks: impl Iterator<Item = Block>, times: usize) -> Vec<usize> {
+    let mut changes = vec![0_usize; times + 1];
+    for Block { words, life } in blocks.filter(|block| !block.life.is_empty()) {
+        let [start, end] = [*life.start(), life.end().saturating_add(1)].map(|it| it.min(times));
+        changes[start] = changes[start].wrapping_add(words);
+        changes[end] = changes[end].wrapping_sub(words);
+    }
+    let total = |live: &mut usize, change: usize| {
+        *live = live.wrapping_add(change);
+        Some(*live)
+    };
+    changes.into_iter().take(times).scan(0, total).collect()
+}
+
 /// The offset of each block, and the size of the arena, in words.
 ///
 /// Placing the largest first is good in general, but wastes a third on a plain chain of layers. So a

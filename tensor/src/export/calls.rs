@@ -3,13 +3,15 @@
 use super::layer::Statics;
 use super::literal;
 use super::program::{Array, Instruction, Program, Storage, Work, is_comparison};
+use super::rows::{Cut, Window};
 use crate::cpu::eager;
 use crate::cpu::layers::{Callee, Kernel};
 use crate::storage::Dense;
 use crate::{DType, ErrorKind, Type};
 use keepdim_autodiff::backend::{Op, ScalarKernel};
+use keepdim_kernels::int8::Geometry;
 use keepdim_shape::{Layout, Permutation, Spacing, Span, merge_axes};
-use std::any::TypeId;
+use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -22,7 +24,7 @@ pub(super) struct Function {
 }
 
 pub(super) struct Writer<'a> {
-    program: &'a Program,
+    pub program: &'a Program,
     /// The text of the `Place` items that the calls refer to.
     pub places: String,
     /// The text of the statics that hold constant arrays.
@@ -30,6 +32,8 @@ pub(super) struct Writer<'a> {
     pub constant_bytes: usize,
     pub layers: Statics,
     pub functions: Vec<Function>,
+    /// The number of each `Cut` among the places.
+    pub cuts: HashMap<Cut, usize>,
     names: HashMap<Array, String>,
     /// The number of places so far in each storage.
     views: HashMap<usize, usize>,
@@ -41,7 +45,7 @@ pub(super) type Result<T = String> = std::result::Result<T, ErrorKind>;
 
 impl<'a> Writer<'a> {
     pub fn new(program: &'a Program) -> Self {
-        let (places, constants, constant_bytes, layers, functions, names, views, statics) =
+        let (places, constants, constant_bytes, layers, functions, cuts, names, views, statics) =
             Default::default();
         Self {
             program,
@@ -50,6 +54,7 @@ impl<'a> Writer<'a> {
             constant_bytes,
             layers,
             functions,
+            cuts,
             names,
             views,
             statics,
@@ -63,7 +68,9 @@ impl<'a> Writer<'a> {
 
     /// An expression for the `Place` of `array`. The first call for an array declares that.
     pub fn place(&mut self, array: Array) -> Result {
-        if let Some(name) = self.names.get(&array) {
+        if let Some(cut) = array.cut {
+            return self.part(array, cut);
+        } else if let Some(name) = self.names.get(&array) {
             return Ok(name.clone());
         }
         let count = self.views.entry(array.storage).and_modify(|count| *count += 1).or_default();
@@ -181,12 +188,28 @@ impl<'a> Writer<'a> {
     fn copy_int8(&mut self, mut from: Array, mut part: Array, output: Array) -> Result {
         let mut layouts = [from.layout, part.layout];
         merge_axes(&mut layouts)?;
-        [from.layout, part.layout] = layouts;
+        for (array, merged) in [&mut from, &mut part].into_iter().zip(layouts) {
+            if let Some(cut) = &mut array.cut {
+                // The rows are the first axis that is longer than 1, and may have merged with those after it.
+                let each = merged.shape()[0] / array.layout.shape()[cut.axis];
+                (cut.axis, cut.window) = (0, Window { stride: each, before: 0, span: each });
+            }
+            array.layout = merged;
+        }
         self.call("copy_int8", &[], &[from, part], &[], output)
     }
 
     /// The statements for `instruction`.
     pub fn instruction(&mut self, instruction: &Instruction) -> Result<Vec<String>> {
+        let calls = self.calls(instruction)?;
+        Ok(match instruction.pace {
+            Some(pace) => self.turn(instruction, pace, calls),
+            None => calls,
+        })
+    }
+
+    /// The statements that compute its result, or one strip of that.
+    fn calls(&mut self, instruction: &Instruction) -> Result<Vec<String>> {
         let (inputs, output) = (&instruction.inputs[..], instruction.output);
         let op = match &instruction.work {
             Work::Op(op) if !op.is_view() && !matches!(op, Op::Contiguous { .. }) => *op,
@@ -195,6 +218,7 @@ impl<'a> Writer<'a> {
                 return Ok(vec![self.call("window_max", &[], inputs, &after, output)?]);
             }
             Work::Layer(kernel) => return Ok(vec![self.layer(kernel, instruction)?]),
+            Work::Move => return Ok(Vec::from_iter(self.moving(&inputs[0], &output))),
             Work::Loop(scan) => return self.looping(scan, instruction),
             _ => return Ok(vec![self.copy(inputs[0], output)?]),
         };
@@ -331,9 +355,14 @@ impl<'a> Writer<'a> {
     }
 
     fn layer(&mut self, kernel: &Kernel, instruction: &Instruction) -> Result {
-        let Instruction { inputs, scratch, output, .. } = instruction;
-        let mut arguments =
-            Vec::from_iter(kernel.arguments.iter().map(|it| self.layers.argument(&it.describe())));
+        let Instruction { inputs, scratch, output, pace, .. } = instruction;
+        let mut arguments = Vec::from_iter(kernel.arguments.iter().map(|argument| {
+            let whole = self.layers.argument(&argument.describe());
+            match pace.filter(|_| (&**argument as &dyn Any).is::<Geometry>()) {
+                Some(pace) => format!("&strip.geometry({whole}, {})", pace.axis),
+                None => whole,
+            }
+        }));
         let (path, types) = match &kernel.callee {
             Callee::Method { name, size } => {
                 let (places, after) =

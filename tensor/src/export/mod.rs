@@ -25,20 +25,25 @@
 //!
 //! A `bool` is a `u8` that is 0 or 1.
 
-// `program` lays a graph out as instructions over arrays, and `allocate` gives those their places in the
-// arena, with `arena` and `scratch`. `calls` and `layer` write each instruction, `scan` a loop,
-// and `module` the text around.
+// `program` lays a graph out as instructions over arrays. `plan` chooses, by the estimates of `cost`, which of them
+// run a strip of `rows` at a time, and `chain` schedules those. `allocate` gives the arrays their places in the arena, with
+// `arena` and `scratch`. `calls` and `layer` write each instruction, `scan` and `strips` the loops, and `module` the text around.
 mod allocate;
 mod arena;
 mod calls;
+mod chain;
+mod cost;
 mod layer;
 mod literal;
 mod module;
 mod options;
+mod plan;
 mod port;
 mod program;
+mod rows;
 mod scan;
 mod scratch;
+mod strips;
 mod traced;
 
 use crate::{Dyn, Parameters};
@@ -99,7 +104,8 @@ impl Export {
         }
         let types = |ports: &[Port]| Vec::from_iter(ports.iter().map(|port| *port.ty()));
         let program = Program::new(graph, &types(&ports.state), &types(&ports.inputs), options)
-            .map_err(|error| Error::of(Vec::new(), error))?;
+            .map_err(|error| Error::of(Vec::new(), error))?
+            .plan(options);
         if let Some(bound) = options.max_ram.filter(|&bound| program.words > bound / 8) {
             let least = program.words.saturating_mul(8);
             let problem =

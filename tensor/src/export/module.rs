@@ -17,28 +17,10 @@ pub(super) fn write(
     program: &Program,
     ports: Ports,
     first_state: &[Arc<Dense>],
-    mut headings: &[(u64, String)],
+    headings: &[(u64, String)],
 ) -> Result<Export, Error> {
     let (mut writer, mut problems) = (Writer::new(program), Vec::new());
-    let (mut body, mut last) = (String::new(), None);
-    for instruction in
-        program.instructions.iter().filter(|instruction| !instruction.output.is_empty())
-    {
-        let due = headings.partition_point(|&(serial, _)| Some(serial) < instruction.serial);
-        if let Some([.., (_, heading)]) = headings.split_off(..due) {
-            body += &format!("        // {heading}\n");
-        }
-        if let Some(caller) =
-            instruction.caller.filter(|&caller| last.replace(caller) != Some(caller))
-        {
-            body += &format!("        // {}\n", describe(caller));
-        }
-        match writer.instruction(instruction) {
-            Ok(calls) => calls.iter().for_each(|call| body += &format!("        {call}\n")),
-            Err(kind) => problems
-                .push(format!("{}: {kind}", instruction.caller.map_or("a step".into(), describe))),
-        }
-    }
+    let body = body(&mut writer, headings, &mut problems);
     let firsts = program.state.iter().zip(first_state).filter(|(array, _)| !array.is_empty());
     let resets =
         firsts.map(|(array, first)| Ok(format!("        {}\n", writer.start(first, *array)?)));
@@ -70,6 +52,47 @@ pub(super) fn write(
     let source = source(&writer, &sides, program.words, &body, &resets);
     let functions = writer.functions.iter().map(|function| function.name).collect();
     Ok(Export { source, arena_bytes, constant_bytes, ports, functions })
+}
+
+/// The statements of a run, under their comments.
+fn body(
+    writer: &mut Writer<'_>,
+    mut headings: &[(u64, String)],
+    problems: &mut Vec<String>,
+) -> String {
+    let (program, mut body) = (writer.program, String::new());
+    let (mut heading, mut last) = (None, None);
+    for (position, instruction) in
+        program.instructions.iter().enumerate().filter(|(_, it)| !it.output.is_empty())
+    {
+        let chain = program.chain_at(position);
+        let opened = chain.filter(|chain| chain.instructions.start == position);
+        if let Some(chain) = opened {
+            body += &format!("        for turn in 0..{} {{\n", chain.turns);
+        }
+        let indent = " ".repeat(if chain.is_some() { 12 } else { 8 });
+        let due = headings.partition_point(|&(serial, _)| Some(serial) < instruction.serial);
+        let new = headings.split_off(..due).and_then(<[_]>::last);
+        heading = new.or(heading);
+        // A loop that starts within an operator says again which that is.
+        if let Some((_, heading)) = heading.filter(|_| new.is_some() || opened.is_some()) {
+            body += &format!("{indent}// {heading}\n");
+        }
+        if let Some(caller) =
+            instruction.caller.filter(|&caller| last.replace(caller) != Some(caller))
+        {
+            body += &format!("{indent}// {}\n", describe(caller));
+        }
+        match writer.instruction(instruction) {
+            Ok(calls) => calls.iter().for_each(|call| body += &format!("{indent}{call}\n")),
+            Err(kind) => problems
+                .push(format!("{}: {kind}", instruction.caller.map_or("a step".into(), describe))),
+        }
+        if chain.is_some_and(|chain| chain.instructions.end == position + 1) {
+            body += "        }\n";
+        }
+    }
+    body
 }
 
 /// The call, without the folders of its file, which differ from one machine to the next.
@@ -169,7 +192,7 @@ impl Model {{
 #[allow(unused_imports, clippy::approx_constant, clippy::excessive_precision)]
 #[rustfmt::skip]
 mod places {{
-    use keepdim_kernels::planned::Place;
+    use keepdim_kernels::planned::{planned};
 {int8}
 {}
 {}{}}}
@@ -185,6 +208,7 @@ mod places {{
         writer.constants,
         writer.layers.text,
         bytes = words * 8,
+        planned = if writer.cuts.is_empty() { "Place" } else { "{Cut, Place}" },
         int8 =
             if writer.layers.text.is_empty() { "" } else { "    use keepdim_kernels::int8::*;\n" },
     )

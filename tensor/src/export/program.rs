@@ -2,13 +2,18 @@
 //! gain from, and a view costs no instruction.
 
 use super::Options;
+use super::chain::Pace;
+use super::rows::Cut;
 use super::scan::Loop;
+use super::strips::Looped;
 use crate::cpu::layers::Kernel;
-use crate::ir::{Graph, Kind, Liveness, Value};
+use crate::ir::{Graph, Kind, Layer, Liveness, Value};
 use crate::storage::Dense;
 use crate::{Caller, DType, Type, passes};
 use keepdim_autodiff::backend::{Op, Primitive};
+use keepdim_kernels::int8::Geometry;
 use keepdim_shape::{Layout, Spacing};
+use std::any::Any;
 use std::sync::Arc;
 
 /// The most bytes of an array, so that a 32-bit processor can address it.
@@ -20,23 +25,33 @@ pub(super) struct Array {
     pub storage: usize,
     pub dtype: DType,
     pub layout: Layout,
+    /// In a chain, the part of it that each strip takes.
+    pub cut: Option<Cut>,
 }
 
 /// The memory of one array and of its views.
+#[derive(Clone)]
 pub(super) enum Storage {
     Constant(Arc<Dense>),
     /// A dense array of this type, in the arena.
     Arena(Type),
 }
 
+#[derive(Clone)]
 pub(super) enum Work {
     Copy,
+    /// Moves a whole storage to one that may overlap it.
+    Move,
     Op(Op),
-    MaxPool { spacing: Spacing, taps: [usize; 2] },
-    Layer(Kernel),
+    MaxPool {
+        spacing: Spacing,
+        taps: [usize; 2],
+    },
+    Layer(Arc<Kernel>),
     Loop(Box<Loop>),
 }
 
+#[derive(Clone)]
 pub(super) struct Instruction {
     pub work: Work,
     pub inputs: Vec<Array>,
@@ -45,19 +60,28 @@ pub(super) struct Instruction {
     pub caller: Option<Caller>,
     /// The serial of the graph's value that it computes, if there is one.
     pub serial: Option<u64>,
+    /// The layer that it runs, or copies an input for.
+    pub layer: Option<Arc<Layer>>,
+    /// Its rows in each turn, if it is in a chain.
+    pub pace: Option<Pace>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Program {
     pub storages: Vec<Storage>,
     pub instructions: Vec<Instruction>,
     pub inputs: Vec<Array>,
     pub outputs: Vec<Array>,
     pub state: Vec<Array>,
+    /// What a run leaves in each array of the state.
+    pub next: Vec<Array>,
+    pub chains: Vec<Looped>,
     /// The word at which each storage starts, if it is in the arena.
     pub offsets: Vec<usize>,
     pub words: usize,
     pub has_small_code: bool,
+    /// The most words that are live at one time.
+    pub most_live: usize,
 }
 
 /// Lists the values that are too large for a microcontroller.
@@ -82,7 +106,7 @@ pub(super) fn check_sizes(graph: &Graph, problems: &mut Vec<String>) {
 
 impl Program {
     /// Runs the exporter's passes, and lays out the graph. Its arguments are the `state` and then the `inputs`, and its
-    /// outputs the new state and then the outputs.
+    /// outputs the new state and then the outputs. Its arrays have no places yet.
     pub fn new(
         mut graph: Graph,
         state: &[Type],
@@ -127,7 +151,7 @@ impl Program {
                         false => program.copy(input, Some(value)),
                     };
                     let inputs = inputs.into_iter().map(dense).collect();
-                    program.emit(Work::Layer(kernel), inputs, &value.ty, Some(value))
+                    program.emit(Work::Layer(Arc::new(kernel)), inputs, &value.ty, Some(value))
                 }
             });
         }
@@ -150,7 +174,7 @@ impl Program {
         program.outputs = results.split_off(state.len());
         program.inputs = inputs.to_vec();
         program.state = state.to_vec();
-        program.allocate(&results);
+        program.next = results;
         Ok(program)
     }
 
@@ -161,6 +185,7 @@ impl Program {
             storage: self.storages.len() - 1,
             dtype: ty.dtype(),
             layout: Layout::contiguous(*ty.shape()),
+            cut: None,
         }
     }
 
@@ -170,6 +195,7 @@ impl Program {
             storage: self.storages.len() - 1,
             dtype: dense.ty().dtype(),
             layout: *dense.layout(),
+            cut: None,
         }
     }
 
@@ -184,6 +210,19 @@ impl Program {
         self.emit(Work::Copy, vec![array], &Type::new(array.dtype, *array.layout.shape()), of)
     }
 
+    /// The words that `storage` takes in the arena.
+    pub fn words_of(&self, storage: usize) -> usize {
+        match &self.storages[storage] {
+            Storage::Arena(ty) => ty.bytes().div_ceil(8),
+            Storage::Constant(_) => 0,
+        }
+    }
+
+    /// The arrays that outlive a run.
+    pub fn results(&self) -> Vec<Array> {
+        [&self.outputs[..], &self.next].concat()
+    }
+
     /// The liveness of the storages, if `results` are the outputs.
     pub fn liveness(&self, results: &[Array]) -> Liveness {
         let uses = self.instructions.iter().map(|instruction| {
@@ -196,7 +235,17 @@ impl Program {
 impl Instruction {
     pub fn new(work: Work, inputs: Vec<Array>, output: Array, of: Option<&Value>) -> Self {
         let (caller, serial) = (of.and_then(Value::caller), of.map(|value| value.serial));
-        Self { work, inputs, output, scratch: None, caller, serial }
+        let layer = match of.map(|value| &value.kind) {
+            Some(Kind::Layer(layer)) => Some(layer.clone()),
+            _ => None,
+        };
+        Self { work, inputs, output, scratch: None, caller, serial, layer, pace: None }
+    }
+
+    /// Where its kernel's windows fall, if it is a layer that has any.
+    pub fn geometry(&self) -> Option<Geometry> {
+        let Work::Layer(kernel) = &self.work else { return None };
+        kernel.arguments.iter().find_map(|it| (&**it as &dyn Any).downcast_ref().copied())
     }
 
     /// Whether its kernel can write the result over an input that has the same layout.
@@ -205,7 +254,7 @@ impl Instruction {
             matches!(op, Op::Select { .. } | Op::Map { .. } | Op::Cast { .. }) || is_comparison(op)
         };
         match &self.work {
-            Work::Copy | Work::MaxPool { .. } | Work::Loop(_) => false,
+            Work::Copy | Work::Move | Work::MaxPool { .. } | Work::Loop(_) => false,
             Work::Op(Op::SetSlice { .. }) => true,
             Work::Op(op) => op.is_elementwise() && !has_own_kernel(op),
             Work::Layer(kernel) => kernel.works_in_place,

@@ -10,8 +10,9 @@ use crate::Type;
 use crate::ir::Scan;
 use keepdim_shape::Layout;
 
+#[derive(Clone)]
 pub(super) struct Loop {
-    steps: usize,
+    pub steps: usize,
     /// Its storages are those of the outer program from number `first` on.
     pub body: Program,
     pub first: usize,
@@ -36,8 +37,10 @@ impl Program {
             .iter()
             .map(|sequence| ty(sequence, 1))
             .collect::<std::result::Result<Vec<_>, _>>()?;
-        let (mut body, first) =
-            (Self::new(scan.body.clone(), &carries, &rows, options)?, self.storages.len());
+        let (mut body, first) = (
+            Self::new(scan.body.clone(), &carries, &rows, options)?.allocate(None),
+            self.storages.len(),
+        );
         self.storages.append(&mut body.storages);
         body.renumber(first);
         Ok(Loop {
@@ -68,7 +71,7 @@ impl Array {
         let (dense, offset) = (Layout::contiguous(*ty.shape()), start / ty.dtype().bytes());
         let layout =
             Layout::new(*ty.shape(), dense.strides(), offset, offset + ty.shape().count())?;
-        Ok(Self { storage: self.storage, dtype: ty.dtype(), layout })
+        Ok(Self { storage: self.storage, dtype: ty.dtype(), layout, cut: None })
     }
 
     pub fn is_empty(&self) -> bool {

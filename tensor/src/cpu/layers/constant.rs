@@ -4,6 +4,7 @@ use keepdim_kernels::int8::{
     Add, Geometry, Mean, Mul, Multiplier, Output, Quantization, Softmax, Table,
 };
 use keepdim_kernels::quantized::{Bounds, Scaling};
+use std::any::Any;
 use std::sync::Arc;
 
 /// How to make a value in a `const` context.
@@ -30,7 +31,7 @@ pub(crate) enum Form {
     },
 }
 
-pub(crate) trait Describe: Send + Sync + 'static {
+pub(crate) trait Describe: Any + Send + Sync {
     fn describe(&self) -> Constant;
 }
 
