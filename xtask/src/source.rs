@@ -38,6 +38,14 @@ impl Source {
         Self { model, ..Self::default() }
     }
 
+    /// The same model in the smallest arena that it can have.
+    pub fn at_least_ram(self) -> Result<Self> {
+        let refused = Self { max_ram: Some(0), ..self };
+        let error = refused.load().err().context("the model needs no RAM")?;
+        let least = error.downcast_ref().and_then(keepdim::export::Error::least_ram);
+        Ok(Self { max_ram: Some(least.ok_or(error)?), ..refused })
+    }
+
     pub fn is_calibrated(&self) -> bool {
         !self.calibration.is_empty()
     }

@@ -80,6 +80,12 @@ impl Strip {
         (first <= last).then_some(Self { turn, first, last })
     }
 
+    /// Whether it has any of these `rows`.
+    #[inline(always)]
+    pub fn meets(&self, rows: Range<usize>) -> bool {
+        self.first < rows.end && rows.start <= self.last
+    }
+
     /// The part of `whole` that this strip takes. `axes` is room for its axes, and has the rank of `whole`.
     #[inline(always)]
     pub fn place<'a, T>(

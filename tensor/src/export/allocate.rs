@@ -177,9 +177,11 @@ impl Program {
                 _ => {}
             }
         }
-        let live = arena::live(blocks.iter().cloned(), self.instructions.len() + 1);
+        let [_, live] = arena::live_at_steps(blocks, self.instructions.len());
         let within = |goal: usize, time: usize| {
-            Cost::of(&self.instructions[time - 1]).scratch_within(goal.saturating_sub(live[time])).0
+            Cost::of(&self.instructions[time - 1])
+                .scratch_within(goal.saturating_sub(live[time - 1]))
+                .0
         };
         let shares = match goal {
             Some(goal) => layers.iter().map(|&(time, _)| within(goal, time)).collect(),

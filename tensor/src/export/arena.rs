@@ -12,26 +12,20 @@ pub(super) struct Block {
     pub life: RangeInclusive<usize>,
 }
 
-impl Block {
-    /// The block from the time after it is first written.
-    pub fn after_its_start(&self) -> Self {
-        Self { words: self.words, life: self.life.start() + 1..=*self.life.end() }
+/// For each of some `steps`, the words that are live before it and during it. Step `k` happens at time `k + 1`.
+pub(super) fn live_at_steps(blocks: &[Block], steps: usize) -> [Vec<usize>; 2] {
+    let (mut born, mut dying) = (vec![0; steps + 2], vec![0; steps + 2]);
+    for Block { words, life } in blocks {
+        born[(steps + 1).min(*life.start())] += words;
+        dying[(steps + 1).min(*life.end())] += words;
     }
-}
-
-/// The words that are live at each of the first `times`.
-pub(super) fn live(blocks: impl Iterator<Item = Block>, times: usize) -> Vec<usize> {
-    let mut changes = vec![0_usize; times + 1];
-    for Block { words, life } in blocks.filter(|block| !block.life.is_empty()) {
-        let [start, end] = [*life.start(), life.end().saturating_add(1)].map(|it| it.min(times));
-        changes[start] = changes[start].wrapping_add(words);
-        changes[end] = changes[end].wrapping_sub(words);
+    let (mut before, mut during, mut live) = (Vec::new(), Vec::new(), born[0] - dying[0]);
+    for time in 1..=steps {
+        before.push(live);
+        during.push(live + born[time]);
+        live = live + born[time] - dying[time];
     }
-    let total = |live: &mut usize, change: usize| {
-        *live = live.wrapping_add(change);
-        Some(*live)
-    };
-    changes.into_iter().take(times).scan(0, total).collect()
+    [before, during]
 }
 
 /// The offset of each block, and the size of the arena, in words.

@@ -3,7 +3,7 @@
 use super::layer::Statics;
 use super::literal;
 use super::program::{Array, Instruction, Program, Storage, Work, is_comparison};
-use super::rows::{Cut, Window};
+use super::rows::Cut;
 use crate::cpu::eager;
 use crate::cpu::layers::{Callee, Kernel};
 use crate::storage::Dense;
@@ -175,27 +175,25 @@ impl<'a> Writer<'a> {
 
     /// Copies `input` to the positions `span` on `axis` of `output`.
     fn copy_into(&mut self, input: Array, axis: usize, span: Span, output: Array) -> Result {
-        let part = Array { layout: output.layout.span(span, axis)?, ..output };
-        if self.shares_block(&input, &output) {
-            return self.copy(input, part);
+        let cut = output.cut.zip(input.cut).map(|(cut, Cut { window, .. })| Cut { window, ..cut });
+        let part = Array { layout: output.layout.span(span, axis)?, cut, ..output };
+        let call = if self.shares_block(&input, &output) {
+            self.copy(input, part)?
         } else if output.dtype == DType::I8 {
-            return self.copy_int8(input, part, output);
-        }
-        self.call("copy_into", &[], &[input, part], &[], output)
+            self.copy_int8(input, part, output)?
+        } else {
+            self.call("copy_into", &[], &[input, part], &[], output)?
+        };
+        let rows = span.start()..span.start() + span.len();
+        let is_in_some_strips = cut.is_some_and(|cut| cut.axis == axis);
+        Ok(if is_in_some_strips { format!("if strip.meets({rows:?}) {{ {call} }}") } else { call })
     }
 
     /// Beside an int8 layer, a copy of an element at a time would be slow. This one goes by runs.
     fn copy_int8(&mut self, mut from: Array, mut part: Array, output: Array) -> Result {
         let mut layouts = [from.layout, part.layout];
         merge_axes(&mut layouts)?;
-        for (array, merged) in [&mut from, &mut part].into_iter().zip(layouts) {
-            if let Some(cut) = &mut array.cut {
-                // The rows are the first axis that is longer than 1, and may have merged with those after it.
-                let each = merged.shape()[0] / array.layout.shape()[cut.axis];
-                (cut.axis, cut.window) = (0, Window { stride: each, before: 0, span: each });
-            }
-            array.layout = merged;
-        }
+        [from, part] = [from.merged(layouts[0]), part.merged(layouts[1])];
         self.call("copy_int8", &[], &[from, part], &[], output)
     }
 

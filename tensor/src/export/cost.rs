@@ -5,7 +5,7 @@
 
 use super::program::{Instruction, Work};
 use crate::DType;
-use crate::ir::layer::Operation;
+use crate::ir::layer::{Combine, Float, Operation};
 use keepdim_autodiff::backend::Op;
 
 /// What an instruction costs in each turn of its loop, even if it has no rows to compute.
@@ -56,8 +56,11 @@ impl Cost {
         };
         let operation = instruction.layer.as_ref().map(|layer| &layer.operation);
         let taps = instruction.geometry().map(|it| it.taps().iter().product::<usize>() as u64);
-        // Other types have no assembly.
-        let slowness = if is_int8 { 1 } else { 3 };
+        let slowness = match instruction.output.dtype {
+            DType::I8 => 1,
+            DType::F32 => 2,
+            _ => 6,
+        };
         let mut cost = match (operation.and_then(filters), taps) {
             (Some([count, depth]), Some(taps)) if depth > taps || !is_depthwise(instruction) => {
                 let work = results * (depth * 3 / 4 + 12) * slowness;
@@ -110,6 +113,9 @@ fn filters(operation: &Operation) -> Option<[u64; 2]> {
         Operation::Convolve(_, weights)
         | Operation::ConvolveDepthwise(_, weights)
         | Operation::FullyConnected(weights) => (weights.bias.len(), weights.values.len()),
+        Operation::Float(Float { combine: Combine::Filters(filters), .. }) => {
+            (filters.bias.len(), filters.weights.len())
+        }
         _ => return None,
     };
     Some([count as u64, weights.checked_div(count)? as u64])

@@ -25,7 +25,7 @@
 //!
 //! A `bool` is a `u8` that is 0 or 1.
 
-// `program` lays a graph out as instructions over arrays. `plan` chooses, by the estimates of `cost`, which of them
+// `program` lays a graph out as instructions over arrays. `detach` copies slices that would hold large arrays. `plan` chooses, by the estimates of `cost`, which of them
 // run a strip of `rows` at a time, and `chain` schedules those. `allocate` gives the arrays their places in the arena, with
 // `arena` and `scratch`. `calls` and `layer` write each instruction, `scan` and `strips` the loops, and `module` the text around.
 mod allocate;
@@ -33,6 +33,7 @@ mod arena;
 mod calls;
 mod chain;
 mod cost;
+mod detach;
 mod layer;
 mod literal;
 mod module;
@@ -93,24 +94,23 @@ impl Export {
     }
 
     /// Lays out the program, and writes the text.
-    pub(crate) fn of_traced(
-        Traced { graph, ports, first_state, headings }: Traced,
-        options: &Options,
-    ) -> Result<Self, Error> {
+    pub(crate) fn of_traced(traced: Traced, options: &Options) -> Result<Self, Error> {
         let mut problems = Vec::new();
-        program::check_sizes(&graph, &mut problems);
+        program::check_sizes(&traced.graph, &mut problems);
         if !problems.is_empty() {
-            return Err(Error { problems });
+            return Err(Error::listing(problems));
         }
+        let interpreted = traced.interpreted_bytes();
+        let Traced { graph, ports, first_state, headings } = traced;
         let types = |ports: &[Port]| Vec::from_iter(ports.iter().map(|port| *port.ty()));
         let program = Program::new(graph, &types(&ports.state), &types(&ports.inputs), options)
             .map_err(|error| Error::of(Vec::new(), error))?
-            .plan(options);
+            .plan(options, interpreted);
         if let Some(bound) = options.max_ram.filter(|&bound| program.words > bound / 8) {
             let least = program.words.saturating_mul(8);
             let problem =
                 format!("no plan fits in {bound} bytes of RAM: the least arena is {least} bytes");
-            return Err(Error::of(Vec::new(), problem));
+            return Err(Error { least_ram: Some(least), ..Error::of(Vec::new(), problem) });
         }
         module::write(&program, ports, &first_state, &headings)
     }
@@ -166,12 +166,22 @@ impl fmt::Debug for Export {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error {
     problems: Vec<String>,
+    least_ram: Option<usize>,
 }
 
 impl Error {
     pub(crate) fn of(mut problems: Vec<String>, last: impl ToString) -> Self {
         problems.push(last.to_string());
-        Self { problems }
+        Self::listing(problems)
+    }
+
+    fn listing(problems: Vec<String>) -> Self {
+        Self { problems, least_ram: None }
+    }
+
+    /// If the [bound on RAM](Options::with_max_ram) is too small, the least that is not.
+    pub fn least_ram(&self) -> Option<usize> {
+        self.least_ram
     }
 
     /// One sentence for each.

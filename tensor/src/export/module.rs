@@ -37,7 +37,7 @@ pub(super) fn write(
         }
     }
     if !problems.is_empty() {
-        return Err(Error { problems });
+        return Err(Error::listing(problems));
     }
     let sides = [
         Side { name: "Inputs", ports: &ports.inputs, arrays: &program.inputs, is_mutable: true },

@@ -13,7 +13,7 @@ use crate::{Dyn, Parameters, Tensor};
 /// let (layer, x) = (Linear::new(4, 2, &mut Init::new(0)), Tensor::zeros([1, 4], F32));
 /// let within = |bytes| Options::new().with_max_ram(bytes).export(|x| Ok(layer.forward(x)), &x);
 /// assert!(within(64)?.arena_bytes() <= 64);
-/// assert!(within(8).is_err());
+/// assert_eq!(within(8).unwrap_err().least_ram(), Some(24));
 /// # Ok::<(), keepdim::export::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,7 +29,8 @@ impl Options {
         Self::default()
     }
 
-    /// Bounds the [arena](Export::arena_bytes). If no plan fits, the error gives the least bound that one does.
+    /// Bounds the [arena](Export::arena_bytes). The module is the fastest that fits, and may run chains of layers a
+    /// strip of rows at a time. If none fits, the error has the [least bound](Error::least_ram) that one does.
     pub fn with_max_ram(mut self, bytes: usize) -> Self {
         self.max_ram = Some(bytes);
         self

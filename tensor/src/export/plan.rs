@@ -12,8 +12,13 @@ use super::{Options, arena};
 /// The most instructions in a chain, which keeps the time to plan linear in the length of the program.
 const LONGEST_CHAIN: usize = 24;
 
-/// With no bound, a plan may take longer by one part in this many, which is less than a timer's usual noise.
+/// With no bound, a plan may take longer by one part in this many.
 const NEGLIGIBLE: u64 = 200;
+
+/// Or by one part in this many, to need no more RAM than an interpreter would. That has at least this many words of its
+/// own beside its arrays.
+const TOLERABLE: u64 = 10;
+const INTERPRETER: usize = 1024 / 8;
 
 /// With no bound, strips must save this many words, and an eighth of the arena, to be worth their flash.
 const LEAST_SAVING: usize = 4096 / 8;
@@ -46,14 +51,18 @@ struct Planner<'a> {
 }
 
 impl Program {
-    /// The allocated program that `options` ask for. If none fits their bound, it is the smallest.
-    pub fn plan(self, options: &Options) -> Self {
-        let plain = self.clone().allocate(None);
-        let survey = Survey::new(&self);
+    /// The allocated program that `options` ask for. If none fits their bound, it is the smallest. For an imported
+    /// model, `interpreted` is the bytes that are live when it runs an operator at a time.
+    pub fn plan(self, options: &Options, interpreted: Option<usize>) -> Self {
+        if options.has_small_code && options.max_ram.is_none() {
+            return self.allocate(None);
+        }
+        let program = self.detach_slices();
+        let (plain, survey) = (program.clone().allocate(None), Survey::new(&program));
         match options.max_ram {
             Some(bytes) => Planner::new(&survey).within(bytes / 8, plain),
-            None if plain.words <= LEAST_SAVING => plain,
-            None => Planner::new(&survey).at_no_cost(plain),
+            None if plain.words <= INTERPRETER => plain,
+            None => Planner::new(&survey).unbounded(plain, interpreted.map(|bytes| bytes / 8)),
         }
     }
 }
@@ -61,9 +70,7 @@ impl Program {
 impl<'a> Survey<'a> {
     fn new(program: &'a Program) -> Self {
         let (blocks, homes) = program.blocks();
-        let times = program.instructions.len() + 1;
-        let during = arena::live(blocks.iter().cloned(), times);
-        let before = arena::live(blocks.iter().map(arena::Block::after_its_start), times);
+        let [before, during] = arena::live_at_steps(&blocks, program.instructions.len());
         let (mut producers, mut stages) = (vec![None; program.storages.len()], Vec::new());
         for (position, instruction) in program.instructions.iter().enumerate() {
             let storage = instruction.output.storage;
@@ -72,8 +79,8 @@ impl<'a> Survey<'a> {
             stages.push(Stage {
                 rows: Rows::of(instruction).filter(|_| !is_state),
                 cost: Cost::of(instruction),
-                words_before: before[position + 1],
-                words_during: during[position + 1],
+                words_before: before[position],
+                words_during: during[position],
             });
         }
         Self { program, liveness: program.liveness(&program.results()), producers, stages }
@@ -136,34 +143,43 @@ impl<'a> Planner<'a> {
         Self { survey, stretches }
     }
 
-    /// The smallest plan that takes no longer than `plain` to speak of, if that is much smaller.
-    fn at_no_cost(&self, plain: Program) -> Program {
-        let work = self.survey.stages.iter().map(|it| it.cost.work).fold(0, u64::saturating_add);
+    /// The smallest plan that is all but as fast as `plain`, if that is much smaller. A slower one is taken only to
+    /// keep the arrays within the words that are live when the model is `interpreted`.
+    fn unbounded(&self, plain: Program, interpreted: Option<usize>) -> Program {
+        let stages = &self.survey.stages;
+        let work = stages.iter().map(|stage| stage.cost.work).fold(0, u64::saturating_add);
         let time = self.fastest(plain.words).map_or(0, |(time, _)| time);
-        let goal = self.least_goal(time.saturating_add(work / NEGLIGIBLE), plain.words);
-        let most = plain.words - LEAST_SAVING.max(plain.words / 8);
-        let smaller = (goal <= most).then(|| self.build(goal)).flatten();
-        smaller.filter(|it| it.words <= most).unwrap_or(plain)
+        let goal = |parts: u64| self.least_goal(time.saturating_add(work / parts), plain.words);
+        let arrays = stages.iter().map(|stage| stage.words_during).max().unwrap_or(0);
+        let scratch = plain.most_live.saturating_sub(arrays);
+        let ceiling = interpreted.map_or(usize::MAX, |words| words + scratch + INTERPRETER);
+
+        let (free, most) =
+            (goal(NEGLIGIBLE), plain.words.saturating_sub(LEAST_SAVING.max(plain.words / 8)));
+        let mut best =
+            (free <= most).then(|| self.build(free)).flatten().filter(|it| it.words <= most);
+        if best.as_ref().unwrap_or(&plain).words > ceiling && goal(TOLERABLE) <= ceiling {
+            best = self.fitting(ceiling).or(best);
+        }
+        best.unwrap_or(plain)
     }
 
     /// The fastest plan whose arena is within `bound` words, or else the smallest.
     fn within(&self, bound: usize, plain: Program) -> Program {
         // The smallest is found in the same way for every bound, so that it is the least bound that succeeds.
         let smallest = self.smallest(plain);
+        (smallest.words <= bound).then(|| self.fitting(bound)).flatten().unwrap_or(smallest)
+    }
+
+    /// The fastest plan whose arena, gaps and all, is within `bound` words.
+    fn fitting(&self, bound: usize) -> Option<Program> {
         let mut goal = bound;
-        for _ in 0..if smallest.words <= bound { MOST_TRIES } else { 0 } {
-            match self.build(goal) {
-                Some(program) if program.words <= bound => return program,
-                Some(program) => {
-                    goal = program
-                        .most_live
-                        .min(goal)
-                        .saturating_sub((program.words - bound).div_ceil(2));
-                }
-                None => break,
-            }
+        for _ in 0..MOST_TRIES {
+            let program = self.build(goal)?;
+            let Some(excess @ 1..) = program.words.checked_sub(bound) else { return Some(program) };
+            goal = goal.min(program.most_live).saturating_sub(excess.div_ceil(2));
         }
-        smallest
+        None
     }
 
     fn smallest(&self, mut best: Program) -> Program {

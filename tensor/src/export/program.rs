@@ -207,7 +207,7 @@ impl Program {
     }
 
     fn copy(&mut self, array: Array, of: Option<&Value>) -> Array {
-        self.emit(Work::Copy, vec![array], &Type::new(array.dtype, *array.layout.shape()), of)
+        self.emit(Work::Copy, vec![array], &array.ty(), of)
     }
 
     /// The words that `storage` takes in the arena.

@@ -51,7 +51,11 @@ impl Rows {
     /// `None` if `instruction` must run whole.
     pub fn of(instruction: &Instruction) -> Option<Self> {
         let Instruction { work, inputs, output, .. } = instruction;
-        if instruction.may_fail() || inputs.iter().chain([output]).any(Array::is_empty) {
+        if instruction.may_fail() || output.is_empty() {
+            return None;
+        } else if let Work::Op(Op::Concat { axis, .. }) = *work {
+            return Self::of_parts(axis, inputs, *output);
+        } else if inputs.iter().any(Array::is_empty) {
             return None;
         } else if let Some(geometry) = instruction.geometry() {
             return Self::of_windows(&geometry, inputs[0], *output);
@@ -76,9 +80,7 @@ impl Rows {
                 // A reduced axis has size 1, and so is not that of the rows.
                 Op::Sum { .. } | Op::Max { .. } | Op::Min { .. } => all(true),
                 Op::Contiguous { .. } | Op::ArgMax { .. } | Op::ArgMin { .. } => all(true),
-                Op::Concat { axis: own, .. }
-                | Op::Unslice { axis: own, .. }
-                | Op::CumSum { axis: own, .. } => all(own > axis),
+                Op::Unslice { axis: own, .. } | Op::CumSum { axis: own, .. } => all(own > axis),
                 Op::Matmul { transposes, .. } if inner == 1 => first(1, !transposes[0]),
                 Op::Matmul { .. } => all(inner >= 2),
                 Op::Convolve { .. } => first(1, axis == 0),
@@ -107,6 +109,20 @@ impl Rows {
         };
         let output = output.cut(axis, Window::OWN);
         inputs.iter().all(has_rows).then_some(Self { count, axis, inputs, output })
+    }
+
+    /// If `parts` are joined along the axis of the rows, each begins at a later row.
+    fn of_parts(joined: usize, parts: &[Array], output: Array) -> Option<Self> {
+        let shape = output.layout.shape();
+        let axis = shape.iter().position(|&size| size > 1).filter(|&axis| axis <= joined)?;
+        let mut window = Window::OWN;
+        let cut = |&part: &Array| {
+            let own = window;
+            window.before += if joined == axis { part.layout.shape()[axis] } else { 0 };
+            if part.is_empty() { part } else { part.cut(axis, own) }
+        };
+        let inputs = parts.iter().map(cut).collect();
+        Some(Self { count: shape[axis], axis, inputs, output: output.cut(axis, Window::OWN) })
     }
 
     /// The rows of a convolution or a pool are whole images, or the rows of its one image, or the columns of its one row.
@@ -151,7 +167,19 @@ impl Array {
     /// This dense array as a matrix with that many `rows`.
     fn as_matrix(self, rows: usize) -> Option<Self> {
         let shape = Shape::new([rows, self.layout.shape().count() / rows]).ok()?;
-        Some(Self { layout: Layout::reshape(&self.layout, &shape)?, ..self })
+        Some(Self { layout: self.layout.reshape(&shape)?, ..self })
+    }
+
+    /// This array of a copy with its axes `merged`, unless that has lost the axis of its rows.
+    pub fn merged(self, merged: Layout) -> Self {
+        let Some(cut) = self.cut else { return Self { layout: merged, ..self } };
+        // The rows are on the first axis that is longer than 1, which may have taken in those after it.
+        let rows = self.layout.shape()[cut.axis];
+        let Some(each) = merged.shape().first().filter(|_| rows > 1).map(|size| size / rows) else {
+            return self;
+        };
+        let window = Window { stride: each, before: cut.window.before * each, span: each };
+        Self { layout: merged, cut: Some(Cut { axis: 0, window, ..cut }), ..self }
     }
 
     /// What the rows read of its storage, if later rows read later elements.

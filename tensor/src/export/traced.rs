@@ -1,7 +1,8 @@
 //! A function or a model as a graph between named arrays.
 
+use super::arena::{self, Block};
 use super::{Error, Port, port, program};
-use crate::ir::Graph;
+use crate::ir::{Graph, Kind, Liveness};
 use crate::runtime::{Purpose, Trace};
 use crate::storage::Dense;
 use crate::{Dyn, Parameters};
@@ -25,6 +26,27 @@ pub(crate) struct Ports {
 }
 
 impl Traced {
+    /// For an imported model, the most bytes that are live if each operator's results are stored apart from its inputs,
+    /// and nothing else is stored, as in an interpreter.
+    pub fn interpreted_bytes(&self) -> Option<usize> {
+        let (values, headings) = (&self.graph.values, &self.headings);
+        let operator = |id: usize| headings.partition_point(|it| it.0 < values[id].serial);
+        let mut lasts = Vec::from_iter((0..values.len()).map(operator));
+        for (reader, value) in values.iter().enumerate() {
+            value.inputs.iter().for_each(|&id| lasts[id] = lasts[id].max(operator(reader)));
+        }
+        self.graph.outputs.iter().for_each(|&id| lasts[id] = Liveness::END);
+        let is_stored =
+            |&id: &usize| lasts[id] > operator(id) && !matches!(values[id].kind, Kind::Constant(_));
+        let block = |id: usize| Block {
+            words: values[id].ty.bytes().div_ceil(8),
+            life: operator(id)..=lasts[id],
+        };
+        let blocks = Vec::from_iter((0..values.len()).filter(is_stored).map(block));
+        let state: usize = self.ports.state.iter().map(|port| port.ty().bytes()).sum();
+        (!headings.is_empty()).then(|| 8 * arena::most_live(&blocks) + state)
+    }
+
     pub fn of_function<S, X, Y>(
         f: impl FnOnce(&mut S, &X) -> crate::Result<Y>,
         state: &S,
@@ -64,7 +86,7 @@ impl Traced {
         let (graph, first_state) = parts.map_err(|error| Error::of(problems.clone(), error))?;
         if !problems.is_empty() {
             program::check_sizes(&graph, &mut problems);
-            return Err(Error { problems });
+            return Err(Error::listing(problems));
         }
         let ports = Ports { inputs, outputs, state: first };
         Ok(Self { graph, ports, first_state, headings: Vec::new() })

@@ -18,7 +18,7 @@ const BATCH_BYTES: usize = 5 << 20;
 
 /// Some modules, and the calls of them: for each, its module's number and its inputs' bytes.
 #[derive(Default)]
-struct Batch {
+pub struct Batch {
     numbers: HashMap<String, u32>,
     drivers: Vec<String>,
     calls: Vec<u8>,
@@ -71,7 +71,7 @@ fn export(
 }
 
 /// The bytes of a module's outputs, or the text of its error.
-type Answer = Result<Vec<u8>, String>;
+pub type Answer = Result<Vec<u8>, String>;
 
 /// The results of `program` as its module gave them. An error stands only if eager code has the same.
 fn results(
@@ -109,7 +109,7 @@ fn results(
 }
 
 impl Batch {
-    fn add(&mut self, export: &Export, arguments: &Arguments<Dyn>) {
+    pub fn add(&mut self, export: &Export, arguments: &impl Parameters<Backend = Dyn>) {
         // Modules that differ only in their comments are compiled once. Thousands of `Debug` impls
         // would only take time: `modules.rs` compiles some modules whole.
         let is_code =
@@ -131,7 +131,7 @@ impl Batch {
         });
     }
 
-    fn run(self, folder: &Path) -> Result<VecDeque<Answer>> {
+    pub fn run(self, folder: &Path) -> Result<VecDeque<Answer>> {
         let mut sources: Vec<_> = self.numbers.iter().collect();
         sources.sort_by_key(|&(_, number)| number);
         let (mut modules, mut table) = (String::new(), String::new());

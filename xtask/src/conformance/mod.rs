@@ -10,6 +10,7 @@ mod modules;
 mod networks;
 mod numerics;
 mod report;
+mod strips;
 mod tflite;
 mod vmap;
 
@@ -53,6 +54,8 @@ enum Mode {
     Tflite,
     /// Not the cases, but random layers against naive loops, on boards.
     Layers,
+    /// Not the cases, but random networks that are exported under random bounds on RAM.
+    Strips,
     /// Not the cases, but whole programs on boards, with their budgets of flash, RAM and instructions.
     Firmware,
     /// Not the cases, but random networks: in floats on a board, and quantised under TensorFlow Lite Micro.
@@ -91,7 +94,8 @@ pub fn run(options: &Options) -> Result<()> {
             firmware::run(&mut report).and_then(|()| numerics::run(&mut report))?
         }
         (Some(Mode::Networks), None) if options.cases.is_none() => networks::run(&mut report)?,
-        (Some(Mode::Firmware | Mode::Networks), _) => {
+        (Some(Mode::Strips), None) if options.cases.is_none() => strips::run(&mut report)?,
+        (Some(Mode::Firmware | Mode::Networks | Mode::Strips), _) => {
             bail!("that mode has its own programs and boards")
         }
         (Some(Mode::Tflite), _) => tflite::run(boards, only, &mut report)?,
@@ -157,6 +161,7 @@ fn on_host(suites: &[Suite]) -> Result<Report> {
     host::arena(suites, &mut report);
     export::run(suites, &mut report)?;
     modules::run(&mut report);
+    strips::run(&mut report)?;
     Ok(report)
 }
 

@@ -30,6 +30,9 @@ impl Model {
 /// The most models in one program, and the most bytes of their constants and arenas beyond the first's.
 const BATCH: (usize, usize) = (400, 150_000);
 
+/// How the name of a model ends when it has its least arena, and that takes strips of rows.
+const IN_STRIPS: &str = " in strips";
+
 type Named = (String, Vectors);
 
 /// Each model in `folder` that has vectors, which are one `.npz` file or `.npy` files, and whose name
@@ -52,8 +55,14 @@ fn load(folder: &Path, only: &str, cell: &mut Cell) -> Result<Vec<Named>> {
             Vec::from_iter(names.iter().filter(is_own).map(|file| folder.join(file)))
         });
         let mut check = || {
-            let vectors = Vectors::load(&Source::at(folder.join(file)), &inputs, &outputs, false)?;
-            require(vectors.judge_host()).map(|()| models.push((name.into(), vectors)))
+            let source = Source::at(folder.join(file));
+            let vectors = Vectors::load(&source, &inputs, &outputs, false)?;
+            require(vectors.judge_host()).map(|()| models.push((name.into(), vectors)))?;
+            let least = Vectors::load(&source.at_least_ram()?, &inputs, &outputs, false)?;
+            if least.export.source().contains("for turn") {
+                models.push((format!("{name}{IN_STRIPS}"), least));
+            }
+            Ok(())
         };
         if !outputs.is_empty() {
             cell.check(name, check());
@@ -98,6 +107,7 @@ pub fn run_folder(folder: &Path, boards: &[Board], only: &str, report: &mut Repo
     on_boards(&models.iter().map(Check::of).collect::<Result<Vec<_>>>()?, boards, report)
 }
 
+#[derive(Clone)]
 struct Check<'a> {
     name: &'a str,
     vectors: &'a Vectors,
@@ -113,7 +123,12 @@ impl<'a> Check<'a> {
 /// Many models share one program, since building is what takes the time.
 fn on_boards(checks: &[Check<'_>], boards: &[Board], report: &mut Report) -> Result<()> {
     for &board in boards {
-        let (cell, mut left) = (report.cell(SUITE, board.name()), checks);
+        // Strips call the same kernels, so one board is enough for them.
+        let is_wanted = |check: &&Check<'_>| {
+            board == CORTEX_M4 || boards.len() == 1 || !check.name.ends_with(IN_STRIPS)
+        };
+        let checks = Vec::from_iter(checks.iter().filter(is_wanted).cloned());
+        let (cell, mut left) = (report.cell(SUITE, board.name()), &checks[..]);
         while !left.is_empty() {
             let mut bytes = 0;
             let fits = |Check { vectors: Vectors { export, .. }, .. }: &&Check<'_>| {

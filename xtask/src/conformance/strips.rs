@@ -1,0 +1,72 @@
+//! Random networks under random bounds on RAM. Each module must fit, and give the bits of the one that has no strips.
+
+use super::export::Batch;
+use super::{Report, networks};
+use crate::shell::target;
+use anyhow::{Context, Result, ensure};
+use keepdim::export::{Export, Options};
+use keepdim::prelude::*;
+use keepdim::quantize::{Layers, Precision, Quantizer};
+
+/// The seeds. `KEEPDIM_NETWORKS` sets another number of them.
+const NETWORKS: u64 = 60;
+
+pub fn run(report: &mut Report) -> Result<()> {
+    let count = std::env::var("KEEPDIM_NETWORKS").map_or(Ok(NETWORKS), |count| count.parse())?;
+    let (cell, mut looped) = (report.cell("bounds on RAM", "export"), 0);
+    for seeds in Vec::from_iter(0..count).chunks(100) {
+        let (mut batch, mut names) = (Batch::default(), Vec::new());
+        for &seed in seeds {
+            let (modules, x) = modules(seed).with_context(|| format!("network {seed}"))?;
+            looped += u64::from(modules.iter().any(|module| module.source().contains("for turn")));
+            modules.iter().for_each(|module| batch.add(module, &x));
+            let name =
+                |module: &Export| format!("network {seed} in {} bytes", module.arena_bytes());
+            names.push(Vec::from_iter(modules.iter().map(name)));
+        }
+        let mut answers = batch.run(&target().join("exported"))?;
+        for names in names {
+            let answers = Vec::from_iter(answers.drain(..names.len()));
+            for (name, answer) in names.iter().zip(&answers).skip(1) {
+                match (answer, &answers[0]) {
+                    (Err(why), _) | (_, Err(why)) => cell.fail(name, why),
+                    (own, whole) if own != whole => cell.fail(name, "its outputs differ"),
+                    _ => cell.check(name, Ok(())),
+                }
+            }
+        }
+    }
+    ensure!(looped >= count / 2, "only {looped} of {count} networks ran in strips");
+    Ok(())
+}
+
+/// The modules of a network with no strips, at the least bound, and at two bounds between. It also gives their input.
+fn modules(seed: u64) -> Result<(Vec<Export>, Tensor)> {
+    let (samples, rng) = (networks::input(seed, 4), &mut Rng::new(seed));
+    let (forward, x) = (|x: &Tensor| networks::forward(seed, x), samples.index(0));
+    let precision =
+        [None, Some(Precision::Int8), Some(Precision::Int8), Some(Precision::Int16)][rng.below(4)];
+    let quantized = |precision| -> Result<_> {
+        let quantizer = Quantizer::new(forward, &x)?.with_precision(Layers::All, precision);
+        Ok(quantizer.with_float_ends().calibrate(std::slice::from_ref(&samples))?.model()?)
+    };
+    let model = precision.map(quantized).transpose()?;
+    let within = |bytes: usize| {
+        let options = Options::new().with_max_ram(bytes);
+        model.as_ref().map_or_else(|| options.export(forward, &x), |it| it.export_with(&options))
+    };
+    let (whole, least) = (
+        within(usize::MAX)?,
+        within(0).err().and_then(|it| it.least_ram()).context("no least bound")?,
+    );
+    ensure!(!whole.source().contains("for turn"), "it runs in strips with no need");
+    ensure!(within(least - 1).is_err(), "it fits in less than its least arena");
+    let room = whole.arena_bytes() - least + 1;
+    let mut modules = vec![whole];
+    for bound in [least, least + rng.below(room) / 3, least + rng.below(room)] {
+        let module = within(bound)?;
+        ensure!(module.arena_bytes() <= bound, "it takes more than {bound} bytes");
+        modules.push(module);
+    }
+    Ok((modules, x))
+}
