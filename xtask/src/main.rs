@@ -13,10 +13,12 @@ mod measure;
 mod model;
 mod onnx;
 mod python;
+mod ram;
 mod release;
 mod setup;
 mod shell;
 mod source;
+mod svg;
 mod tutorial;
 mod vectors;
 
@@ -36,6 +38,8 @@ enum Command {
     Conformance(conformance::Options),
     /// Run a .tflite or .onnx model on an emulated board, by default a Cortex-M4, and measure its instructions, flash and RAM.
     Board(measure::Options),
+    /// Measure models on the emulated Cortex-M4 under a range of bounds on RAM, and draw a chart.
+    Ram(ram::Options),
     /// Run ONNX's own operator tests, from its Python package.
     Onnx(onnx::Options),
     /// Time keepdim beside its peers, which are installed under target/.
@@ -55,6 +59,7 @@ fn main() -> ExitCode {
         Command::Ci => ci::run(),
         Command::Conformance(options) => conformance::run(&options),
         Command::Board(options) => measure::run(&options),
+        Command::Ram(options) => ram::run(&options),
         Command::Onnx(options) => onnx::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::Api(options) => api::run(&options),

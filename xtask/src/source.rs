@@ -38,12 +38,15 @@ impl Source {
         Self { model, ..Self::default() }
     }
 
-    /// The same model in the smallest arena that it can have.
-    pub fn at_least_ram(self) -> Result<Self> {
-        let refused = Self { max_ram: Some(0), ..self };
-        let error = refused.load().err().context("the model needs no RAM")?;
-        let least = error.downcast_ref().and_then(keepdim::export::Error::least_ram);
-        Ok(Self { max_ram: Some(least.ok_or(error)?), ..refused })
+    /// The same model, with this bound on its arena.
+    pub fn within(self, bytes: usize) -> Self {
+        Self { max_ram: Some(bytes), ..self }
+    }
+
+    /// The least bound on its arena.
+    pub fn least_ram(self) -> Result<usize> {
+        let Err(error) = self.within(0).load() else { return Ok(0) };
+        error.downcast_ref().and_then(keepdim::export::Error::least_ram).ok_or(error)
     }
 
     pub fn is_calibrated(&self) -> bool {

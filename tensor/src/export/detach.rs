@@ -54,7 +54,7 @@ impl Program {
                     k.checked_sub(1).map_or(starts[storage], |k| reads[storage][k].0 + 1);
                 if words >= self.words_of(storage) {
                     break;
-                } else if during[position..end.min(reader + 1)].iter().any(|&live| live > goal)
+                } else if during.iter().take(reader + 1).skip(position).any(|&live| live > goal)
                     && before[position] + words <= goal
                 {
                     found = Some(Slices { position, views: views.clone() });

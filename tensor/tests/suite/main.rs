@@ -15,5 +15,6 @@ mod programs;
 mod scalar_functions;
 mod sequences;
 mod solve;
+mod strips;
 mod support;
 mod vmap;

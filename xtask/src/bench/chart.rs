@@ -1,6 +1,7 @@
 //! Draws each workload's speed over that of its fastest peer.
 
 use super::Table;
+use crate::svg::{self, text};
 
 const LABELS: f64 = 110.0;
 const DOUBLING: f64 = 48.0;
@@ -18,9 +19,6 @@ pub fn draw(tables: &[Table]) -> String {
         let x = |power: f64| {
             left + LABELS
                 + DOUBLING * (power.clamp(RANGE[0].into(), RANGE[1].into()) - f64::from(RANGE[0]))
-        };
-        let text = |x: f64, y: f64, anchor: &str, text: &str| {
-            format!("<text x='{x:.0}' y='{y:.0}' text-anchor='{anchor}'>{text}</text>\n")
         };
         svg += &text(
             left + LABELS,
@@ -47,9 +45,5 @@ pub fn draw(tables: &[Table]) -> String {
             svg += &text(end.max(zero) + 4.0, y + 10.0, "start", &format!("{speed:.1}"));
         }
     }
-    let width = panel * tables.len() as f64;
-    format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' font-family='sans-serif' font-size='12'>\n\
-         <rect width='100%' height='100%' fill='white'/>\n{svg}</svg>\n"
-    )
+    svg::document(panel * tables.len() as f64, height, &svg)
 }

@@ -51,7 +51,7 @@ fn step(x: &Tensor, other: &Tensor, rng: &mut Rng) -> keepdim::Result<Tensor> {
     };
     let mut pads = [(0, 0); 4];
     pads[axis] = (rng.below(4), rng.below(3));
-    Ok(match rng.below(16) {
+    Ok(match rng.below(17) {
         0..3 => convolve(1 + rng.below(12), 1, window, rng).relu(),
         3 => convolve(channels * (1 + rng.below(2)), channels, window, rng),
         4 => convolve(1 + rng.below(6), 1, same.with_dilation([2, 1]), rng),
@@ -65,6 +65,7 @@ fn step(x: &Tensor, other: &Tensor, rng: &mut Rng) -> keepdim::Result<Tensor> {
         12 => x.matmul(&Tensor::normal([channels, 1 + rng.below(9)], F32, rng)).softmax(-1),
         13 => x * x.mean(keep([1, 2])).sigmoid(),
         14 => Tensor::stack(&[x, x], 2).reshape([shape[0], 2 * shape[1], shape[2], channels]),
+        15 => x + other.slice(..1, 1).slice(..1, 2).slice(..1, 3),
         _ => x - x.flip(axis).max(keep(-1)),
     })
 }

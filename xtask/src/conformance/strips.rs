@@ -1,9 +1,10 @@
 //! Random networks under random bounds on RAM. Each module must fit, and give the bits of the one that has no strips.
+//! That one must agree with eager code.
 
-use super::export::Batch;
+use super::export::{Answer, Batch};
 use super::{Report, networks};
 use crate::shell::target;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use keepdim::export::{Export, Options};
 use keepdim::prelude::*;
 use keepdim::quantize::{Layers, Precision, Quantizer};
@@ -15,18 +16,20 @@ pub fn run(report: &mut Report) -> Result<()> {
     let count = std::env::var("KEEPDIM_NETWORKS").map_or(Ok(NETWORKS), |count| count.parse())?;
     let (cell, mut looped) = (report.cell("bounds on RAM", "export"), 0);
     for seeds in Vec::from_iter(0..count).chunks(100) {
-        let (mut batch, mut names) = (Batch::default(), Vec::new());
+        let (mut batch, mut cases) = (Batch::default(), Vec::new());
         for &seed in seeds {
-            let (modules, x) = modules(seed).with_context(|| format!("network {seed}"))?;
+            let (modules, x, expected) =
+                modules(seed).with_context(|| format!("network {seed}"))?;
             looped += u64::from(modules.iter().any(|module| module.source().contains("for turn")));
             modules.iter().for_each(|module| batch.add(module, &x));
             let name =
                 |module: &Export| format!("network {seed} in {} bytes", module.arena_bytes());
-            names.push(Vec::from_iter(modules.iter().map(name)));
+            cases.push((Vec::from_iter(modules.iter().map(name)), expected));
         }
         let mut answers = batch.run(&target().join("exported"))?;
-        for names in names {
+        for (names, expected) in cases {
             let answers = Vec::from_iter(answers.drain(..names.len()));
+            cell.check(&names[0], compare(&answers[0], &expected));
             for (name, answer) in names.iter().zip(&answers).skip(1) {
                 match (answer, &answers[0]) {
                     (Err(why), _) | (_, Err(why)) => cell.fail(name, why),
@@ -40,8 +43,9 @@ pub fn run(report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// The modules of a network with no strips, at the least bound, and at two bounds between. It also gives their input.
-fn modules(seed: u64) -> Result<(Vec<Export>, Tensor)> {
+/// The modules of a network with no strips, at the least bound, and at two bounds between. It also gives their input,
+/// and the outputs of eager code.
+fn modules(seed: u64) -> Result<(Vec<Export>, Tensor, Vec<f32>)> {
     let (samples, rng) = (networks::input(seed, 4), &mut Rng::new(seed));
     let (forward, x) = (|x: &Tensor| networks::forward(seed, x), samples.index(0));
     let precision =
@@ -68,5 +72,22 @@ fn modules(seed: u64) -> Result<(Vec<Export>, Tensor)> {
         ensure!(module.arena_bytes() <= bound, "it takes more than {bound} bytes");
         modules.push(module);
     }
-    Ok((modules, x))
+    let outputs = match &model {
+        Some(model) => model.forward_all(std::slice::from_ref(&x)),
+        None => forward(&x)?,
+    };
+    let outputs = outputs.iter().map(Tensor::to_vec).collect::<Result<Vec<_>, _>>()?;
+    Ok((modules, x, outputs.concat()))
+}
+
+fn compare(answer: &Answer, expected: &[f32]) -> Result<()> {
+    let bytes = answer.as_ref().map_err(|why| anyhow!("{why}"))?.as_chunks().0;
+    let size = expected.iter().fold(1.0, |size, it| it.abs().max(size));
+    let is_near =
+        |(&own, expected): (&_, &f32)| (f32::from_ne_bytes(own) - expected).abs() <= 1e-4 * size;
+    ensure!(
+        bytes.len() == expected.len() && bytes.iter().zip(expected).all(is_near),
+        "it differs from eager code"
+    );
+    Ok(())
 }

@@ -55,10 +55,11 @@ fn load(folder: &Path, only: &str, cell: &mut Cell) -> Result<Vec<Named>> {
             Vec::from_iter(names.iter().filter(is_own).map(|file| folder.join(file)))
         });
         let mut check = || {
-            let source = Source::at(folder.join(file));
-            let vectors = Vectors::load(&source, &inputs, &outputs, false)?;
+            let source = || Source::at(folder.join(file));
+            let vectors = Vectors::load(&source(), &inputs, &outputs, false)?;
             require(vectors.judge_host()).map(|()| models.push((name.into(), vectors)))?;
-            let least = Vectors::load(&source.at_least_ram()?, &inputs, &outputs, false)?;
+            let least = source().within(source().least_ram()?);
+            let least = Vectors::load(&least, &inputs, &outputs, false)?;
             if least.export.source().contains("for turn") {
                 models.push((format!("{name}{IN_STRIPS}"), least));
             }

@@ -13,12 +13,12 @@ const MOST_COMPILED: usize = 32 << 20;
 pub fn run(model: &Model, options: &Options) -> Result {
     let text = match model {
         Model::Tflite(model) => of_tflite(model, options)?,
-        Model::Onnx(model) => of_onnx(model, options),
+        Model::Onnx(model) => of_onnx(model, options)?,
     };
     Ok(output::print(text)?)
 }
 
-fn of_onnx(model: &onnx::Model, options: &Options) -> String {
+fn of_onnx(model: &onnx::Model, options: &Options) -> Result<String> {
     let mut ports = Table::new(["", "type", "name"]);
     for (role, side) in [("input", model.inputs()), ("output", model.outputs())] {
         side.iter().for_each(|info| ports.push([role, &info.to_string(), info.name()]));
@@ -31,9 +31,13 @@ fn of_onnx(model: &onnx::Model, options: &Options) -> String {
     let bytes: usize = operators.iter().map(Operator::weight_bytes).sum();
     let sizes = match model.fixed_inputs() {
         Err(open) => format!("note: {open}; for its types and its memory, {HINT}\n"),
-        Ok(_) => costs(&operators, bytes, || model.export_with(options)),
+        // What was asked for outright is an error if it cannot be had.
+        Ok(_) if *options != Options::new() => {
+            macs(&operators) + &memory(&model.export_with(options)?)
+        }
+        Ok(_) => costs(&operators, bytes, || model.export()),
     };
-    format!("{ports}\n{weights}\n{}\n{sizes}", layers(&operators))
+    Ok(format!("{ports}\n{weights}\n{}\n{sizes}", layers(&operators)))
 }
 
 /// The work and the memory that a model needs.
