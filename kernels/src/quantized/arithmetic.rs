@@ -43,7 +43,9 @@ struct Walk<'a, T> {
 
 impl<'a, T: Copy> Walk<'a, T> {
     fn new(elements: &'a [T], stretch: usize, results: usize) -> Result<Self> {
-        if !results.is_multiple_of(elements.len().saturating_mul(stretch)) {
+        // One element serves any number of results, and so a strip of them too.
+        let each = if elements.len() == 1 { stretch.min(1) } else { stretch };
+        if !results.is_multiple_of(elements.len().saturating_mul(each)) {
             return Err(Error::argument("an operand must repeat a whole number of times"));
         }
         Ok(Self { elements, stretch, at: 0, left: stretch })
