@@ -181,7 +181,6 @@ impl Program {
         let within = |goal: usize, time: usize| {
             Cost::of(&self.instructions[time - 1])
                 .scratch_within(goal.saturating_sub(live[time - 1]))
-                .0
         };
         let shares = match goal {
             Some(goal) => layers.iter().map(|&(time, _)| within(goal, time)).collect(),

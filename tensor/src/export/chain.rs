@@ -12,6 +12,9 @@ use super::program::{MOST_BYTES, Program};
 use super::rows::{Reach, Rows};
 use crate::ir::Liveness;
 
+/// No loop is longer than this, which keeps the arithmetic on its offsets from overflowing.
+const MOST_TURNS: usize = 1 << 20;
+
 /// What the planner knows of a program that is not yet cut into strips.
 pub(super) struct Survey<'a> {
     pub program: &'a Program,
@@ -212,7 +215,7 @@ impl<'a> Chain<'a> {
         };
         let paces = self.members.iter().map(pace).collect::<Option<Vec<_>>>()?;
         let turns = paces.iter().map(|pace| (pace.rows + pace.lag).div_ceil(pace.each)).max()?;
-        Some(Schedule { turns, paces })
+        (turns <= MOST_TURNS).then_some(Schedule { turns, paces })
     }
 
     /// The overlap of its largest input that nothing later reads with its largest whole result, and the words that
@@ -298,6 +301,7 @@ impl<'a> Chain<'a> {
                 buffer.filter(|it| it.kept > 0).map_or(0, |it| cost::of_move(it.kept * size));
             (strip(first) + full as u64 * strip(each) + strip(last)).saturating_sub(strip(rows))
                 + *turns as u64 * (cost::TURN + slide)
+                + stage.cost.unspecialized
         };
         self.survey.stages[self.first..].iter().zip(paces).map(own).fold(0, u64::saturating_add)
     }

@@ -121,7 +121,7 @@ impl<'a> Survey<'a> {
         let costs = self.stages[stretch.end - live.len()..].iter().map(|stage| &stage.cost);
         let (mut least, mut cuts) = (0, Vec::new());
         for (cost, live) in costs.zip(live) {
-            least = least.max(live + cost.scratch_within(0).0);
+            least = least.max(live + cost.scratch_within(0));
             // Below this size, the layer takes its next amount, and loses this much more time.
             cuts.extend(cost.scratch.windows(2).map(|it| (live + it[0].0, it[1].1 - it[0].1)));
         }

@@ -2,7 +2,7 @@
 //!
 //! A *row* is one position on the outermost axis of a result that is longer than 1, so any run of rows is dense.
 
-use super::program::{Array, Instruction, Work};
+use super::program::{Array, Instruction, MOST_BYTES, Work};
 use crate::ir::layer::Operation;
 use keepdim_autodiff::backend::Op;
 use keepdim_kernels::int8::Geometry;
@@ -133,11 +133,14 @@ impl Rows {
             None => (sizes[0], Window::OWN),
             Some(k) if geometry.outputs()[..k].iter().any(|&outputs| outputs > 1) => return None,
             Some(k) => {
-                let span = (geometry.taps()[k] - 1) * geometry.dilation()[k] + 1;
+                let span =
+                    (geometry.taps()[k] - 1).checked_mul(geometry.dilation()[k])?.checked_add(1)?;
                 let (stride, before) = (geometry.stride()[k], geometry.before()[k]);
                 (geometry.outputs()[k], Window { stride, before, span })
             }
         };
+        let pitch = input.layout.shape().count() / sizes[axis];
+        (window.span.max(window.stride) <= MOST_BYTES / pitch).then_some(())?;
         // A row that reads only padding would have an empty image.
         let meets_image = window.before < window.span
             && (count - 1) * window.stride < window.before + sizes[axis];
