@@ -32,12 +32,11 @@ pub(super) struct Cost {
 /// A convolution takes its windows a tile at a time, and is slower on those that are left over.
 #[derive(Clone, Copy)]
 struct Tiles {
-    size: u64,
     windows: u64,
     /// The columns at the sides of the image that are tiled apart from the rest.
     borders: u64,
-    /// What each window that is left over loses, in quarters of its work.
-    quarters: u64,
+    /// For each number of windows that is less than a tile, what they lose, in quarters of the work of one.
+    losses: &'static [u64],
 }
 
 impl Cost {
@@ -121,10 +120,11 @@ impl Cost {
 
     /// The time beyond its share of the work that one call takes, to compute `some` of `rows`.
     pub fn of_strip(&self, some: usize, rows: usize) -> u64 {
-        let left_over = self.tiles.map_or(0, |Tiles { size, windows, borders, quarters }| {
+        let left_over = self.tiles.map_or(0, |Tiles { windows, borders, losses }| {
             let (own, tall) = (windows * some as u64 / rows as u64, some as u64);
-            let left = own.saturating_sub(borders * tall) % size + borders * (tall % size);
-            self.work / windows.max(1) * left * quarters / 4
+            let loss = |windows: u64| losses[(windows % losses.len() as u64) as usize];
+            let quarters = loss(own.saturating_sub(borders * tall)) + borders * loss(tall);
+            self.work / windows.max(1) * quarters / 4
         });
         if some == 0 { 0 } else { self.call + left_over }
     }
@@ -142,9 +142,10 @@ impl Tiles {
         let is_wider = geometry.outputs()[1].saturating_mul(geometry.stride()[1]) >= width;
         let has_sides = batch == 1 && height > 1 && geometry.taps()[1] > 1 && is_wider;
         match dtype {
-            DType::I8 => Some(Self { size: 5, windows, borders: 0, quarters: 5 }),
+            // Four windows are computed as a tile that overlaps the one before.
+            DType::I8 => Some(Self { windows, borders: 0, losses: &[0, 6, 12, 18, 4] }),
             DType::F32 => {
-                Some(Self { size: 4, windows, borders: 2 * u64::from(has_sides), quarters: 3 })
+                Some(Self { windows, borders: 2 * u64::from(has_sides), losses: &[0, 3, 6, 9] })
             }
             _ => None,
         }

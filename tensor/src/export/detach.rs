@@ -5,7 +5,7 @@
 use super::arena;
 use super::program::{Array, Instruction, Program, Work};
 use crate::Type;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// Each round must lower the peak by one part in this many, and by this many words.
 const LEAST_SHARE: usize = 32;
@@ -43,24 +43,26 @@ impl Program {
             inputs.iter().for_each(|&input| reads[input.storage].push((position, input)));
         }
         self.outputs.iter().for_each(|&output| reads[output.storage].push((end, output)));
+        let crowded = Vec::from_iter((0..end).filter(|&position| during[position] > goal));
         let of_storage = |storage: usize| {
-            let (mut views, mut words, mut found) = (Vec::new(), 0, None);
-            for (k, &(reader, view)) in reads[storage].iter().enumerate().rev() {
-                if !views.contains(&view) {
+            let (reads, mut seen, mut views) = (&reads[storage], HashSet::new(), Vec::new());
+            let (mut words, mut found) = (0, None);
+            for (k, &(reader, view)) in reads.iter().enumerate().rev() {
+                if seen.insert(view) {
                     words += view.ty().bytes().div_ceil(8).max(1);
                     views.push(view);
                 }
-                let position =
-                    k.checked_sub(1).map_or(starts[storage], |k| reads[storage][k].0 + 1);
+                let position = k.checked_sub(1).map_or(starts[storage], |k| reads[k].0 + 1);
+                let next_crowded = crowded.get(crowded.partition_point(|&it| it < position));
                 if words >= self.words_of(storage) {
                     break;
-                } else if during.iter().take(reader + 1).skip(position).any(|&live| live > goal)
+                } else if next_crowded.is_some_and(|&it| it <= reader)
                     && before[position] + words <= goal
                 {
-                    found = Some(Slices { position, views: views.clone() });
+                    found = Some((position, views.len()));
                 }
             }
-            found
+            found.map(|(position, count)| Slices { position, views: views[..count].into() })
         };
         let is_plain = |&storage: &usize| {
             homes[storage].is_some_and(|home| home >= self.state.len())
