@@ -1,8 +1,10 @@
 //! Random networks under random bounds on RAM. Each module must fit, and give the bits of the one that has no strips.
 //! That one must agree with eager code.
 
+mod networks;
+
+use super::Report;
 use super::export::{Answer, Batch};
-use super::{Report, networks};
 use crate::shell::target;
 use anyhow::{Context, Result, anyhow, ensure};
 use keepdim::export::{Export, Options};
