@@ -43,6 +43,11 @@ fn the_frames_of_a_spectrogram_never_exist_whole() {
         |x: &Tensor| Ok((x.frames(256, 160) * &window).rfft().square().sum(-1).matmul(&bank).log());
     // The samples, one frame and its transform.
     assert!(least(f, &x) <= 4 * (8000 + 256 + 258) + 256);
+    // Likewise with the frequencies before the frames, as PyTorch has them.
+    let power = |x: &Tensor| x.frames(256, 160).rfft().permute([1, 0, 2]).square().sum(-1);
+    assert!(
+        least(|x| Ok(power(x).permute([1, 0]).matmul(&bank)), &x) <= 4 * (8000 + 256 + 258) + 256
+    );
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::ir::{Graph, Id, Kind, Value};
 use crate::passes::rewrite::{Builder, Editor};
 use crate::storage::Dense;
 use crate::{DType, Type};
-use keepdim_autodiff::backend::Op;
+use keepdim_autodiff::backend::{Op, primitives as p};
 use keepdim_shape::{Layout, Permutation, Shape, Spacing};
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -157,14 +157,16 @@ fn windows(
 }
 
 /// An elementwise operation on the result of a layer keeps that result's order, so that the next layer need not
-/// transpose. Values from `first_new` on are those that this round has made.
+/// transpose. So does a sum, and both do after a Fourier transform, so that a spectrogram's frames stay its rows. Values from `first_new` on are those that this round has made.
 pub(super) fn stay_channels_last(graph: &mut Editor<'_>, id: &Id, first_new: Id) -> Option<Id> {
     let value = graph.get(id).clone();
-    let operands =
-        value.op().filter(|op| op.is_elementwise())?.elementwise_inputs(value.inputs.len());
+    let op = value.op().filter(|op| op.is_elementwise() || matches!(op, Op::Sum { .. }))?;
+    let operands = op.elementwise_inputs(value.inputs.len());
     let order = value.inputs[..operands].iter().find_map(|&input| {
         let Stored { base, layout, .. } = Stored::of(graph.graph, input);
-        (base >= first_new || float_of(&graph.get(&base).kind).is_some()).then_some(())?;
+        let is_transform = matches!(graph.get(&base).op(), Some(Op::Fft { .. }));
+        (base >= first_new || is_transform || float_of(&graph.get(&base).kind).is_some())
+            .then_some(())?;
         let mut order = Vec::from_iter(0..layout.shape().rank());
         order.sort_by_key(|&axis| {
             (layout.shape()[axis] > 1).then(|| Reverse(layout.strides()[axis]))
@@ -176,7 +178,14 @@ pub(super) fn stay_channels_last(graph: &mut Editor<'_>, id: &Id, first_new: Id)
     for input in &mut inputs[..operands] {
         *input = permuted(graph, *input, &order)?;
     }
-    in_order(graph, &value, value.kind.clone(), inputs, &order)
+    let kind = match *op {
+        Op::Sum { axes, .. } => {
+            let axes = (0..order.len()).filter(|&axis| axes.contains(order[axis])).collect();
+            Kind::Op(p::Sum { axes, from: *graph.get(&inputs[0]).shape() }.into())
+        }
+        op => Kind::Op(op),
+    };
+    in_order(graph, &value, kind, inputs, &order)
 }
 
 fn permuted(graph: &mut Editor<'_>, id: Id, order: &[usize]) -> Option<Id> {

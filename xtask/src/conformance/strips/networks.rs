@@ -32,7 +32,12 @@ fn features(sound: &Tensor, rng: &mut Rng) -> Tensor {
     let (length, bands) = (16 << rng.below(2), 3 + rng.below(6));
     let frames = sound.frames(length, 5 + rng.below(20)) * Tensor::normal([length], F32, rng);
     let filters = Tensor::normal([length / 2 + 1, bands], F32, rng).abs();
-    (frames.rfft().square().sum(-1).matmul(&filters) + 0.1).log().unsqueeze(-1)
+    let power = match rng.below(2) {
+        0 => frames.rfft().square().sum(-1),
+        // PyTorch puts the frequencies before the frames.
+        _ => frames.rfft().permute([0, 2, 1, 3]).square().sum(-1).permute([0, 2, 1]),
+    };
+    (power.matmul(&filters) + 0.1).log().unsqueeze(-1)
 }
 
 /// A random function of `x`, and perhaps of an `other` array that came before it.
