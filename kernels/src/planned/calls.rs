@@ -74,7 +74,7 @@ impl Memory<'_> {
 
 /// A firmware's own `memmove` takes five instructions a word. So what it can, this moves in blocks.
 #[inline(never)]
-pub(super) fn move_bytes(words: &mut [u64], from: usize, to: usize, len: usize) {
+fn move_bytes(words: &mut [u64], from: usize, to: usize, len: usize) {
     let mut done = 0;
     if to <= from && (from | to).is_multiple_of(8) {
         let cells = Cell::from_mut(&mut *words).as_slice_of_cells();

@@ -107,23 +107,25 @@ impl<'a> Memory<'a> {
 
     fn step<U: Number>(&mut self, out: &Place<'_, U>, step: &Kernel<'_, U>) {
         if self.outcome.is_ok() {
-            let len = out.axes.iter().fold(1, |len: usize, &(size, _)| len.saturating_mul(size));
-            let (each, end) = (8 / size_of::<U>(), out.offset.saturating_add(len));
-            self.outcome = match split(self.words, out.offset / each..end.div_ceil(each)) {
-                Some((rest, words)) => {
-                    step(&rest, &mut cast_slice_mut(words)[out.offset % each..][..len])
+            // A length that wraps is only a wrong plan: each kernel checks it against its operands.
+            let len = out.axes.iter().fold(1, |len: usize, &(size, _)| len.wrapping_mul(size));
+            let (each, start) = (8 / size_of::<U>(), out.offset % (8 / size_of::<U>()));
+            let end = start.wrapping_add(len);
+            self.outcome = match split(self.words, out.offset / each, end.div_ceil(each)) {
+                Some((rest, words)) if start <= end => {
+                    step(&rest, &mut cast_slice_mut(words)[start..end])
                 }
-                None => Err(MISPLACED),
+                _ => Err(MISPLACED),
             };
         }
     }
 }
 
-/// The words outside `gap`, and those within it.
-fn split(words: &mut [u64], gap: Range<usize>) -> Option<(Rest<'_>, &mut [u64])> {
-    let (rest, after) = words.split_at_mut_checked(gap.end)?;
-    let (before, middle) = rest.split_at_mut_checked(gap.start)?;
-    Some((Rest { gap, before, after }, middle))
+/// The `len` words from `start` on, and the others.
+fn split(words: &mut [u64], start: usize, len: usize) -> Option<(Rest<'_>, &mut [u64])> {
+    let (before, rest) = words.split_at_mut_checked(start)?;
+    let (middle, after) = rest.split_at_mut_checked(len)?;
+    Some((Rest { gap: before.len()..before.len() + middle.len(), before, after }, middle))
 }
 
 impl<'a> Rest<'a> {

@@ -1,9 +1,9 @@
 //! What a loop needs to run a chain of steps a strip of rows at a time.
 
-use super::calls::move_bytes;
 use super::{MISPLACED, Memory, Place};
 use crate::int8::Geometry;
 use crate::view::step;
+use bytemuck::{Pod, cast_slice_mut};
 use core::cell::Cell;
 use core::ops::Range;
 
@@ -129,25 +129,40 @@ pub(crate) fn positions(
 }
 
 impl Memory<'_> {
-    /// Moves `len` bytes of the arena from the byte `from` to the byte `to`. The two ranges may overlap.
+    /// Moves `len` bytes of the arena from the byte `from` to the byte `to`. The two ranges may overlap. It is faster
+    /// than a firmware's own `memmove` if all three are multiples of 4, and links far less code.
     #[inline(never)]
-    pub fn relocate(&mut self, from: usize, to: usize, mut len: usize) {
-        if self.outcome.is_err() {
-            return;
-        } else if from.max(to).saturating_add(len) > size_of_val(self.words) {
-            return self.outcome = Err(MISPLACED);
+    pub fn relocate(&mut self, from: usize, to: usize, len: usize) {
+        if self.outcome.is_ok() {
+            let tail = if (from | to | len).is_multiple_of(4) { len % 32 } else { len };
+            // The blocks go first, and so are at the end that the move is towards.
+            let [blocks, bytes] = if to > from { [tail, 0] } else { [0, len - tail] };
+            let part = |skipped: usize, len: usize, size: usize| {
+                [from.saturating_add(skipped), to.saturating_add(skipped), len].map(|it| it / size)
+            };
+            let is_done = move_chunks::<u32, 8>(self.words, part(blocks, len - tail, 4))
+                .and_then(|()| move_chunks::<u8, 1>(self.words, part(bytes, tail, 1)));
+            self.outcome = is_done.ok_or(MISPLACED);
         }
-        // `move_bytes` is fast only downwards. Upwards, this moves blocks from the end and leaves it the rest.
-        if to > from && (from | to | len).is_multiple_of(8) {
-            let cells = Cell::from_mut(&mut *self.words).as_slice_of_cells();
-            let [from, to] = [from, to].map(|at| cells[at / 8..][..len / 8].as_rchunks::<4>().1);
-            for (from, to) in from.iter().zip(to).rev() {
-                (0..4).rev().for_each(|k| to[k].set(from[k].get()));
-            }
-            len %= 32;
-        }
-        move_bytes(self.words, from, to, len);
     }
+}
+
+/// Moves `len` elements, `N` at a time, in the order that reads each before it is written over.
+#[inline(always)]
+fn move_chunks<T: Pod, const N: usize>(
+    words: &mut [u64],
+    [from, to, len]: [usize; 3],
+) -> Option<()> {
+    let cells = Cell::from_mut(cast_slice_mut::<_, T>(words)).as_slice_of_cells();
+    let chunks = |start: usize| Some(cells.get(start..)?.get(..len)?.as_chunks::<N>().0);
+    let (sources, targets) = (chunks(from)?, chunks(to)?);
+    let (mut at, step) = if to > from { (sources.len().wrapping_sub(1), -1) } else { (0, 1) };
+    while let Some((source, target)) = sources.get(at).zip(targets.get(at)) {
+        let values = source.each_ref().map(Cell::get);
+        target.iter().zip(values).for_each(|(cell, value)| cell.set(value));
+        at = at.wrapping_add_signed(step);
+    }
+    Some(())
 }
 
 #[cfg(test)]
@@ -158,8 +173,8 @@ mod tests {
     #[test]
     fn relocating_is_copying_within_the_arena() {
         let bytes: [u8; 128] = core::array::from_fn(|k| k as u8);
-        for (from, to) in [(0, 8), (8, 0), (3, 16), (40, 5), (16, 16), (0, 56)] {
-            for len in [0, 7, 8, 32, 40, 69, 72] {
+        for (from, to) in [(0, 8), (8, 0), (3, 16), (40, 5), (16, 16), (0, 56), (4, 12), (12, 8)] {
+            for len in [0, 7, 8, 32, 36, 69, 72] {
                 let (mut words, mut expected) = (cast::<_, [u64; 16]>(bytes), bytes);
                 Memory::new(&mut words).relocate(from, to, len);
                 expected.copy_within(from..from + len, to);

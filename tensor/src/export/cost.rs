@@ -14,7 +14,8 @@ pub(super) const TURN: u64 = 20;
 
 /// The time to move `bytes` within the arena.
 pub(super) fn of_move(bytes: usize) -> u64 {
-    100 + bytes as u64 * if bytes.is_multiple_of(8) { 2 } else { 8 } / 5
+    let tail = if bytes.is_multiple_of(4) { bytes % 32 } else { bytes };
+    80 + (bytes as u64 - tail as u64) / 2 + 6 * tail as u64
 }
 
 pub(super) struct Cost {
