@@ -7,7 +7,7 @@ use super::Report;
 use crate::board::CORTEX_M4;
 use crate::model::{Firmware, Job};
 use anyhow::{Result, ensure};
-use draw::Network;
+pub use draw::Network;
 use keepdim::export::Options;
 use keepdim::prelude::*;
 

@@ -5,6 +5,7 @@ mod networks;
 
 use super::Report;
 use super::export::{Answer, Batch};
+use super::networks::Network;
 use crate::shell::target;
 use anyhow::{Context, Result, anyhow, ensure};
 use keepdim::export::{Export, Options};
@@ -48,8 +49,14 @@ pub fn run(report: &mut Report) -> Result<()> {
 /// The modules of a network with no strips, at the least bound, and at two bounds between. It also gives their input,
 /// and the outputs of eager code.
 fn modules(seed: u64) -> Result<(Vec<Export>, Tensor, Vec<f32>)> {
-    let (samples, rng) = (networks::input(seed, 4), &mut Rng::new(seed));
-    let (forward, x) = (|x: &Tensor| networks::forward(seed, x), samples.index(0));
+    // One in three is of the layers that people train, and channels-first.
+    let (usual, rng) = ((seed % 3 == 2).then_some(Network(seed)), &mut Rng::new(seed));
+    let samples = match usual {
+        Some(network) => Tensor::stack(&[0, 1, 2, 3].map(|k| network.samples(1, k)), 0),
+        None => networks::input(seed, 4),
+    };
+    let forward = |x: &Tensor| usual.map_or_else(|| networks::forward(seed, x), |it| it.forward(x));
+    let x = samples.index(0);
     let precision =
         [None, Some(Precision::Int8), Some(Precision::Int8), Some(Precision::Int16)][rng.below(4)];
     let quantized = |precision| -> Result<_> {
