@@ -105,10 +105,11 @@ impl<'a> Memory<'a> {
         self.outcome
     }
 
+    // Where it is inlined, the compiler sees which kernel it calls, and with which constants.
+    #[inline]
     fn step<U: Number>(&mut self, out: &Place<'_, U>, step: &Kernel<'_, U>) {
         if self.outcome.is_ok() {
-            // A length that wraps is only a wrong plan: each kernel checks it against its operands.
-            let len = out.axes.iter().fold(1, |len: usize, &(size, _)| len.wrapping_mul(size));
+            let len = out.axes.iter().fold(1, |len: usize, &(size, _)| len.saturating_mul(size));
             let (each, start) = (8 / size_of::<U>(), out.offset % (8 / size_of::<U>()));
             let end = start.wrapping_add(len);
             self.outcome = match split(self.words, out.offset / each, end.div_ceil(each)) {
