@@ -8,7 +8,7 @@ use crate::shell::target;
 use crate::source::Source;
 use anyhow::{Context, Result, ensure};
 use keepdim::export::Export;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The number of bounds, from the least to the arena of the fastest plan.
 const BOUNDS: usize = 12;
@@ -39,7 +39,7 @@ struct Point {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let curves = options.models.iter().map(curve).collect::<Result<Vec<_>>>()?;
+    let curves = options.models.iter().map(|path| curve(path)).collect::<Result<Vec<_>>>()?;
     println!("| model | plan | arena | stack | instructions |\n|---|---|--:|--:|--:|");
     for Curve { name, bounded, default } in &curves {
         let plans = bounded.iter().map(|point| ("bounded", point)).chain([("default", default)]);
@@ -51,8 +51,8 @@ pub fn run(options: &Options) -> Result<()> {
     std::fs::write(&path, chart::draw(&curves)).with_context(|| path.display().to_string())
 }
 
-fn curve(path: &PathBuf) -> Result<Curve> {
-    let source = || Source::at(path.clone());
+fn curve(path: &Path) -> Result<Curve> {
+    let source = || Source::at(path.into());
     let within = |bytes| Ok(source().within(bytes).load()?.1);
     let (default, outputs) = measure(&source().load()?.1)?;
     let (least, most) = (source().least_ram()? as f64, within(usize::MAX)?.arena_bytes() as f64);
