@@ -65,6 +65,7 @@ mod simd;
 mod sort;
 #[forbid(unsafe_code)]
 mod view;
+pub mod weights;
 
 pub use convolution::{
     convolution_scratch, convolve, convolve_input_adjoint, convolve_weight_adjoint,

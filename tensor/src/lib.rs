@@ -26,6 +26,10 @@ pub mod quantize;
 #[cfg(feature = "files")]
 pub mod files;
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod firmware;
+
 #[cfg(feature = "ndarray-0_17")]
 pub mod ndarray_0_17;
 pub mod nn;

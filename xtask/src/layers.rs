@@ -25,6 +25,7 @@ const ORDER: &[&str] = &[
     "model",
     "quantize",
     "files",
+    "firmware",
 ];
 
 /// The modules that describe work for any target, and so must not name the CPU's vector kernels.

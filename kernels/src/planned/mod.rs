@@ -153,6 +153,22 @@ impl<'a> Rest<'a> {
     }
 }
 
+/// What a module tells its hook. The number is a position in the module's `LAYERS`. A layer that runs in strips begins and
+/// ends once for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The layer is about to run.
+    Begin(usize),
+    /// It has run.
+    End(usize),
+}
+
+/// The first `len` words of an `arena` that a caller has lent, if it has so many.
+pub fn first_words(arena: &mut [u64], len: usize) -> Result<&mut [u64]> {
+    let found = arena.len();
+    arena.get_mut(..len).ok_or(Error::Length { expected: len, found })
+}
+
 /// The `N` elements of `words` from `offset` on.
 ///
 /// # Panics

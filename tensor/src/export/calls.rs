@@ -1,9 +1,9 @@
 //! Writes each instruction as calls of `keepdim_kernels::planned::Memory`, and the `Place`s of the arrays that those take.
 
-use super::layer::Statics;
-use super::literal;
 use super::program::{Array, Instruction, Program, Storage, Work, is_comparison};
 use super::rows::Cut;
+use super::statics::Statics;
+use super::{Options, literal};
 use crate::cpu::eager;
 use crate::cpu::layers::{Callee, Kernel};
 use crate::storage::Dense;
@@ -27,38 +27,21 @@ pub(super) struct Writer<'a> {
     pub program: &'a Program,
     /// The text of the `Place` items that the calls refer to.
     pub places: String,
-    /// The text of the statics that hold constant arrays.
-    pub constants: String,
-    pub constant_bytes: usize,
-    pub layers: Statics,
+    pub statics: Statics,
     pub functions: Vec<Function>,
     /// The number of each `Cut` among the places.
     pub cuts: HashMap<Cut, usize>,
     names: HashMap<Array, String>,
     /// The number of places so far in each storage.
     views: HashMap<usize, usize>,
-    /// The number of each constant, by its elements.
-    statics: HashMap<(DType, Vec<u8>), usize>,
 }
 
 pub(super) type Result<T = String> = std::result::Result<T, ErrorKind>;
 
 impl<'a> Writer<'a> {
-    pub fn new(program: &'a Program) -> Self {
-        let (places, constants, constant_bytes, layers, functions, cuts, names, views, statics) =
-            Default::default();
-        Self {
-            program,
-            places,
-            constants,
-            constant_bytes,
-            layers,
-            functions,
-            cuts,
-            names,
-            views,
-            statics,
-        }
+    pub fn new(program: &'a Program, options: &Options) -> Self {
+        let (places, functions, cuts, names, views) = Default::default();
+        Self { program, places, statics: Statics::new(options), functions, cuts, names, views }
     }
 
     /// The offset of `array` from the start of the arena, in elements.
@@ -73,29 +56,30 @@ impl<'a> Writer<'a> {
         } else if let Some(name) = self.names.get(&array) {
             return Ok(name.clone());
         }
-        let count = self.views.entry(array.storage).and_modify(|count| *count += 1).or_default();
-        let name = if *count == 0 {
-            format!("V{}", array.storage)
-        } else {
-            format!("V{}_{count}", array.storage)
-        };
         let (start, layout) = match &self.program.storages[array.storage] {
             Storage::Arena(_) => (format!("arena({}", self.offset(&array)), array.layout),
             Storage::Constant(dense) => {
-                let (number, layout) = self.constant(dense, array.layout)?;
-                (format!("constant(&C{number}, {}", layout.offset()), layout)
+                let (elements, layout) = self.constant(dense, array.layout)?;
+                (format!("constant({elements}, {}", layout.offset()), layout)
             }
         };
-        let (element, axes) = (literal::element(array.dtype), layout.axes().collect::<Vec<_>>());
-        self.places +=
-            &format!("    pub const {name}: Place<'_, {element}> = Place::{start}, &{axes:?});\n");
+        let value = format!("Place::{start}, &{:?})", Vec::from_iter(layout.axes()));
+        let count = self.views.entry(array.storage).and_modify(|count| *count += 1).or_default();
+        let name = match (&self.statics.file, &self.program.storages[array.storage]) {
+            (Some(_), Storage::Constant(_)) => return Ok(format!("&planned::{value}")),
+            // The numbers of storages depend on which constants are equal, and a fingerprint must not.
+            (Some(_), _) => format!("V{}", self.names.len()),
+            _ if *count == 0 => format!("V{}", array.storage),
+            _ => format!("V{}_{count}", array.storage),
+        };
+        let element = literal::element(array.dtype);
+        self.places += &format!("    pub const {name}: Place<'_, {element}> = {value};\n");
         self.names.insert(array, format!("&{name}"));
         Ok(format!("&{name}"))
     }
 
-    /// Declares a static for the elements that `layout` picks from `dense`, unless there is an equal one. It
-    /// gives the static's number, and the layout within it.
-    fn constant(&mut self, dense: &Arc<Dense>, mut layout: Layout) -> Result<(usize, Layout)> {
+    /// An expression that borrows the elements which `layout` picks from `dense`, and the layout within those.
+    fn constant(&mut self, dense: &Arc<Dense>, mut layout: Layout) -> Result<(String, Layout)> {
         let (shape, dtype) = (*layout.shape(), dense.ty().dtype());
         let view = dense.view(layout);
         let distinct = *view.first_along(view.stretched())?.layout();
@@ -110,21 +94,7 @@ impl<'a> Writer<'a> {
                 Layout::contiguous(*distinct.shape()).broadcast_to(&shape)?,
             );
         }
-        let next = self.statics.len();
-        let number = *self.statics.entry((dtype, bytes.to_vec())).or_insert(next);
-        if number == next {
-            let (element, len, items) = (
-                literal::element(dtype),
-                bytes.len() / dtype.bytes(),
-                literal::elements(dtype, bytes),
-            );
-            self.constants += &format!(
-                "    pub static C{number}: [{element}; {len}] = {};\n",
-                items.replace('\n', "\n    ")
-            );
-            self.constant_bytes += bytes.len();
-        }
-        Ok((number, layout))
+        Ok((self.statics.array(dtype, bytes), layout))
     }
 
     /// One call of `method`, with `before` and `after` around the places of `inputs`.
@@ -145,12 +115,15 @@ impl<'a> Writer<'a> {
     /// quantised model is large beside the work of a run, and so gets the faster `fill` where that will do.
     pub fn start(&mut self, first: &Arc<Dense>, to: Array) -> Result {
         if let Some(value) = first.uniform().filter(|_| to.dtype.is_integer()) {
-            return self.call("fill", &[(value as i32).to_string()], &[], &[], to);
+            let (element, value) = (literal::element(to.dtype), value as i32);
+            let in_file =
+                self.statics.file.as_mut().map(|it| it.number(element, &value.to_le_bytes()));
+            return self.call("fill", &[in_file.unwrap_or(value.to_string())], &[], &[], to);
         }
         let is_uniform = first.layout().strides().iter().all(|&stride| stride == 0);
         let first = if is_uniform { first.clone() } else { eager::contiguous(first)? };
-        let (number, _) = self.constant(&first, *first.layout())?;
-        self.call("repeat", &[format!("&C{number}")], &[], &[], to)
+        let (elements, _) = self.constant(&first, *first.layout())?;
+        self.call("repeat", &[elements], &[], &[], to)
     }
 
     /// Whether the two arrays lie in one block, which only a state and its extension do.
@@ -355,7 +328,7 @@ impl<'a> Writer<'a> {
     fn layer(&mut self, kernel: &Kernel, instruction: &Instruction) -> Result {
         let Instruction { inputs, scratch, output, pace, .. } = instruction;
         let mut arguments = Vec::from_iter(kernel.arguments.iter().map(|argument| {
-            let whole = self.layers.argument(&argument.describe());
+            let whole = self.statics.argument(&argument.describe());
             match pace.filter(|_| (&**argument as &dyn Any).is::<Geometry>()) {
                 Some(pace) => format!("&strip.geometry({whole}, {})", pace.axis),
                 None => whole,

@@ -15,6 +15,11 @@ pub(super) fn string(text: &str) -> String {
     format!("\"{}\"", text.escape_default())
 }
 
+/// The attribute that places a static in the section of this `name`.
+pub(super) fn link_section(name: &str) -> String {
+    format!("#[allow(unsafe_code)] #[unsafe(link_section = {})]", string(name))
+}
+
 /// An array expression of `items`, in lines.
 pub(super) fn array(items: impl Iterator<Item = String>) -> String {
     let (mut text, mut line) = (String::from("["), 0);

@@ -27,15 +27,17 @@
 
 // `program` lays a graph out as instructions over arrays. `detach` copies slices that would hold large arrays. `plan` chooses, by the estimates of `cost`, which of them
 // run a strip of `rows` at a time, and `chain` schedules those. `allocate` gives the arrays their places in the arena, with
-// `arena` and `scratch`. `calls` and `layer` write each instruction, `scan` and `strips` the loops, and `module` the text around.
+// `arena` and `scratch`. `calls` writes each instruction, `scan` and `strips` the loops, and `body` the whole run. Constants go to
+// `statics` or to `weights`. `module` writes the text around, with the structs of `side` and `model`.
 mod allocate;
 mod arena;
+mod body;
 mod calls;
 mod chain;
 mod cost;
 mod detach;
-mod layer;
 mod literal;
+mod model;
 mod module;
 mod options;
 mod plan;
@@ -44,8 +46,11 @@ mod program;
 mod rows;
 mod scan;
 mod scratch;
+mod side;
+mod statics;
 mod strips;
 mod traced;
+mod weights;
 
 use crate::{Dyn, Parameters};
 pub use options::Options;
@@ -62,6 +67,10 @@ pub struct Export {
     constant_bytes: usize,
     ports: Ports,
     functions: Vec<&'static str>,
+    weights: Option<Vec<u8>>,
+    layers: Vec<String>,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub(crate) options: Options,
 }
 
 impl Export {
@@ -95,7 +104,7 @@ impl Export {
 
     /// Lays out the program, and writes the text.
     pub(crate) fn of_traced(traced: Traced, options: &Options) -> Result<Self, Error> {
-        let mut problems = Vec::new();
+        let mut problems = options.problems();
         program::check_sizes(&traced.graph, &mut problems);
         if !problems.is_empty() {
             return Err(Error::listing(problems));
@@ -112,12 +121,22 @@ impl Export {
                 format!("no plan fits in {bound} bytes of RAM: the least arena is {least} bytes");
             return Err(Error { least_ram: Some(least), ..Error::of(Vec::new(), problem) });
         }
-        module::write(&program, ports, &first_state, &headings)
+        module::write(&program, ports, &first_state, &headings, options)
     }
 
     /// The text of the module.
     pub fn source(&self) -> &str {
         &self.source
+    }
+
+    /// The file that the module reads its weights from, if it [has one](Options::with_weights_file).
+    pub fn weights_file(&self) -> Option<&[u8]> {
+        self.weights.as_deref()
+    }
+
+    /// The name of each layer that the module's [hook](Options::with_hook) is told of, if it has one.
+    pub fn layers(&self) -> &[String] {
+        &self.layers
     }
 
     /// The RAM that the module needs, apart from the stack. It holds the inputs and outputs too.

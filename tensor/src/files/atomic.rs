@@ -35,6 +35,12 @@ pub(super) fn replace(
     Ok(())
 }
 
+/// As [`replace`], with these `bytes`. An error names the file.
+#[cfg(feature = "export")]
+pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace(path, |out| Ok(io::Write::write_all(out, bytes)?)).map_err(|error| error.in_file(path))
+}
+
 /// Where a plain write to `path` would land, even if nothing is there yet.
 fn follow_links(path: &Path) -> PathBuf {
     let mut path = path.to_owned();

@@ -29,7 +29,7 @@
 //! Reading tells the format from the content, and saving from the extension. Saving is atomic: the
 //! path holds either the old file or the whole new one.
 
-mod atomic;
+pub(crate) mod atomic;
 mod checkpoint;
 mod convert;
 mod encoding;

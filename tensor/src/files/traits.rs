@@ -63,9 +63,13 @@ impl<M: Parameters<Backend = Dyn>> WeightsFile for M {}
 impl crate::export::Export {
     /// Writes its [`source`](Self::source) to a file, atomically. It needs the feature `files`.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        use std::io::Write;
-        super::atomic::replace(path.as_ref(), |out| Ok(out.write_all(self.source().as_bytes())?))
-            .map_err(|error| error.in_file(path.as_ref()))
+        super::atomic::write(path.as_ref(), self.source().as_bytes())
+    }
+
+    /// Likewise for its [file of weights](Self::weights_file). It is an error if there is none.
+    pub fn save_weights(&self, path: impl AsRef<Path>) -> Result<()> {
+        let missing = || std::io::Error::other("the module was not exported `with_weights_file`");
+        super::atomic::write(path.as_ref(), self.weights_file().ok_or_else(missing)?)
     }
 }
 
@@ -73,14 +77,12 @@ impl crate::export::Export {
 impl crate::quantize::Quantized {
     /// Writes [its `.tflite` file](Self::to_bytes), atomically. It needs the feature `files`.
     pub fn save(&self, path: impl AsRef<Path>) -> crate::quantize::Result<()> {
-        use std::io::Write;
-        let bytes = self.to_bytes()?;
-        super::atomic::replace(path.as_ref(), |out| Ok(out.write_all(&bytes)?)).map_err(|error| {
+        super::atomic::write(path.as_ref(), &self.to_bytes()?).map_err(|error| {
             let kind = match error.kind() {
                 super::ErrorKind::Io(kind) => kind,
                 _ => std::io::ErrorKind::Other,
             };
-            std::io::Error::new(kind, error.in_file(path.as_ref())).into()
+            std::io::Error::new(kind, error).into()
         })
     }
 }

@@ -23,3 +23,19 @@ impl Options {
         self.max_ram.into_iter().fold(options, export::Options::with_max_ram)
     }
 }
+
+/// Cargo's `opt-level`.
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum Level {
+    #[default]
+    #[value(name = "3")]
+    Speed,
+    #[value(name = "z")]
+    Size,
+}
+
+impl Level {
+    pub fn in_manifest(self) -> &'static str {
+        if let Self::Speed = self { "3" } else { "\"z\"" }
+    }
+}

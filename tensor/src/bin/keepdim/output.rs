@@ -54,3 +54,8 @@ impl<const N: usize> Display for Table<N> {
         Ok(())
     }
 }
+
+/// `error` with its causes, safe to print. It keeps its lines, since a compiler's message has many.
+pub fn described(error: anyhow::Error) -> String {
+    Vec::from_iter(format!("{error:#}").lines().map(|line| escape(line).to_string())).join("\n")
+}

@@ -19,16 +19,44 @@ pub(crate) struct Constant {
 #[derive(Clone)]
 #[cfg_attr(not(feature = "export"), expect(dead_code))]
 pub(crate) enum Form {
+    /// A size or a flag. It is part of a model's structure.
     Literal(String),
+    /// Any other number. Training may change it.
+    Number(Number),
     /// The arguments of the type's `new`, and then the methods to call on the result.
     New(Vec<Constant>, Vec<(&'static str, Option<Constant>)>),
     /// An array that takes `bytes`. A borrowed one is stored apart from what refers to it.
-    Array {
-        items: Vec<Form>,
-        element: String,
-        bytes: usize,
-        is_borrowed: bool,
-    },
+    Array { items: Vec<Form>, element: String, bytes: usize, is_borrowed: bool },
+}
+
+#[derive(Clone)]
+#[cfg_attr(not(feature = "export"), expect(dead_code))]
+pub(crate) struct Number {
+    pub text: String,
+    bytes: heapless::Vec<u8, 8, u8>,
+}
+
+#[cfg(feature = "export")]
+impl Number {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+#[cfg(feature = "export")]
+impl Form {
+    pub fn has_numbers(&self) -> bool {
+        match self {
+            Self::Literal(_) => false,
+            Self::Number(_) => true,
+            Self::New(fields, methods) => {
+                let mut all =
+                    fields.iter().chain(methods.iter().flat_map(|(_, argument)| argument));
+                all.any(|it| it.form.has_numbers())
+            }
+            Self::Array { items, .. } => items.iter().any(Self::has_numbers),
+        }
+    }
 }
 
 pub(crate) trait Describe: Any + Send + Sync {
@@ -157,10 +185,17 @@ fn literal<T>(_: &T, text: String) -> Constant {
     Constant { ty: std::any::type_name::<T>().into(), form: Form::Literal(text) }
 }
 
+/// `value`, written as `text`.
+pub(super) fn number<T: bytemuck::Pod>(value: &T, text: String) -> Constant {
+    let bytes = bytemuck::bytes_of(value).iter().copied().collect();
+    Constant { ty: std::any::type_name::<T>().into(), form: Form::Number(Number { text, bytes }) }
+}
+
 plain! {
-    bool, usize, i8, i16, u16, i32, u32, i64: |it| literal(it, it.to_string());
+    bool, usize: |it| literal(it, it.to_string());
+    i8, i16, u16, i32, u32, i64: |it| number(it, it.to_string());
     // A finite float prints as the shortest decimal that reads back as itself.
-    f32: |it| literal(it, if it.is_finite() { format!("{it:?}") } else { format!("f32::from_bits({:#x})", it.to_bits()) });
+    f32: |it| number(it, if it.is_finite() { format!("{it:?}") } else { format!("f32::from_bits({:#x})", it.to_bits()) });
     Multiplier: |it| new!("Multiplier", it.mantissa(), it.shift());
     Output: |it| new!("Output", it.zero_point(), it.min(), it.max());
     Quantization: |it| new!("Quantization", it.scale(), it.zero_point());

@@ -1,6 +1,6 @@
 //! Convolutions, fully connected layers and products of matrices.
 
-use super::constant::{Constant, Describe, Form, Lend};
+use super::constant::{Constant, Describe, Lend, number};
 use super::{Callee, Kernel, Placed, multiplier};
 use crate::DType;
 use crate::ir::layer::{Encoding, Weights};
@@ -66,8 +66,7 @@ impl Bank<'_> {
 
 impl Packed {
     fn describe_words(&self) -> Constant {
-        let word =
-            |word| Constant { ty: "u32".into(), form: Form::Literal(format!("{word:#010x}")) };
+        let word = |word: &u32| number(word, format!("{word:#010x}"));
         Constant::array(self.words.iter().map(word), size_of::<u32>(), true)
     }
 }
