@@ -289,3 +289,42 @@ fn a_failed_quantize_leaves_its_output_whole() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn compile_refuses_what_cannot_fit_before_it_writes() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    for (arguments, code, words) in [
+        ("--weights dense.tflite", 1, "must end in .weights or .bin"),
+        ("--weights-section a\"b", 1, "the name of a section"),
+        ("--weights-section .a --arena-section .a", 1, "two sections"),
+        ("--c", 2, "--target"),
+        ("--c --target cortex-m4", 1, "Rust has no target \"cortex-m4\""),
+        ("--c --target thumbv7em-none-eabihf --cpu m4", 1, "no CPU \"m4\""),
+        ("--c --target thumbv7em-none-eabihf --name ../x", 1, "not a path"),
+    ] {
+        let mut compile = keepdim(&format!("compile models/dense_int8.tflite {arguments} -o"));
+        let (status, _, errors) = run(compile.arg(folder.path().join("m.rs")));
+        assert!(status == code && errors.contains(words), "{errors}");
+        assert_eq!(folder.path().read_dir()?.count(), 0);
+    }
+    Ok(())
+}
+
+#[test]
+fn names_stay_text_in_a_header() {
+    #[derive(Clone, Parameters)]
+    struct Awkward {
+        #[parameters(rename = "*/ \"??/\\\né1")]
+        x: Tensor,
+    }
+    let (x, options) = (Awkward { x: Tensor::new(1.0_f32) }, keepdim::export::Options::new());
+    let export = options.with_shared_arena().export(|it| Ok(-&it.x), &x).unwrap();
+    for (name, prefix) in [("_Int--main */", "int_main"), ("7", "model_7"), ("名前", "model")] {
+        let header = keepdim::firmware::c::Library::new(&export, name).header("target");
+        let name = r#"_INPUT_0_NAME "*/ \042\077\077/\134\012\303\2511""#;
+        assert!(header.is_ascii() && header.contains(name), "{header}");
+        assert!(
+            header.contains(&format!("\nint {prefix}_run(")) && header.contains("_SHAPE {1}\n")
+        );
+    }
+}

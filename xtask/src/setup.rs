@@ -38,8 +38,13 @@ fn install_packages() -> Result<()> {
     let lacks = |program: &str, arguments: &[&str]| {
         shell::output(Command::new(program).args(arguments)).is_err()
     };
-    let mut tools =
-        vec![("qemu-system-arm", "qemu-system-arm"), ("qemu-system-riscv32", "qemu-system-misc")];
+    let mut tools = vec![
+        ("qemu-system-arm", "qemu-system-arm"),
+        ("qemu-system-riscv32", "qemu-system-misc"),
+        ("arm-none-eabi-gcc", "gcc-arm-none-eabi"),
+        ("cmake", "cmake"),
+        ("make", "make"),
+    ];
     if !cfg!(target_arch = "aarch64") {
         tools.extend([
             ("qemu-aarch64", "qemu-user"),

@@ -4,6 +4,7 @@ mod calibration;
 mod layers;
 mod sources;
 mod training;
+mod updates;
 
 use keepdim::prelude::*;
 use keepdim::quantize::{Precision, Quantized, Quantizer};

@@ -1,6 +1,6 @@
 //! Writes the fixtures of this version, into a folder that must not exist yet.
 
-use keepdim::export::Export;
+use keepdim::export::{Export, Options};
 use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 use keepdim::{Device, state, tflite};
@@ -22,9 +22,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     state::save(&[model, adam], &mut page)?;
     std::fs::write(folder.join("state.bin"), page)?;
 
-    tflite::Model::load(sample("convolutions_int8.tflite"))?
-        .export()?
-        .save(folder.join("int8.rs"))?;
+    let int8 = tflite::Model::load(sample("convolutions_int8.tflite"))?;
+    int8.export()?.save(folder.join("int8.rs"))?;
+    let fitted =
+        int8.export_with(&Options::new().with_shared_arena().with_hook().with_weights_file())?;
+    fitted.save(folder.join("fitted.rs"))?;
+    fitted.save_weights(folder.join("fitted.weights"))?;
     let imported = tflite::Model::load(sample("convolutions_f32.tflite"))?;
     Ok(imported.save_weights(folder.join("imported.safetensors"))?)
 }

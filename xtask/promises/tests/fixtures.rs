@@ -1,4 +1,4 @@
-//! What 0.1.0 wrote still opens and builds. If one of these fails, change the code and not the file.
+//! What earlier releases wrote still opens and builds. If one of these fails, change the code and not the file.
 
 use keepdim::arena::{Arena, OnlyF32, Tables, Training};
 use keepdim::files::prelude::*;
@@ -12,6 +12,10 @@ mod training {
 
 mod int8 {
     include!("../fixtures/0.1.0/int8.rs");
+}
+
+mod fitted {
+    include!("../fixtures/weights-1/int8.rs");
 }
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
@@ -69,14 +73,29 @@ fn an_exported_training_step_runs() {
     assert_continues(&[run(), run(), run(), run()], 0);
 }
 
+/// The first sample of the inputs of `convolutions_int8`, or of TensorFlow Lite Micro's outputs.
+fn vector(side: &str) -> Result<Vec<i8>, keepdim::files::Error> {
+    Ok(Tensor::load(sample(&format!("convolutions_int8.{side}.npy")))?.index(0).to_vec()?)
+}
+
 #[test]
 fn a_compiled_model_gives_the_results_of_tflite_micro() -> Outcome {
-    let read = |name: &str| {
-        Ok::<_, keepdim::files::Error>(Tensor::load(sample(name))?.index(0).to_vec::<i8>()?)
-    };
     let mut model = int8::Model::new();
-    model.inputs().input.copy_from_slice(&read("convolutions_int8.in.npy")?);
-    assert_eq!(model.run()?.output[..], read("convolutions_int8.out.npy")?);
+    model.inputs().input.copy_from_slice(&vector("in")?);
+    assert_eq!(model.run()?.output[..], vector("out")?);
+    Ok(())
+}
+
+#[test]
+fn a_file_of_weights_runs_with_its_module() -> Outcome {
+    #[repr(align(8))]
+    struct Aligned<T: ?Sized>(T);
+    let file: &Aligned<[u8]> = &Aligned(*include_bytes!("../fixtures/weights-1/int8.weights"));
+    let (weights, mut arena) = (fitted::Weights::open(&file.0)?, [u64::MAX; fitted::ARENA_WORDS]);
+    let (mut model, mut events) = (fitted::Model::new(&mut arena)?, 0);
+    model.inputs().input.copy_from_slice(&vector("in")?);
+    assert_eq!(model.run(&weights, &mut |_| events += 1)?.output[..], vector("out")?);
+    assert_eq!(events, 2 * fitted::LAYERS.len());
     Ok(())
 }
 

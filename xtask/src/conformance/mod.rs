@@ -5,6 +5,7 @@ mod boards;
 pub mod digits;
 mod export;
 mod firmware;
+pub mod fitting;
 mod host;
 mod modules;
 mod networks;
@@ -58,6 +59,8 @@ enum Mode {
     Strips,
     /// Not the cases, but whole programs on boards, with their budgets of flash, RAM and instructions.
     Firmware,
+    /// Not the cases, but a C program around two libraries, and firmware that takes new weights.
+    Fitting,
     /// Not the cases, but random networks: in floats on a board, and quantised under TensorFlow Lite Micro.
     Networks,
 }
@@ -95,7 +98,8 @@ pub fn run(options: &Options) -> Result<()> {
         }
         (Some(Mode::Networks), None) if options.cases.is_none() => networks::run(&mut report)?,
         (Some(Mode::Strips), None) if options.cases.is_none() => strips::run(&mut report)?,
-        (Some(Mode::Firmware | Mode::Networks | Mode::Strips), _) => {
+        (Some(Mode::Fitting), None) if options.cases.is_none() => fitting::run(&mut report)?,
+        (Some(Mode::Firmware | Mode::Fitting | Mode::Networks | Mode::Strips), _) => {
             bail!("that mode has its own programs and boards")
         }
         (Some(Mode::Tflite), _) => tflite::run(boards, only, &mut report)?,
@@ -162,6 +166,7 @@ fn on_host(suites: &[Suite]) -> Result<Report> {
     export::run(suites, &mut report)?;
     modules::run(&mut report);
     strips::run(&mut report)?;
+    fitting::run(&mut report)?;
     Ok(report)
 }
 

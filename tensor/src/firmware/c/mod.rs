@@ -81,6 +81,11 @@ impl<'a> Library<'a> {
         &self.prefix
     }
 
+    /// The text of its header, for the target of this `triple`.
+    pub fn header(&self, triple: &str) -> String {
+        header::write(self, triple)
+    }
+
     /// Builds it, with Cargo's `opt_level`, and only then writes or replaces the two files.
     pub fn save(
         &self,
@@ -95,7 +100,7 @@ impl<'a> Library<'a> {
         project.write("src/lib.rs", wrapper::write(self))?;
         let built = fs::read(project.build(target)?.join("libmodel.a"));
         write(library, &built.context("this target's libraries are not .a files")?)?;
-        Ok(write(header, header::write(self, target.triple).as_bytes())?)
+        Ok(write(header, self.header(target.triple).as_bytes())?)
     }
 
     fn has_weights_file(&self) -> bool {
