@@ -4,11 +4,14 @@
 //! folder of its own, since Cargo locks that: the host's is `target`, and the boards' is `target/firmware`.
 
 use crate::board::{
-    BOARDS, CORTEX_M4, HELIUM, KERNELS_EXAMPLE, STOCK_CORTEX_M0, firmware_cargo, firmware_target,
+    self, BOARDS, CORTEX_M4, HELIUM, KERNELS_EXAMPLE, STOCK_CORTEX_M0, firmware_cargo,
+    firmware_target,
 };
-use crate::shell::{self, cargo, run as check, target};
-use crate::{apart, api, conformance, layers, libraries, onnx, python, setup, tutorial};
+use crate::model::Firmware;
+use crate::shell::{self, cargo, root, run as check, target};
+use crate::{apart, api, conformance, layers, libraries, measure, onnx, python, setup, tutorial};
 use anyhow::Result;
+use std::process::Command;
 
 pub fn run() -> Result<()> {
     setup::run()?;
@@ -41,6 +44,7 @@ fn test() -> Result<()> {
     let program = target().join("debug/keepdim");
     python::check_files(&program)?;
     tutorial::quantize(&program)?;
+    measure::check(&program)?;
     onnx::run(&onnx::Options::default())?;
     check(&mut cargo("test --package keepdim-kernels --test allocation"))?;
     ["infer", "curve_fit", "fine_tune", "gaussian_process", "kernels"]
@@ -53,6 +57,10 @@ fn lint_other_targets() -> Result<()> {
     for package in ["checks", "adapt", "exported", KERNELS_EXAMPLE] {
         check(&mut firmware_cargo(package, "fmt --check"))?;
     }
+    // The harness is no package. Its `main.rs` leads rustfmt to its modules, and the conformance run lints it for Arm.
+    let harness = ["main.rs", "build.rs"].map(|name| root().join("tensor/harness").join(name));
+    check(Command::new("rustfmt").args(["--check", "--edition", "2024"]).args(harness))?;
+    Firmware::empty()?.lint(BOARDS[3])?;
     clippy(None, "--package keepdim-conformance --no-default-features", STOCK_CORTEX_M0.triple)?;
     clippy(None, "--package keepdim-autodiff --features alloc", STOCK_CORTEX_M0.triple)?;
     clippy(None, "--package keepdim-kernels", setup::AARCH64)?;
@@ -61,7 +69,7 @@ fn lint_other_targets() -> Result<()> {
         "clippy --locked --target {} --package keepdim-kernels -- -D warnings",
         HELIUM.triple
     );
-    check(HELIUM.configure(&mut cargo(&helium))?)?;
+    check(board::configure(HELIUM, &mut cargo(&helium))?)?;
     clippy(Some("checks"), "--all-features", CORTEX_M4.triple)?;
     clippy(Some("exported"), "--features training --bin training", CORTEX_M4.triple)?;
     clippy(Some(KERNELS_EXAMPLE), "", STOCK_CORTEX_M0.triple)?;

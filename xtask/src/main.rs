@@ -20,7 +20,6 @@ mod shell;
 mod source;
 mod svg;
 mod tutorial;
-mod vectors;
 
 use clap::Parser;
 use std::process::ExitCode;
@@ -36,7 +35,7 @@ enum Command {
     Setup,
     /// Check results and derivatives against PyTorch's. With no flags, on the host and on every board.
     Conformance(conformance::Options),
-    /// Run a .tflite or .onnx model on an emulated board, by default a Cortex-M4, and measure its instructions, flash and RAM.
+    /// Run `keepdim measure` from this checkout, with the targets that `setup` installed.
     Board(measure::Options),
     /// Measure models on the emulated Cortex-M4 under a range of bounds on RAM, and draw a chart.
     Ram(ram::Options),

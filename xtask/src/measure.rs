@@ -1,117 +1,68 @@
-//! `cargo xtask board`.
+//! `cargo xtask board`, which is `keepdim measure` with xtask's sysroot and a build folder that stays.
 
-use crate::board::{Board, CORTEX_M4, Choice};
-use crate::model::{Firmware, Job, harness_flash};
-use crate::source::Source;
-use crate::vectors::{Vectors, Verdict};
-use anyhow::{Result, bail};
-use clap::{Args, ValueEnum};
-use std::path::PathBuf;
+use crate::board::{CORTEX_M4, Choice, firmware_target};
+use crate::setup;
+use crate::shell::{self, cargo, root, target};
+use anyhow::{Result, ensure};
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
 
-/// How the comment above each of a model's operators starts, and the line after the last.
-const HEADING: &str = "        // ";
-const END: &str = "        memory.finish()";
-/// The first and the last line of a loop over strips of rows.
-const LOOP: [&str; 2] = ["        for turn in 0..", "        }"];
-
-#[derive(Args)]
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
 pub struct Options {
-    #[command(flatten)]
-    source: Source,
-    /// A .npy file with samples along its first axis. Give one for each input, or one .npz file with
-    /// the inputs' names, or with `input0`, `input1` and so on.
-    #[arg(long, value_name = "FILE", required = true)]
-    input: Vec<PathBuf>,
-    /// A .npy file with the results. Give one for each output, or one .npz file likewise
-    /// [default: the host's results].
-    #[arg(long, value_name = "FILE")]
-    expect: Vec<PathBuf>,
-    /// Starts each sample from the model's first state. Without this, state carries over from one to the next.
-    #[arg(long)]
-    reset: bool,
-    #[command(flatten)]
-    board: Choice,
-    /// Cargo's opt-level for the firmware, which is built with LTO.
-    #[arg(long, value_name = "LEVEL", default_value = "3")]
-    opt_level: Level,
-    /// Also count the instructions of each operator, on the first sample.
-    #[arg(long)]
-    layers: bool,
+    /// Those of `keepdim measure`.
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Level {
-    #[value(name = "3")]
-    Speed,
-    #[value(name = "z")]
-    Size,
+pub fn run(Options { arguments }: &Options) -> Result<()> {
+    // With xtask among the packages, the library has the features that it has just been built with.
+    shell::run(&mut cargo("build --quiet --package xtask --package keepdim --bin keepdim"))?;
+    let choice = Choice { target: value("--target", arguments), cpu: value("--cpu", arguments) };
+    let triple = choice.board()?.unwrap_or(CORTEX_M4).triple;
+    let mut command = Command::new(target().join("debug/keepdim"));
+    command.arg("measure");
+    if value("--build-dir", arguments).is_none() {
+        command.arg("--build-dir").arg(firmware_target());
+    }
+    let status = setup::for_target(command.args(arguments), triple)?.status()?;
+    // It has reported any error, and its figures must stay the last line.
+    std::process::exit(status.code().unwrap_or(1))
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let board = options.board.board()?.unwrap_or(CORTEX_M4);
-    let profile = if let Level::Speed = options.opt_level { "speed" } else { "release" };
-    let vectors = Vectors::load(&options.source, &options.input, &options.expect, options.reset)?;
-    if options.layers {
-        print_layers(vectors.job()?, board, profile)?;
-    }
+/// What `arguments` give for `flag`.
+fn value(flag: &str, arguments: &[OsString]) -> Option<String> {
+    let mut words = arguments.iter().flat_map(|it| it.to_str().unwrap_or_default().splitn(2, '='));
+    words.find(|&word| word == flag).and(words.next()).map(String::from)
+}
 
-    let harness = harness_flash(board, profile)?;
-    let jobs = [vectors.job()?];
-    let firmware = Firmware::write(&jobs)?;
-    let flash = firmware.flash(board, profile)?.saturating_sub(harness);
-    let outcome = firmware.run(board, profile)?.0.remove(0);
-
-    let Verdict { matched, mismatch, gap } = vectors.judge(&outcome.bytes)?;
-    let (samples, instructions) = (vectors.samples, outcome.instructions);
-    let (arena, stack) = (vectors.export.arena_bytes(), outcome.stack);
-    if let Some(mismatch) = &mismatch {
-        // Before the figures, so that those are last even when the two streams are joined.
-        eprintln!("error: {mismatch}");
+/// Runs the command at `program` as a user would: outside the checkout, and with nothing built before.
+pub fn check(program: &Path) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    for end in ["tflite", "in.npy", "out.npy"] {
+        let source = root().join(format!("tensor/tests/data/models/dense_int8.{end}"));
+        std::fs::copy(source, folder.path().join(format!("model.{end}")))?;
     }
-    println!("arena {arena} bytes, stack {stack} bytes, largest difference {gap:.1e}");
-    println!(
-        r#"{{"samples": {samples}, "matched": {matched}, "instructions": {instructions}, "flash": {flash}, "ram": {}}}"#,
-        arena + stack
+    let mut command = Command::new(program);
+    let arguments = "measure model.tflite --input model.in.npy --expect model.out.npy --layers";
+    command.current_dir(&folder).args(arguments.split(' '));
+    eprintln!("$ keepdim {arguments}");
+    let printed = shell::output(setup::for_target(&mut command, CORTEX_M4.triple)?)?;
+
+    let last: serde_json::Value = serde_json::from_str(printed.lines().last().unwrap_or_default())?;
+    let figure = |key: &str| last[key].as_u64().unwrap_or(0);
+    let counts =
+        printed.lines().filter_map(|line| line.split_whitespace().next()?.parse::<u64>().ok());
+    let (in_layers, instructions) = (counts.sum::<u64>(), figure("instructions"));
+    ensure!(
+        (figure("samples"), figure("matched")) == (4, 4)
+            && ["instructions", "flash", "ram"]
+                .iter()
+                .all(|key| (500..50_000).contains(&figure(key)))
+            && in_layers.abs_diff(instructions) < instructions / 20
+            && !printed.contains("strict"),
+        "`keepdim measure` printed:\n{printed}"
     );
-    if mismatch.is_some() {
-        std::process::exit(1);
-    }
     Ok(())
-}
-
-/// Runs a copy of the module that reads the counter between its operators.
-fn print_layers(job: Job, board: Board, profile: &str) -> Result<()> {
-    let (headings, passes) = headings(&job.source)?;
-    let marked = |source: String, start| source.replace(start, &format!("crate::mark();\n{start}"));
-    let source = [HEADING, END].into_iter().fold(job.source.clone(), marked);
-    let jobs = [Job { source, samples: 1, ..job.clone() }];
-    let (_, marks) = Firmware::write(&jobs)?.run(board, profile)?;
-    let Some(counts) = marks.get(1..).filter(|counts| counts.len() == passes.len()) else {
-        bail!("the board gave {} counts for {} operators", marks.len(), passes.len());
-    };
-    let mut totals = vec![0; headings.len()];
-    passes.into_iter().zip(counts).for_each(|(heading, count)| totals[heading] += count);
-    let total = totals.iter().sum::<u64>() as f64;
-    println!("{:>12}  share  operator", "instructions");
-    for (&count, heading) in totals.iter().zip(headings) {
-        println!("{count:>12} {:>5.1}%  {heading}", 100.0 * count as f64 / total);
-    }
-    Ok(())
-}
-
-/// The headings of a module, and the number of each that a run passes, in order.
-fn headings(source: &str) -> Result<(Vec<&str>, Vec<usize>)> {
-    let (mut headings, mut passes, mut open) = (Vec::new(), Vec::new(), None);
-    for line in source.lines() {
-        if let Some((_, heading)) = line.split_once(HEADING) {
-            passes.push(headings.len());
-            headings.push(heading);
-        } else if let Some(turns) = line.strip_prefix(LOOP[0]) {
-            open = Some((passes.len(), turns.trim_end_matches([' ', '{']).parse::<usize>()?));
-        } else if let Some((start, turns)) = open.take_if(|_| line == LOOP[1]) {
-            let turn = passes.split_off(start);
-            passes.extend(turn.repeat(turns));
-        }
-    }
-    Ok((headings, passes))
 }

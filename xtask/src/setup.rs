@@ -110,12 +110,6 @@ fn has_built_target(triple: &str) -> Result<bool> {
     Ok(sysroot()?.join("lib/rustlib").join(triple).exists())
 }
 
-/// Whether rustc takes `cpu` as a `-C target-cpu` of `triple`.
-pub fn knows_cpu(triple: &str, cpu: &str) -> Result<bool> {
-    let listing = rustc(&["--print", "target-cpus", "--target", triple])?;
-    Ok(listing.lines().skip(1).any(|line| line.split_whitespace().next() == Some(cpu)))
-}
-
 /// Readies a Cargo command to build for `triple`.
 pub fn for_target<'a>(command: &'a mut Command, triple: &str) -> Result<&'a mut Command> {
     for_cpu(command, triple, None)
@@ -127,20 +121,24 @@ pub fn for_cpu<'a>(
     triple: &str,
     cpu: Option<&str>,
 ) -> Result<&'a mut Command> {
+    let mut flags = flags(triple)?;
+    flags.extend(cpu.map(|cpu| format!("-Ctarget-cpu={cpu}")));
+    // With `--target`, these flags do not reach build scripts or macros.
+    Ok(command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
+}
+
+/// What rustc needs to build for `triple`.
+pub fn flags(triple: &str) -> Result<Vec<String>> {
     // Firmware holds the paths of some source files, and its size must not depend on where the checkout is.
-    let mut flags = format!("--remap-path-prefix={}=../keepdim", shell::root().display());
-    if let Some(cpu) = cpu {
-        flags += &format!("\x1f-Ctarget-cpu={cpu}");
-    }
+    let mut flags = vec![format!("--remap-path-prefix={}=../keepdim", shell::root().display())];
     if !has_target(triple)? {
         ensure!(
             has_built_target(triple)?,
             "the target {triple} is not installed: run `cargo xtask setup`"
         );
-        flags += &format!("\x1f--sysroot={}", sysroot()?.display());
+        flags.push(format!("--sysroot={}", sysroot()?.display()));
     }
-    // With `--target`, these flags do not reach build scripts or macros.
-    Ok(command.env("CARGO_ENCODED_RUSTFLAGS", flags))
+    Ok(flags)
 }
 
 /// Builds the standard library for `triple` once, so that the project itself is still built by plain

@@ -1,9 +1,10 @@
 //! A Cargo project around a module, with its own copy of the kernels.
 
-use anyhow::{Context, Result, bail, ensure};
+use super::toolchain::{Build, Target, run};
+use anyhow::{Context, Result, ensure};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
-use std::{env, fs};
+use std::process::Output;
 use tempfile::TempDir;
 
 /// The path and the text of each source file of `keepdim-shape` and `keepdim-kernels`.
@@ -27,41 +28,10 @@ cpufeatures = "0.3.2""#,
     ),
 ];
 
-/// What code is built for.
-#[derive(Clone, Copy)]
-pub struct Target<'a> {
-    /// Rust's name for it.
-    pub triple: &'a str,
-    /// rustc's `-C target-cpu`. Without one, the code suits any processor of the target.
-    pub cpu: Option<&'a str>,
-}
-
-impl Target<'_> {
-    /// Checks that rustc knows both names. Of a CPU that it does not know, it would only warn.
-    pub fn check(&self) -> Result<()> {
-        let (Self { triple, cpu }, rustc) = (self, env::var_os("RUSTC").unwrap_or("rustc".into()));
-        let lists = |arguments: &[&str], name: &str| {
-            let listing = run(Command::new(&rustc).arg("--print").args(arguments))?.stdout;
-            let listing = String::from_utf8_lossy(&listing);
-            anyhow::Ok(listing.lines().any(|line| line.split_whitespace().next() == Some(name)))
-        };
-        ensure!(
-            lists(&["target-list"], triple)?,
-            "Rust has no target {triple:?}: a Cortex-M4F, for one, is thumbv7em-none-eabihf"
-        );
-        if let Some(cpu) = cpu {
-            ensure!(
-                lists(&["target-cpus", "--target", triple], cpu)?,
-                "rustc has no CPU {cpu:?} for {triple}"
-            );
-        }
-        Ok(())
-    }
-}
-
 /// Its folder holds `shape` and `kernels`, and whatever is [written](Self::write) there.
 pub struct Project {
     folder: PathBuf,
+    _lock: File,
     _temporary: Option<TempDir>,
 }
 
@@ -70,17 +40,24 @@ impl Project {
     pub fn temporary() -> Result<Self> {
         let temporary =
             TempDir::with_prefix("keepdim-").context("could not make a folder to build in")?;
-        let folder = Self::at(temporary.path())?.folder;
-        Ok(Self { folder, _temporary: Some(temporary) })
+        let project = Self::at(temporary.path())?;
+        Ok(Self { _temporary: Some(temporary), ..project })
     }
 
-    /// In a `folder` that stays, so that later builds are quicker.
+    /// In a `folder` that stays, so that later builds are quicker. It waits until no other project is there.
     pub fn at(folder: &Path) -> Result<Self> {
         ensure!(
             !SOURCES.is_empty(),
             "this command was built without the source of its kernels: install it from a checkout or by git URL"
         );
-        let project = Self { folder: folder.into(), _temporary: None };
+        let claim = || {
+            fs::create_dir_all(folder)?;
+            let lock = File::create(folder.join("lock"))?;
+            lock.lock()?;
+            anyhow::Ok(Self { folder: std::path::absolute(folder)?, _lock: lock, _temporary: None })
+        };
+        let project =
+            claim().with_context(|| format!("could not build in {}", folder.display()))?;
         SOURCES.iter().try_for_each(|(path, text)| project.write(path, text))?;
         for (name, dependencies) in CRATES {
             let package = format!("[package]\nname = \"keepdim-{name}\"\nedition = \"2024\"");
@@ -90,6 +67,10 @@ impl Project {
             )?;
         }
         Ok(project)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     /// Writes a file, unless it holds those `bytes` already. Cargo goes by the time of each.
@@ -106,28 +87,26 @@ impl Project {
     /// Builds the release profile, and gives the folder of the results. The user's `RUSTFLAGS` apply.
     pub fn build(&self, target: Target<'_>) -> Result<PathBuf> {
         target.check()?;
-        let (triple, mut cargo) =
-            (target.triple, Command::new(env::var_os("CARGO").unwrap_or("cargo".into())));
-        cargo.args(["build", "--quiet", "--release", "--target-dir", "target", "--target", triple]);
-        if let Some(cpu) = target.cpu {
-            let plain = |_| {
-                env::var("RUSTFLAGS").map(|it| Vec::from_iter(it.split_whitespace()).join("\x1f"))
-            };
-            let flags = env::var("CARGO_ENCODED_RUSTFLAGS").or_else(plain).unwrap_or_default();
-            let flags = format!("{flags}\x1f-Ctarget-cpu={cpu}");
-            cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.trim_start_matches('\x1f'));
-        }
-        let Output { status, stderr, .. } = run(cargo.current_dir(&self.folder))?;
-        let printed = String::from_utf8_lossy(&stderr);
-        if printed.contains("can't find crate for `core`") {
-            bail!("the target {triple} is not installed: run `rustup target add {triple}`");
-        }
-        ensure!(status.success(), "Cargo could not build the module:\n{}", printed.trim_end());
-        Ok(self.folder.join("target").join(triple).join("release"))
+        self.build_with(&Build::new(target))
     }
-}
 
-fn run(command: &mut Command) -> Result<Output> {
-    let program = command.get_program().display().to_string();
-    command.output().with_context(|| format!("could not start {program}: install Rust with rustup"))
+    /// Gives the folder of the results.
+    pub fn build_with(&self, build: &Build<'_>) -> Result<PathBuf> {
+        self.cargo("build", &[], build)?;
+        Ok(self.folder.join(&build.folder).join(build.target.triple).join(build.profile))
+    }
+
+    /// Fails if clippy has any warning about what was written.
+    pub fn lint(&self, build: &Build<'_>) -> Result<()> {
+        self.cargo("clippy", &["--no-deps", "--", "-D", "warnings"], build)
+    }
+
+    fn cargo(&self, subcommand: &str, arguments: &[&str], build: &Build<'_>) -> Result<()> {
+        let Output { status, stderr, .. } =
+            run(build.cargo(subcommand).args(arguments).current_dir(&self.folder))?;
+        let printed = String::from_utf8_lossy(&stderr);
+        ensure!(!printed.contains("can't find crate for `core`"), build.target.how_to_install());
+        ensure!(status.success(), "Cargo could not build the module:\n{}", printed.trim_end());
+        Ok(())
+    }
 }

@@ -2,7 +2,6 @@
 
 fn main() {
     let target = std::env::var("TARGET").unwrap();
-    println!("cargo::rustc-env=TARGET={target}");
     if target.starts_with("riscv") {
         println!("cargo::rustc-link-arg=-Tmemory.x");
     }

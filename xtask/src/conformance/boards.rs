@@ -2,7 +2,7 @@
 
 use super::Suite;
 use super::report::{Cell, Report};
-use crate::board::Board;
+use crate::board::{Board, Packages};
 use crate::shell::target;
 use anyhow::{Result, anyhow, bail, ensure};
 use keepdim_conformance::Cases;

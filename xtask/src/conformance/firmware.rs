@@ -1,7 +1,7 @@
 //! Whole programs: the size budgets, and the examples.
 
 use super::Report;
-use crate::board::{CORTEX_M4, KERNELS_EXAMPLE, STOCK_CORTEX_M0, firmware_cargo};
+use crate::board::{CORTEX_M4, KERNELS_EXAMPLE, Packages, STOCK_CORTEX_M0, firmware_cargo};
 use crate::shell;
 use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind};

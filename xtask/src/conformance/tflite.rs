@@ -4,9 +4,10 @@ use super::report::{Cell, Report};
 use crate::board::{Board, CORTEX_M4};
 use crate::model::{Firmware, Job, Outcome};
 use crate::shell::root;
-use crate::source::Source;
-use crate::vectors::{Vectors, Verdict};
+use crate::source;
 use anyhow::{Context, Result, anyhow, ensure};
+use keepdim::export::Options;
+use keepdim::firmware::{Vectors, Verdict, read};
 use std::path::Path;
 
 const SUITE: &str = "tflite models";
@@ -55,13 +56,17 @@ fn load(folder: &Path, only: &str, cell: &mut Cell) -> Result<Vec<Named>> {
             Vec::from_iter(names.iter().filter(is_own).map(|file| folder.join(file)))
         });
         let mut check = || {
-            let source = || Source::at(folder.join(file));
-            let vectors = Vectors::load(&source(), &inputs, &outputs, false)?;
+            let model = source::load(&folder.join(file))?;
+            let export = model.export_with(&Options::new())?;
+            let inputs = read(&inputs, "input", export.inputs())?;
+            let outputs = read(&outputs, "output", export.outputs())?;
+            let vectors = Vectors::new(&model, export, &inputs, &outputs, false)?;
             require(vectors.judge_host()).map(|()| models.push((name.into(), vectors)))?;
-            let least = source().within(source().least_ram()?);
-            let least = Vectors::load(&least, &inputs, &outputs, false)?;
-            if least.export.source().contains("for turn") {
-                models.push((format!("{name}{IN_STRIPS}"), least));
+            let least =
+                model.export_with(&Options::new().with_max_ram(source::least_ram(&model)?))?;
+            if least.source().contains("for turn") {
+                let vectors = Vectors::new(&model, least, &inputs, &outputs, false)?;
+                models.push((format!("{name}{IN_STRIPS}"), vectors));
             }
             Ok(())
         };
@@ -79,8 +84,10 @@ fn require(verdict: Result<Verdict>) -> Result<()> {
 /// A count that needs more products in one instruction than the board can make is a broken counter.
 fn check_measures(board: Board, vectors: &Vectors, outcome: &Outcome) -> Result<()> {
     let Outcome { instructions, stack, .. } = *outcome;
+    // A chosen CPU may have Helium.
+    let most_products = if board.cpu.is_some() { 16 } else { 2 };
     ensure!(
-        instructions > vectors.macs / board.most_products(),
+        instructions > vectors.macs / most_products,
         "only {instructions} instructions were counted"
     );
     ensure!((1..8192).contains(&stack), "it took {stack} bytes of stack");

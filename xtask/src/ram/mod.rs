@@ -5,9 +5,9 @@ mod chart;
 use crate::board::CORTEX_M4;
 use crate::model::{Firmware, Job};
 use crate::shell::target;
-use crate::source::Source;
+use crate::source;
 use anyhow::{Context, Result, ensure};
-use keepdim::export::Export;
+use keepdim::export::{self, Export};
 use std::path::{Path, PathBuf};
 
 /// The number of bounds, from the least to the arena of the fastest plan.
@@ -52,10 +52,11 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn curve(path: &Path) -> Result<Curve> {
-    let source = || Source::at(path.into());
-    let within = |bytes| Ok(source().within(bytes).load()?.1);
-    let (default, outputs) = measure(&source().load()?.1)?;
-    let (least, most) = (source().least_ram()? as f64, within(usize::MAX)?.arena_bytes() as f64);
+    let model = source::load(path)?;
+    let within = |bytes| Ok(model.export_with(&export::Options::new().with_max_ram(bytes))?);
+    let (default, outputs) = measure(&model.export_with(&export::Options::new())?)?;
+    let (least, most) =
+        (source::least_ram(&model)? as f64, within(usize::MAX)?.arena_bytes() as f64);
     // Time rises fastest near the least, so the bounds are closest there.
     let bound = |k: usize| least + (most - least) * (k as f64 / (BOUNDS - 1) as f64).powi(2);
     let mut exports = (0..BOUNDS).map(|k| within(bound(k) as usize)).collect::<Result<Vec<_>>>()?;

@@ -2,7 +2,7 @@
 
 use crate::model::{Model, hint_if_open};
 use crate::output::{self, Table};
-use crate::{Result, input, progress};
+use crate::{Result, progress};
 use keepdim::Tensor;
 use keepdim::export::Port;
 use keepdim::quantize::{ErrorKind, Layers, Precision, Quantized, Quantizer, Report};
@@ -39,13 +39,7 @@ fn parse(text: &str) -> std::result::Result<(Layers, Precision), String> {
 
 /// The array for each of a model's `inputs`, from a file each, or by name from one file.
 pub fn read_samples(paths: &[PathBuf], inputs: &[Port]) -> Result<Vec<Tensor>> {
-    if let [path] = paths {
-        let mut reader = input::open(path, None)?;
-        if reader.entries().len() > 1 || inputs.len() > 1 && input::has_names(path) {
-            return inputs.iter().map(|port| Ok(reader.read(port.name())?)).collect();
-        }
-    }
-    paths.iter().map(|path| Ok(input::open(path, None)?.read_sole()?)).collect()
+    Ok(keepdim::firmware::read(paths, "input", inputs)?)
 }
 
 impl Calibration {

@@ -8,6 +8,7 @@ mod convert;
 mod input;
 mod inspect;
 mod layers;
+mod measure;
 mod model;
 mod options;
 mod output;
@@ -21,7 +22,7 @@ use std::process::ExitCode;
 /// What stopped a command. Its message must be safe to print.
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Runs, quantises and compiles .tflite and .onnx models, and converts files of arrays: .safetensors, .npy and .npz.
+/// Runs, quantises, compiles and measures .tflite and .onnx models, and converts files of arrays: .safetensors, .npy and .npz.
 ///
 /// For a PyTorch model, first write it as ONNX: `torch.onnx.export(model.eval(), (example_input,), "model.onnx")`.
 #[derive(Parser)]
@@ -37,6 +38,10 @@ enum Command {
     Quantize(quantize::Arguments),
     /// Writes a model as a no_std Rust module.
     Compile(compile::Arguments),
+    /// Runs a model on an emulated board, by default a Cortex-M4, and measures its instructions, flash and RAM.
+    ///
+    /// It needs QEMU, Cargo, and the board's Rust target.
+    Measure(measure::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -46,6 +51,10 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Quantize(arguments) => quantize::run(&arguments),
         Command::Compile(arguments) => compile::run(&arguments),
+        Command::Measure(arguments) => match measure::run(&arguments) {
+            Ok(status) => return status,
+            Err(error) => Err(error),
+        },
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,15 +1,11 @@
 //! Reads a model of either format, with the options of every command that does so.
 
 use crate::Result;
+pub use keepdim::firmware::Model;
 use keepdim::prelude::Shape;
 use keepdim::tflite::{Error, ErrorKind};
 use keepdim::{onnx, tflite};
 use std::{fs::File, io::Read, path::Path};
-
-pub enum Model {
-    Tflite(tflite::Model),
-    Onnx(onnx::Model),
-}
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)))

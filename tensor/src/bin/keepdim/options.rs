@@ -35,6 +35,11 @@ pub enum Level {
 }
 
 impl Level {
+    /// The harness's profile that has it.
+    pub fn profile(self) -> &'static str {
+        if let Self::Speed = self { "speed" } else { "release" }
+    }
+
     pub fn in_manifest(self) -> &'static str {
         if let Self::Speed = self { "3" } else { "\"z\"" }
     }

@@ -3,9 +3,9 @@
 use super::{Network, Report, relative_gap};
 use crate::python;
 use crate::shell::{root, target};
-use crate::vectors::read;
 use anyhow::{Result, ensure};
 use keepdim::files::prelude::*;
+use keepdim::firmware::read;
 use keepdim::prelude::*;
 use keepdim::quantize::{Layers, Precision, Quantized, Quantizer};
 use keepdim::tflite::Model;

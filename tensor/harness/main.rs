@@ -2,23 +2,24 @@
 //! of each module. It writes `outputs` there, and three words for each run in `measures`: the ticks
 //! of the counter, the bytes of stack, and the bytes of output.
 //!
-//! `KEEPDIM_JOBS` names a file with the modules, and with a call of `jobs!` that lists their
-//! fields, and perhaps a method to call before each sample. Nothing here formats text, so that a module is charged for all the code that it needs.
+//! `modules.rs` has the modules, and a call of `jobs!` that lists their fields, any hook, and perhaps a method to call
+//! before each sample. Only the hook formats text, so that a module is charged for all the code that it needs.
 
 #![no_std]
 #![no_main]
 
-#[path = "../meter.rs"]
 mod meter;
+mod runtime;
 
 use core::hint::black_box;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use keepdim_kernels::planned::Event;
 use semihosting::fs::File;
 use semihosting::io::{Read, Write, stdout};
 use semihosting::process::exit;
 
 macro_rules! jobs {
-    ($($module:ident: [$($input:ident),*] [$($output:ident),*] $($before:ident)?;)*) => {
+    ($($module:ident: [$($input:ident),*] [$($output:ident),*] ($($hook:ident)?) $($before:ident)?;)*) => {
         fn run_jobs(host: &mut Host) -> Option<()> {$({
             static mut MODEL: $module::Model = $module::Model::new();
             // SAFETY: this runs once, and nothing else can name the static.
@@ -27,7 +28,7 @@ macro_rules! jobs {
                 $(model.$before();)?
                 let inputs = model.inputs();
                 $(host.inputs.read_exact(bytemuck::cast_slice_mut(inputs.$input)).ok()?;)*
-                let (outputs, measures) = meter::measure(|| black_box(&mut *model).run().ok());
+                let (outputs, measures) = meter::measure(|| black_box(&mut *model).run($(&mut $hook)?).ok());
                 let outputs = outputs?;
                 host.write(measures, &[$(bytemuck::cast_slice(outputs.$output)),*])?;
             }
@@ -37,7 +38,7 @@ macro_rules! jobs {
     };
 }
 
-include!(env!("KEEPDIM_JOBS"));
+include!("modules.rs");
 
 struct Host {
     inputs: File,
@@ -66,17 +67,23 @@ impl Host {
     }
 }
 
-/// Prints the ticks since the last call. xtask puts calls between a module's layers to profile them.
+/// The hook that profiles a module. When a layer ends, it prints that one's number and its ticks.
 #[allow(dead_code)]
-#[inline(never)]
-fn mark() {
-    static LAST: AtomicU32 = AtomicU32::new(0);
-    let ticks = meter::now().wrapping_sub(LAST.load(Relaxed));
-    semihosting::println!("{ticks}");
-    LAST.store(meter::now(), Relaxed);
+fn time_layer(event: Event) {
+    static BEGUN: AtomicU32 = AtomicU32::new(0);
+    match event {
+        Event::Begin(_) => BEGUN.store(meter::now(), Relaxed),
+        Event::End(layer) => print_ticks(layer, meter::now().wrapping_sub(BEGUN.load(Relaxed))),
+    }
 }
 
-#[keepdim_board_checks::entry]
+/// It is apart from the hook, so that setting up its frame is not counted.
+#[inline(never)]
+fn print_ticks(layer: usize, ticks: u32) {
+    semihosting::println!("{layer} {ticks}");
+}
+
+#[runtime::entry]
 fn main() -> ! {
     meter::start();
     exit(Host::open().and_then(|mut host| run_jobs(&mut host)).is_none().into())

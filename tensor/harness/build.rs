@@ -1,4 +1,4 @@
-//! Writes the memory map of the emulated board for this target.
+//! Writes the memory map of the emulated board for this target. The firmware in `xtask/firmware/checks` shares it.
 
 use std::{env, fs, path::PathBuf};
 
@@ -7,7 +7,7 @@ fn main() {
     let map =
         |flash, ram| format!("MEMORY {{\nFLASH : ORIGIN = {flash}\nRAM : ORIGIN = {ram}\n}}\n");
     let script = match target.as_str() {
-        // xtask enlarges this board to match.
+        // The table of boards enlarges this one to match.
         "thumbv6m-none-eabi" => map("0, LENGTH = 1M", "0x20000000, LENGTH = 256K"),
         "thumbv7em-none-eabihf" => map("0, LENGTH = 4M", "0x20000000, LENGTH = 4M"),
         "thumbv8m.main-none-eabihf" => map("0, LENGTH = 512K", "0x20000000, LENGTH = 512K"),
@@ -30,8 +30,10 @@ fn main() {
     println!("cargo::rustc-link-arg=-Tlink.x");
     // Functions with the same code, such as `child` and `child_mut`, are linked once.
     println!("cargo::rustc-link-arg=--icf=all");
+    println!("cargo::rustc-env=TARGET={target}");
     let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap();
     let cpu = flags.split('\x1f').find_map(|flag| flag.strip_prefix("-Ctarget-cpu="));
     println!("cargo::rustc-env=TARGET_CPU={}", cpu.unwrap_or_default());
-    println!("cargo::rerun-if-changed=build.rs");
+    // Cargo runs this again in any case when it has changed.
+    println!("cargo::rerun-if-changed=Cargo.toml");
 }
