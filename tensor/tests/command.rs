@@ -328,3 +328,29 @@ fn names_stay_text_in_a_header() {
         );
     }
 }
+
+#[test]
+fn measure_says_what_is_wrong_before_it_loads_the_model() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (no_programs, sysroot) = (folder.path().display().to_string(), "CARGO_ENCODED_RUSTFLAGS");
+    let no_targets = format!("--sysroot={no_programs}");
+    for (flags, variable, words) in [
+        ("", Some(("PATH", &no_programs)), "could not start qemu-system-arm: install QEMU"),
+        (
+            " --target riscv32imac-unknown-none-elf",
+            Some(("PATH", &no_programs)),
+            "`apt install qemu-system-misc`",
+        ),
+        ("", Some((sysroot, &no_targets)), "run `rustup target add thumbv7em-none-eabihf`"),
+        (" --target thumbv9", None, "no board has the target \"thumbv9\"; they are thumbv6m"),
+        (" --cpu cortex-m7", None, "--cpu \"cortex-m7\" needs a --target"),
+        (" --cpu z80 --target thumbv6m-none-eabi", None, "rustc has no CPU \"z80\""),
+        (" --cpu cortex-m55 --target thumbv6m-none-eabi", None, "is thumbv8m.main-none-eabihf"),
+    ] {
+        let mut command = keepdim(&format!("measure absent.tflite --input absent.npy{flags}"));
+        let (status, figures, errors) = run(command.envs(variable));
+        assert_eq!((status, figures.as_str()), (1, ""));
+        assert!(errors.starts_with("error: ") && errors.contains(words), "{errors}");
+    }
+    Ok(())
+}
