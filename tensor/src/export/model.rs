@@ -21,15 +21,26 @@ pub(super) struct Parts<'a> {
 struct Flag {
     ty: &'static str,
     unset: &'static str,
-    set: &'static str,
+    /// An expression that sets the flag at some place, and says whether it was set already.
+    set: fn(&str) -> String,
 }
 
 impl Flag {
     /// The integers of a state mean something else under other weights, so then it starts again.
     fn new(options: &Options) -> Self {
         match options.has_weights_file {
-            true => Self { ty: "Option<u32>", unset: "None", set: "Some(weights.checksum())" },
-            false => Self { ty: "bool", unset: "false", set: "true" },
+            true => Self {
+                ty: "Option<u32>",
+                unset: "None",
+                set: |flag| {
+                    format!("{flag}.replace(weights.checksum()) == Some(weights.checksum())")
+                },
+            },
+            false => Self {
+                ty: "bool",
+                unset: "false",
+                set: |flag| format!("core::mem::replace(&mut {flag}, true)"),
+            },
         }
     }
 }
@@ -79,10 +90,7 @@ pub(super) fn write(parts: &Parts<'_>, words: usize, options: &Options) -> Strin
     if options.has_weights_file {
         imports = "        #[allow(unused_imports)]\n        use keepdim_kernels::int8::*;\n";
     }
-    let Flag { unset, set, .. } = flag;
-    let replaced = format!("core::mem::replace(&mut {started}, {set})");
-    let has_started =
-        if options.has_weights_file { format!("{replaced} == {set}") } else { replaced };
+    let (unset, has_started) = (flag.unset, (flag.set)(started));
     let state_methods = format!(
         "
     /// The arrays that one run leaves for the next, to save or to replace.

@@ -5,7 +5,7 @@ mod boards;
 pub mod digits;
 mod export;
 mod firmware;
-pub mod fitting;
+mod fitting;
 mod host;
 mod modules;
 mod networks;

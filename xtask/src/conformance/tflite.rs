@@ -1,5 +1,6 @@
 //! Imported models against the results of their own runtimes, on the host and on boards.
 
+use super::fitting;
 use super::report::{Cell, Report};
 use crate::board::{Board, CORTEX_M4};
 use crate::model::{Firmware, Job, Outcome};
@@ -34,6 +35,9 @@ const BATCH: (usize, usize) = (400, 150_000);
 /// How the name of a model ends when it has its least arena, and that takes strips of rows.
 const IN_STRIPS: &str = " in strips";
 
+/// How it ends when the module has [every option](fitting::every_option), at its least arena.
+const FITTED: &str = " fitted";
+
 type Named = (String, Vectors);
 
 /// Each model in `folder` that has vectors, which are one `.npz` file or `.npy` files, and whose name
@@ -62,11 +66,13 @@ fn load(folder: &Path, only: &str, cell: &mut Cell) -> Result<Vec<Named>> {
             let outputs = read(&outputs, "output", export.outputs())?;
             let vectors = Vectors::new(&model, export, &inputs, &outputs, false)?;
             require(vectors.judge_host()).map(|()| models.push((name.into(), vectors)))?;
-            let least =
-                model.export_with(&Options::new().with_max_ram(source::least_ram(&model)?))?;
-            if least.source().contains("for turn") {
-                let vectors = Vectors::new(&model, least, &inputs, &outputs, false)?;
-                models.push((format!("{name}{IN_STRIPS}"), vectors));
+            let options = Options::new().with_max_ram(source::least_ram(&model)?);
+            let (least, fitted) =
+                (model.export_with(&options)?, model.export_with(&fitting::every_option(options))?);
+            let in_strips = least.source().contains("for turn").then_some((IN_STRIPS, least));
+            for (end, export) in in_strips.into_iter().chain([(FITTED, fitted)]) {
+                let vectors = Vectors::new(&model, export, &inputs, &outputs, false)?;
+                models.push((format!("{name}{end}"), vectors));
             }
             Ok(())
         };
@@ -124,16 +130,21 @@ struct Check<'a> {
 
 impl<'a> Check<'a> {
     fn of((name, vectors): &'a Named) -> Result<Self> {
-        Ok(Self { name, vectors, job: vectors.job()? })
+        let mut job = vectors.job()?;
+        if name.ends_with(FITTED) {
+            job.source = fitting::wrapped(&vectors.export);
+        }
+        Ok(Self { name, vectors, job })
     }
 }
 
 /// Many models share one program, since building is what takes the time.
 fn on_boards(checks: &[Check<'_>], boards: &[Board], report: &mut Report) -> Result<()> {
     for &board in boards {
-        // Strips call the same kernels, so one board is enough for them.
+        // These call the same kernels, so one board is enough for them.
         let is_wanted = |check: &&Check<'_>| {
-            board == CORTEX_M4 || boards.len() == 1 || !check.name.ends_with(IN_STRIPS)
+            let is_variant = [IN_STRIPS, FITTED].iter().any(|end| check.name.ends_with(end));
+            board == CORTEX_M4 || boards.len() == 1 || !is_variant
         };
         let checks = Vec::from_iter(checks.iter().filter(is_wanted).cloned());
         let (cell, mut left) = (report.cell(SUITE, board.name()), &checks[..]);
