@@ -3,6 +3,7 @@
 use keepdim::files::Result;
 use keepdim::files::prelude::*;
 use keepdim::prelude::*;
+use keepdim::quantize::{Layers, Precision, Quantizer};
 use std::path::Path;
 use std::process::Command;
 
@@ -266,6 +267,59 @@ fn quantize_reports_and_run_takes_the_same_road() -> Result<()> {
     let (_, compiled, _) =
         run(keepdim(&format!("compile {source} -o")).arg(folder.path().join("m.rs")));
     assert!(compiled.lines().take(8).eq(report.lines().take(8)), "{compiled}");
+    Ok(())
+}
+
+#[test]
+fn quantize_takes_data_as_it_is_usually_saved() -> Result<()> {
+    let (folder, data) =
+        (tempfile::tempdir()?, Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/quantize"));
+    let [x, labels] =
+        ["samples.npy", "labels.npy"].map(|name| Tensor::load(data.join(name)).unwrap());
+    let [path, model] = ["data.npz", "m.tflite"].map(|name| folder.path().join(name));
+    let quantize = |arrays: &[(&str, Tensor)]| {
+        StateDict::from_iter(arrays.iter().cloned()).save(&path).unwrap();
+        let mut command = keepdim("quantize quantize/model.onnx --calibration");
+        run(command.arg(&path).arg("--labels").arg(&path).arg("-o").arg(&model))
+    };
+    let one_hot = labels.unsqueeze(1).eq(Tensor::new([0_i64, 1, 2, 3])).cast(F32);
+    for arrays in [
+        [("input", x.cast(F64)), ("labels", one_hot)],
+        [("calibration", x.unsqueeze(-1)), ("labels", labels.cast(F64))],
+    ] {
+        let (_, report, errors) = quantize(&arrays);
+        assert!(report.contains("accuracy 99.0% before"), "{report}{errors}");
+    }
+    let (status, _, notes) = quantize(&[("input", x.index(0)), ("labels", labels.slice(..1, 0))]);
+    assert!(status == 0 && notes.contains("had 1 of the 100"), "{notes}");
+    let (_, _, errors) = quantize(&[("x", x.clone()), ("labels", labels)]);
+    assert!(errors.contains("`input` or `calibration`; it has `"), "{errors}");
+
+    StateDict::from_iter([("unread", x.flip(0)), ("input", x)]).save(&path)?;
+    let mut command = keepdim("run quantize/model.onnx --calibration quantize/samples.npy -i");
+    assert_eq!(run(command.arg(&path).arg("-o").arg(&path)).0, 0);
+    assert_eq!(StateDict::load(&path)?.get("output").unwrap().shape()?.sizes(), [100, 4]);
+    Ok(())
+}
+
+#[test]
+fn a_single_score_is_for_class_1() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let [source, samples, labels, model] =
+        ["f.tflite", "x.npy", "y.npy", "m.tflite"].map(|name| folder.path().join(name));
+    let x = Tensor::new([[-2.0_f32, 0.0], [0.25, 0.0], [1.0, 1.0], [0.0, -0.25]]);
+    x.save(&samples)?;
+    Tensor::new([0.0_f32, 1.0, 1.0, 1.0]).save(&labels)?;
+    let scores: [fn(&Tensor) -> Tensor; 2] = [|x| x.sum(1), |x| x.sum(1).sigmoid()];
+    for score in scores {
+        let quantizer = Quantizer::new(|x| Ok(score(x)), &x.slice(..1, 0)).unwrap();
+        let floats = quantizer.with_precision(Layers::All, Precision::Float);
+        floats.calibrate(std::slice::from_ref(&x)).unwrap().save(&source).unwrap();
+        let mut command = keepdim("quantize --calibration");
+        command.arg(&samples).arg(&source).arg("--labels").arg(&labels);
+        let (_, report, errors) = run(command.arg("-o").arg(&model));
+        assert!(report.contains("75.0% before, and 75.0% after"), "{report}{errors}");
+    }
     Ok(())
 }
 

@@ -26,7 +26,7 @@ impl<'a> Samples<'a> {
     ) -> Result<Self> {
         check_count(ports.len(), inputs.len())?;
         let narrowed =
-            inputs.iter().zip(ports).map(|(x, port)| narrow(x, port.ty().dtype(), port.name()));
+            inputs.iter().zip(ports).map(|(x, port)| narrow(x, port.ty().dtype(), name(port)));
         let inputs = narrowed.collect::<Result<Vec<_>>>()?;
         let counts = inputs.iter().zip(ports).enumerate().map(|(k, (input, port))| {
             count(input, port).map_err(|error| match hint(k) {
@@ -113,6 +113,11 @@ pub(super) fn narrow(input: &Tensor, taken: DType, name: &str) -> Result<Tensor>
         .because(format!("input {} takes i16, and got values beyond that", quoted(name))))
 }
 
+/// What a message calls `port`. A file may leave its name empty.
+pub(crate) fn name(port: &Port) -> &str {
+    if port.name().is_empty() { port.field() } else { port.name() }
+}
+
 /// The number of runs that `input` has samples for.
 fn count(input: &Tensor, port: &Port) -> Result<usize> {
     let (found, expected) = (input.ty()?, port.ty());
@@ -132,6 +137,6 @@ fn count(input: &Tensor, port: &Port) -> Result<usize> {
     let hint = if needs_quantizing { format!("; {HOW_TO_QUANTIZE}") } else { String::new() };
     Err(ErrorKind::Mismatch.because(format!(
         "input {} takes one or more samples of {expected} along the first axis, and got {found}{hint}",
-        quoted(port.name())
+        quoted(name(port))
     )))
 }

@@ -34,7 +34,7 @@ impl<'a> Runs<'a> {
         samples::check_count(ports.len(), inputs.len()).map_err(|error| error.at("calibration"))?;
         let refuse = |port: &Port, what: &str| {
             let input = if ports.len() > 1 {
-                format!(" of input {}", quoted(port.name()))
+                format!(" of input {}", quoted(samples::name(port)))
             } else {
                 String::new()
             };

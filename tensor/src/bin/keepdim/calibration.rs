@@ -37,9 +37,50 @@ fn parse(text: &str) -> std::result::Result<(Layers, Precision), String> {
     Ok((layers, precision.ok_or("the type must be int8, int16 or float")?))
 }
 
-/// The array for each of a model's `inputs`, from a file each, or by name from one file.
-pub fn read_samples(paths: &[PathBuf], inputs: &[Port]) -> Result<Vec<Tensor>> {
-    Ok(keepdim::firmware::read(paths, "input", inputs)?)
+/// With fewer samples than this, ranges are likely to be too narrow.
+const FEWEST_SAMPLES: usize = 10;
+
+/// The array for each of a model's `inputs`, from a file each, or by name from one file. There, the array for a model's only
+/// input may have the name of the `flag` instead.
+pub fn read_samples(paths: &[PathBuf], inputs: &[Port], flag: &str) -> Result<Vec<Tensor>> {
+    let arrays: Result<Vec<_>> = match (paths, inputs) {
+        ([path], [_, _, ..]) if input::has_names(path) => {
+            let mut reader = input::open(path, None)?;
+            inputs
+                .iter()
+                .enumerate()
+                .map(|(k, port)| input::read_named(&mut reader, path, &[input::name(port), &format!("input{k}")]))
+                .collect()
+        }
+        ([_, ..], _) if paths.len() != inputs.len() => {
+            let (needed, given) = (inputs.len(), paths.len());
+            Err(format!("the model needs {needed} of --{flag}, or one .npz file, and got {given}")
+                .into())
+        }
+        _ => {
+            let read =
+                |(path, port): (&PathBuf, _)| input::read_one(path, &[input::name(port), flag, "input0"]);
+            paths.iter().zip(inputs).map(read).collect()
+        }
+    };
+    arrays?.into_iter().zip(inputs).map(|(x, port)| with_unit_axes(x, port)).collect()
+}
+
+/// `samples` with the axes of size 1 that `port` has, if they differ from it in nothing else. Data sets often leave out a
+/// single channel, or put it last.
+fn with_unit_axes(samples: Tensor, port: &Port) -> Result<Tensor> {
+    let (found, taken) = (samples.shape()?, port.ty().shape());
+    let long = |sizes: &[usize]| Vec::from_iter(sizes.iter().copied().filter(|&size| size != 1));
+    let count = match found.split_first() {
+        // Such samples fit as they are.
+        Some((_, rest)) if rest == taken.sizes() || Some(rest) == taken.get(1..) => {
+            return Ok(samples);
+        }
+        Some((&count, rest)) if long(rest) == long(taken) => count,
+        _ if long(&found) == long(taken) => 1,
+        _ => return Ok(samples),
+    };
+    Ok(samples.reshape(taken.splice(0..0, &[count])?))
 }
 
 impl Calibration {
@@ -66,7 +107,7 @@ impl Calibration {
         if self.keep_outliers {
             quantizer = quantizer.with_outliers();
         }
-        let samples = read_samples(&self.calibration, quantizer.inputs())?;
+        let samples = read_samples(&self.calibration, quantizer.inputs(), "calibration")?;
         let quantized = quantizer.calibrate(&samples).map_err(|error| match error.kind() {
             ErrorKind::Mismatch if samples.is_empty() => {
                 format!("{error}: give them with --calibration")
@@ -87,6 +128,18 @@ impl Calibration {
                     "calibration left out samples {first:?}{more}, which are far larger than the rest; {advice}"
                 ),
             );
+        }
+        if let Some((x, port)) = samples.first().zip(quantizer.inputs().first()) {
+            let count = x.shape()?.count() / port.ty().shape().count().max(1);
+            if count < FEWEST_SAMPLES {
+                let risk = "so other inputs may be clipped, and have more noise than was measured";
+                output::tell(
+                    "note",
+                    format_args!(
+                        "calibration had {count} of the 100 or so samples that it needs, {risk}"
+                    ),
+                );
+            }
         }
         if let Some(snr) = report.snr().filter(|&snr| snr < least) {
             output::tell(

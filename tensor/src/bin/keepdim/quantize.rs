@@ -16,7 +16,7 @@ pub struct Arguments {
     /// The .tflite file to write, or to replace.
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
-    /// A .npy file with the class of each sample, to print the accuracy before and after.
+    /// A .npy file with the class of each sample, as a number or a one-hot row, to print the accuracy before and after.
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
     /// The samples that the labels are for, given as for --calibration [default: the calibration samples].
@@ -51,7 +51,7 @@ pub fn run(arguments: &Arguments) -> Result {
     }
     let source = arguments.shapes.load(&arguments.model)?;
     let labels =
-        arguments.labels.as_ref().map(|path| input::open(path, None)?.read_sole()).transpose()?;
+        arguments.labels.as_ref().map(|path| input::read_one(path, &["labels"])).transpose()?;
     let adjust = |mut quantizer: Quantizer| {
         if arguments.reset {
             quantizer = quantizer.with_reset();
@@ -71,7 +71,7 @@ pub fn run(arguments: &Arguments) -> Result {
         let test = if arguments.test.is_empty() {
             samples
         } else {
-            read_samples(&arguments.test, model.inputs())?
+            read_samples(&arguments.test, model.inputs(), "test")?
         };
         text += &accuracy(&source, &model, &test, &labels, arguments.reset)?;
     }
@@ -106,43 +106,56 @@ fn accuracy(
         }
         Model::Tflite(source) => source.run_samples(&cast(dtypes(source.inputs()))),
     };
-    let before =
-        share_right(&before.map_err(|error| format!("the labelled samples: {error}"))?[0], labels)?;
+    let scores = &before.map_err(|error| format!("the labelled samples: {error}"))?[0];
+    let labels = &numbered(labels, &scores.shape()?)?;
+    let are_logits = scores.cast(F32).clamp(0, 1).ne(scores.cast(F32)).any(..).item()?;
+    let before = share_right(scores, labels, are_logits)?;
     tell("accuracy", count, 2 * count);
     let inputs = Vec::from_iter(
         samples.iter().zip(model.inputs()).map(|(x, port)| input::admit_real(x, port)),
     );
-    let after =
-        share_right(&model.outputs()[0].dequantize(&model.run_samples(&inputs)?[0]), labels)?;
+    let after = share_right(
+        &model.outputs()[0].dequantize(&model.run_samples(&inputs)?[0]),
+        labels,
+        are_logits,
+    )?;
     Ok(format!(
         "accuracy {before:.1}% before, and {after:.1}% after, on {} labels\n",
         labels.shape()?.count()
     ))
 }
 
-/// A percentage. `scores` has the classes on its last axis, or is the class itself if it holds integers.
-fn share_right(scores: &Tensor, labels: &Tensor) -> Result<f64> {
+/// A percentage. `scores` has the classes on its last axis, or is the class itself if it holds integers. If there is one
+/// score for each label, that is the logit of class 1, or its probability if `are_logits` is false.
+fn share_right(scores: &Tensor, labels: &Tensor, are_logits: bool) -> Result<f64> {
     let (shape, count) = (scores.shape()?, labels.shape()?.count());
-    let classes = if scores.dtype()?.is_float() {
-        shape.last().copied().filter(|&size| size > 1)
-    } else {
-        Some(1)
+    let (picks, classes) = match shape.last() {
+        _ if shape.count() == count && !scores.dtype()?.is_float() => (scores.clone(), i64::MAX),
+        _ if shape.count() == count => (scores.gt(if are_logits { 0.0 } else { 0.5 }), 2),
+        Some(&classes) if classes * count == shape.count() => (scores.argmax(-1), classes as i64),
+        _ => {
+            let labels = labels.shape()?;
+            return Err(format!(
+                "labels of {labels} do not fit scores of {shape}: there must be one for each row"
+            )
+            .into());
+        }
     };
-    let Some(classes) = classes.filter(|classes| classes * count == shape.count()) else {
-        let labels = labels.shape()?;
-        return Err(format!("labels of {labels} do not fit scores of {shape}: there must be a class for each row of at least 2 scores").into());
-    };
-    let (rows, numbers) = (scores.reshape([count, classes]), labels.reshape([count]).cast(I64));
-    let most = if classes == 1 { i64::MAX } else { classes as i64 - 1 };
-    if !numbers
-        .clamp(0, most)
-        .cast(labels.dtype()?)
-        .eq(labels.reshape([count]))
-        .all(..)
-        .item::<bool>()?
-    {
+    let (labels, most) = (labels.reshape([count]), classes - 1);
+    let numbers = labels.cast(I64);
+    if !numbers.clamp(0, most).cast(labels.dtype()?).eq(labels).all(..).item::<bool>()? {
         return Err(format!("the labels must be whole numbers from 0 to {most}").into());
     }
-    let picks = if classes == 1 { rows.squeeze(1).cast(I64) } else { rows.argmax(1) };
-    Ok(100.0 * picks.eq(numbers).cast(F64).mean(..).item::<f64>()?)
+    Ok(100.0 * picks.reshape([count]).cast(I64).eq(numbers).cast(F64).mean(..).item::<f64>()?)
+}
+
+/// `labels` as the numbers of their classes, if they are a one-hot row for each row of `scores`.
+fn numbered(labels: &Tensor, scores: &Shape) -> Result<Tensor> {
+    let (shape, rows) = (labels.shape()?, labels.cast(F32));
+    let fits = shape.count() == scores.count() && shape.rank() > 1 && shape.last() == scores.last();
+    // Smoothed labels add up to 1 too.
+    let is_one_hot = fits
+        && shape.last() > Some(&1)
+        && (rows.sum(-1) - 1).abs().lt(0.01).all(..).item::<bool>()?;
+    Ok(if is_one_hot { rows.argmax(-1) } else { labels.clone() })
 }

@@ -83,22 +83,38 @@ impl Arguments {
     }
 
     fn run_tflite(&self, model: &tflite::Model) -> Result {
-        check_count("input", &self.input, model.inputs().len())?;
-        check_count("output", &self.output, model.outputs().len())?;
+        // A model that was quantised just now takes and gives arrays by name, as its source does.
+        let by_name = |paths| named(paths).filter(|_| self.calibration.is_given());
+        let (from, to) = (by_name(&self.input), by_name(&self.output));
+        if from.is_none() {
+            check_count("input", &self.input, model.inputs().len())?;
+        }
+        if to.is_none() {
+            check_count("output", &self.output, model.outputs().len())?;
+        }
         let load = |(path, port): (&PathBuf, &Port)| -> Result<Tensor> {
-            let samples = input::open(path, self.limit)?.read_sole()?;
+            let mut reader = input::open(path, self.limit)?;
+            let samples = match from {
+                Some(_) => input::read_named(&mut reader, path, &[input::name(port)])?,
+                None => reader.read_sole()?,
+            };
             if self.real || self.calibration.is_given() {
                 return Ok(input::admit_real(&samples, port).check()?);
             }
             self.admit(samples, path, Some(port.ty().dtype()))
         };
-        let inputs = self.input.iter().zip(model.inputs()).map(load).collect::<Result<Vec<_>>>()?;
+        let inputs =
+            self.input.iter().cycle().zip(model.inputs()).map(load).collect::<Result<Vec<_>>>()?;
         let results = if self.reset {
             model.run_samples_with_reset(&inputs)
         } else {
             model.run_samples(&inputs)
         };
         let results = results.map_err(|error| hint_if(!model.open_axes().is_empty(), error))?;
+        if let Some(path) = to {
+            return Ok(StateDict::from_iter(model.outputs().iter().map(input::name).zip(results))
+                .save(path)?);
+        }
         for ((result, port), path) in results.into_iter().zip(model.outputs()).zip(&self.output) {
             let result = if self.real { port.dequantize(&result) } else { result };
             result.save(path)?;
