@@ -27,6 +27,8 @@ pub(crate) enum Recovered {
     Elementwise(Op, Activation),
     /// The first input times the second, plus the third. Those two are constants that broadcast.
     Affine,
+    /// The first input, times the second where the first is negative. The second is a constant that broadcasts.
+    Prelu,
     /// A function of one element, whose `formula` is a graph of scalars.
     Function { formula: Arc<Graph>, known_as: Option<Function> },
     /// The slices along this axis at the positions that the second input lists.

@@ -39,6 +39,7 @@ fn recovered(layer: &Recovered, inputs: &[Tensor], ty: &Type) -> Result<Tensor> 
         Recovered::Elementwise(op, activation) => {
             activate(elementwise(&op, inputs, ty.dtype())?, activation)
         }
+        Recovered::Prelu => x.lt(0).select(x * &inputs[1], x),
         Recovered::Affine => x * &inputs[1] + &inputs[2],
         Recovered::Function { ref formula, .. } => function(formula, x)?,
         Recovered::Take(axis) => x.take(&inputs[1], axis),

@@ -18,6 +18,9 @@ const HEADROOM: f32 = 2.0;
 /// How many times an error of clipping counts. The largest values tend to be the ones that decide a result.
 const CLIP_PENALTY: f64 = 4.0;
 
+/// A score below this is taken to be a mask.
+const MASKED: f32 = -1e3;
+
 #[derive(Clone, Copy)]
 pub(super) struct Range {
     /// The least and the greatest value seen.
@@ -144,6 +147,15 @@ pub(super) fn observe(network: &Network, runs: &Runs<'_>) -> Result<Vec<Option<H
         for values in constants {
             is_whole[classes[id]] |= values.iter().any(|&value| value != 0.0);
             widen(classes[id], &values);
+        }
+    }
+    // A finite mask leaves integers no steps for the scores, and so stays in floats as an infinite one does.
+    for value in &network.graph.values {
+        if let Some(Recovered::Softmax { beta }) = value.layer() {
+            let low = &mut ends[classes[value.inputs[0]]][0];
+            if *low * beta < MASKED {
+                *low = f32::NEG_INFINITY;
+            }
         }
     }
     network.results().iter().for_each(|&output| is_whole[classes[output]] = true);

@@ -75,6 +75,7 @@ impl Traits {
                     Op::Maximum { .. } | Op::Minimum { .. } => (op.name(), Move, ANY),
                     _ => (op.name(), Other, FLOAT),
                 },
+                Recovered::Prelu => ("prelu", Arithmetic, NARROW),
                 Recovered::Affine => ("affine", Other, FLOAT),
                 Recovered::Function { known_as, .. } => match known_as {
                     Some(Function::Logistic) => ("sigmoid", Other, ANY),

@@ -1,7 +1,7 @@
 //! Which layers are recovered from a trace, and what is folded into them.
 
 use super::*;
-use keepdim::quantize::ErrorKind;
+use keepdim::quantize::{ErrorKind, Layers};
 
 fn same() -> Window<2> {
     Window::new().with_padding([1, 1])
@@ -118,4 +118,104 @@ fn what_a_file_cannot_hold_still_runs_and_exports() -> Result {
     let module = quantized.model()?.export()?;
     assert!(module.source().contains("Fft::real(32)") && module.source().contains("dense_int8"));
     Ok(())
+}
+
+/// Checks `network` in floats and in int8 against its own results, and gives the operators of the latter.
+fn checked(network: impl Fn(&Tensor) -> Tensor, x: &Tensor) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for (precision, least) in [(Precision::Float, 100.0), (Precision::Int8, 25.0)] {
+        let quantizer = quantizer(&network, x)?.with_precision(Layers::All, precision);
+        let quantized = quantizer.calibrate(std::slice::from_ref(x))?;
+        let found = snr(&quantized.forward(x), &network(x))?;
+        assert!(found > least, "{found} dB in {precision}");
+        names = operators(&quantized)?;
+    }
+    Ok(names)
+}
+
+fn count(names: &[String], name: &str) -> usize {
+    names.iter().filter(|it| *it == name).count()
+}
+
+#[test]
+fn a_group_norm_stays_channels_last() -> Result {
+    let network = |x: &Tensor| {
+        let groups = x.conv2d(&normal(&[6, 3, 3, 3], 1), same(), 1).reshape([-1, 2, 3 * 4 * 5]);
+        let normed = groups.standardize(2, 1e-5).reshape([-1, 6, 4, 5]) * normal(&[6, 1, 1], 2);
+        normed.relu().conv2d(&normal(&[2, 6, 3, 3], 3), same(), 1)
+    };
+    assert_eq!(count(&checked(network, &normal(&[20, 3, 4, 5], 0))?, "TRANSPOSE"), 2);
+    Ok(())
+}
+
+#[test]
+fn a_pixel_shuffle_is_one_transpose() -> Result {
+    let network = |x: &Tensor| {
+        let blocks = x.conv2d(&normal(&[24, 1, 3, 3], 1), same(), 1).reshape([-1, 4, 2, 3, 5, 7]);
+        let image = blocks.permute([0, 1, 4, 2, 5, 3]).reshape([-1, 4, 10, 21]);
+        image.conv2d(&normal(&[1, 4, 3, 3], 2), same(), 1)
+    };
+    assert_eq!(checked(network, &normal(&[20, 1, 5, 7], 0))?, ["CONV_2D", "TRANSPOSE", "CONV_2D"]);
+    Ok(())
+}
+
+#[test]
+fn an_argmax_over_channels_needs_no_transpose() -> Result {
+    let network = |x: &Tensor| x.conv2d(&normal(&[3, 1, 3, 3], 1), same(), 1).argmax(1);
+    let x = normal(&[20, 1, 4, 5], 0);
+    let quantized = calibrated(network, &x)?;
+    assert_eq!(operators(&quantized)?, ["CONV_2D", "ARG_MAX"]);
+    let agrees = quantized.forward(&x).cast(I64).eq(network(&x));
+    assert!(agrees.cast(F32).mean(..).item::<f32>()? > 0.95);
+    Ok(())
+}
+
+#[test]
+fn a_slope_for_each_channel_is_a_prelu() -> Result {
+    let written: [fn(&Tensor, Tensor) -> Tensor; 3] = [
+        |x, slopes| x.lt(0).select(x * slopes, x),
+        |x, slopes| x.gt(0).select(x, slopes * x),
+        |x, slopes| x.relu() + x.minimum(0) * slopes,
+    ];
+    for prelu in written {
+        let network = |x: &Tensor| {
+            prelu(&x.conv2d(&normal(&[3, 1, 3, 3], 1), same(), 1), normal(&[3, 1, 1], 2) / 2)
+        };
+        assert_eq!(
+            checked(network, &normal(&[20, 1, 3, 3], 0))?,
+            ["CONV_2D", "PRELU", "TRANSPOSE"]
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_transposed_convolution_may_have_groups_and_dilation() -> Result {
+    for (groups, dilation) in [(2, [1, 1]), (4, [1, 1]), (1, [2, 3]), (2, [3, 1])] {
+        let window = same().with_stride([2, 3]).with_dilation(dilation);
+        let network =
+            |x: &Tensor| x.conv_transpose2d(&normal(&[4, 3, 2, 3], 1), window, groups, [1, 0]);
+        let names = checked(network, &normal(&[20, 4, 3, 5], 0))?;
+        // The zeros between the pixels are not stored.
+        assert_eq!(count(&names, "CONCATENATION"), 0);
+    }
+    Ok(())
+}
+
+#[test]
+fn steps_that_nothing_reads_are_not_kept() -> Result {
+    let cell = LstmCell::new(3, 8, &mut Init::new(0));
+    for step in [2, 4] {
+        let network = |x: &Tensor| cell.forward_sequence(&x.transpose(0, 1), None).0.index(step);
+        assert_eq!(count(&checked(network, &normal(&[20, 5, 3], 0))?, "CONCATENATION"), 0);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_finite_mask_does_not_set_the_range_of_the_scores() -> Result {
+    let is_seen = Tensor::from_fn([6, 6], |k| k % 6 <= k / 6);
+    let x = normal(&[20, 6, 6], 0);
+    checked(|x| is_seen.select(x, -1e9).softmax(-1), &x)?;
+    checked(|x| (x + (is_seen.cast(F32) - 1) * 1e4).softmax(-1), &x).map(drop)
 }

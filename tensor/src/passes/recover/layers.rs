@@ -1,13 +1,13 @@
 //! Turns each primitive into the layer that it is part of, on arrays in the [order](super::layout) that suits it.
 
-use super::layout::{arranged, picked, restored, stored_order};
+use super::layout::{arranged, picked, restored, split_axes, stored_order, unreshaped};
 use crate::ir::{Filter, Id, Kind, Recovered, Value};
 use crate::passes::{Builder, Editor, reads_padding};
 use crate::storage::Dense;
 use crate::{DType, Type};
 use keepdim_autodiff::backend::{Op, primitives as p};
 use keepdim_kernels::int8::Activation;
-use keepdim_shape::{AxisSet, Shape, Spacing};
+use keepdim_shape::{AxisSet, Shape, Slice, Spacing};
 
 const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 /// The same for a pool, which traces with its channels as a batch of `[planes, 1, height, width]`.
@@ -23,14 +23,14 @@ pub(super) fn layer(graph: &mut Editor<'_>, id: &Id) -> Option<Id> {
             let pool = Recovered::Pool { spacing, taps, is_max: true };
             return placed(graph, value, pool, &value.inputs, &PLANES_LAST, &[]);
         }
-        Kind::Recovered(ref layer) => {
-            let is_by_rows = matches!(layer, Recovered::Softmax { .. } | Recovered::LogSoftmax);
-            let last = is_by_rows.then(|| value.shape().rank() - 1);
+        Kind::Recovered(ref layer @ (Recovered::Softmax { .. } | Recovered::LogSoftmax)) => {
+            let last = value.shape().rank() - 1;
             let mut order =
-                stored_order(graph, &value.inputs, value.shape(), last.into_iter().collect());
-            order.sort_by_key(|&axis| Some(axis) == last);
+                stored_order(graph, &value.inputs, value.shape(), AxisSet::single(last));
+            order.sort_by_key(|&axis| axis == last);
             return placed(graph, value, layer.clone(), &value.inputs, &order, &[]);
         }
+        Kind::Recovered(ref layer) => return each(graph, value, layer.clone(), &value.inputs, &[]),
         _ => return None,
     };
     match op {
@@ -44,11 +44,23 @@ pub(super) fn layer(graph: &mut Editor<'_>, id: &Id) -> Option<Id> {
             })
         }
         Op::Sum { axes, .. } | Op::Max { axes, .. } | Op::Min { axes, .. } => {
-            along(graph, value, &value.inputs, &[], axes, |axes, from| {
+            let (split, origins) = split_axes(graph, value, &value.inputs);
+            let axes = (0..origins.len()).filter(|&axis| axes.contains(origins[axis])).collect();
+            let result = along(graph, &split, &split.inputs, &[], axes, |axes, from| {
                 Some(Kind::Op(match op {
                     Op::Sum { .. } => p::Sum { axes, from }.into(),
                     Op::Max { .. } => p::Max { axes }.into(),
                     _ => p::Min { axes }.into(),
+                }))
+            })?;
+            Some(graph.reshape(result, *value.shape()))
+        }
+        Op::ArgMax { axis, .. } | Op::ArgMin { axis, .. } => {
+            along(graph, value, &value.inputs, &[], AxisSet::single(axis), |axes, _| {
+                let axis = axes.iter().next()?;
+                Some(Kind::Op(match op {
+                    Op::ArgMax { .. } => p::ArgMax { axis }.into(),
+                    _ => p::ArgMin { axis }.into(),
                 }))
             })
         }
@@ -63,19 +75,14 @@ pub(super) fn layer(graph: &mut Editor<'_>, id: &Id) -> Option<Id> {
         {
             convolve(graph, value, Filter::ConvolveTransposed(spacing), [1, 2, 3, 0])
         }
+        Op::ConvolveInputAdjoint { spacing, groups, .. } if is_float => {
+            spread_and_convolve(graph, value, spacing, groups)
+        }
         _ if op.is_elementwise() => {
             let (operands, rest) = value.inputs.split_at(op.elementwise_inputs(value.inputs.len()));
             let operands = operands.iter().map(|&operand| unstretched(graph, operand));
             let operands = operands.collect::<Option<Vec<_>>>()?;
-            let order = stored_order(graph, &operands, value.shape(), AxisSet::EMPTY);
-            placed(
-                graph,
-                value,
-                Recovered::Elementwise(op, Activation::None),
-                &operands,
-                &order,
-                rest,
-            )
+            each(graph, value, Recovered::Elementwise(op, Activation::None), &operands, rest)
         }
         _ => None,
     }
@@ -97,6 +104,20 @@ fn placed(
     restored(graph, result, order, value.shape())
 }
 
+/// As [`placed`], in the stored order, for a layer that works on each element.
+fn each(
+    graph: &mut Editor<'_>,
+    value: &Value,
+    layer: Recovered,
+    inputs: &[Id],
+    others: &[Id],
+) -> Option<Id> {
+    let (split, _) = split_axes(graph, value, inputs);
+    let order = stored_order(graph, &split.inputs, split.shape(), AxisSet::EMPTY);
+    let result = placed(graph, &split, layer, &split.inputs, &order, others)?;
+    Some(graph.reshape(result, *value.shape()))
+}
+
 /// As [`placed`], in the stored order, for an operation along some `axes`. `kind` gets their new positions, and the new
 /// shape of the first input.
 fn along(
@@ -114,7 +135,7 @@ fn along(
 }
 
 /// `id` before it was broadcast.
-fn unstretched(graph: &mut Editor<'_>, mut id: Id) -> Option<Id> {
+pub(super) fn unstretched(graph: &mut Editor<'_>, mut id: Id) -> Option<Id> {
     while let Some(&input) = graph.input_of(&id, |op| matches!(op, Op::Broadcast { .. })) {
         id = input;
     }
@@ -143,6 +164,34 @@ fn join(graph: &mut Editor<'_>, value: &Value, axis: usize) -> Option<Id> {
     along(graph, value, &parts, &[], AxisSet::single(axis), |axes, _| {
         axes.iter().next().map(Kind::Join)
     })
+}
+
+/// A slice that lies within one part of a join is a slice of that part. So a recurrent layer whose last step alone is
+/// read does not keep the others in memory.
+pub(super) fn slice_of_part(graph: &mut Editor<'_>, id: &Id) -> Option<Id> {
+    let value = graph.get(id).clone();
+    let &Op::Slice { axis, span, .. } = value.op()? else { return None };
+    let whole = graph.get(&unreshaped(graph, value.inputs[0])).clone();
+    let Kind::Join(joined) = whole.kind else { return None };
+    let size_and_stride =
+        |shape: &Shape, axis: usize| (shape[axis], shape[axis + 1..].iter().product::<usize>());
+    let sliced = size_and_stride(graph.get(&value.inputs[0]).shape(), axis);
+    (sliced == size_and_stride(whole.shape(), joined) && span.step() == 1).then_some(())?;
+    let mut start = span.start();
+    for &part in &whole.inputs {
+        let size = graph.get(&part).shape()[joined];
+        if start + span.len() <= size {
+            let part = graph.reshape(part, value.shape().with_size(axis, size).ok()?);
+            let slice = p::Slice { axis, span: (start..start + span.len()).into(), size };
+            return Some(if span.len() == size {
+                part
+            } else {
+                graph.op(slice, vec![part], *value.shape())
+            });
+        }
+        start = start.checked_sub(size)?;
+    }
+    None
 }
 
 /// A gather whose indices vary only along its own axis.
@@ -181,6 +230,44 @@ fn convolve(
     is_constant(graph, value.inputs[1]).then_some(())?;
     let images = arranged(graph, value.inputs[0], &CHANNELS_LAST)?;
     let weights = arranged(graph, value.inputs[1], &order)?;
+    filtered(graph, value, filter, [images, weights], &CHANNELS_LAST)
+}
+
+/// TensorFlow Lite's transposed convolution has no groups and no dilation. One that has either is an ordinary convolution,
+/// with its taps reversed, of images that have zeros between their pixels.
+fn spread_and_convolve(
+    graph: &mut Editor<'_>,
+    value: &Value,
+    spacing: Spacing,
+    groups: usize,
+) -> Option<Id> {
+    is_constant(graph, value.inputs[1]).then_some(())?;
+    let &[channels, filters, height, width] = graph.get(&value.inputs[1]).shape().sizes() else {
+        return None;
+    };
+    let (taps, seen) = (height * width, channels / groups);
+    let grouped = Shape::new([groups, seen, filters, taps]).ok()?;
+    let reversal =
+        p::Slice { axis: 3, span: Slice::new(None, None, -1).resolve(taps).ok()?, size: taps };
+    let weights = graph.reshape(value.inputs[1], grouped);
+    let weights = graph.op(reversal, vec![weights], grouped);
+    let weights = arranged(graph, weights, &CHANNELS_LAST)?;
+    let weights = graph.reshape(weights, Shape::new([groups * filters, height, width, seen]).ok()?);
+
+    let (mut images, mut before) = (arranged(graph, value.inputs[0], &CHANNELS_LAST)?, [0; 2]);
+    for (k, taps) in [height, width].into_iter().enumerate() {
+        before[k] = ((taps - 1) * spacing.dilation()[k]).checked_sub(spacing.before()[k])?;
+        let (shape, stride) = (*graph.get(&images).shape(), spacing.stride()[k]);
+        if stride > 1 {
+            let inner: usize = shape[2 + k..].iter().product();
+            let rows = |count: usize| Shape::new([shape.count() / inner, count, inner]).ok();
+            let parts =
+                vec![graph.reshape(images, rows(1)?), filled(graph, rows(stride - 1)?, 0.0)?];
+            let spread = graph.add(Kind::Join(1), parts, Type::new(DType::F32, rows(stride)?));
+            images = graph.reshape(spread, shape.with_size(1 + k, shape[1 + k] * stride).ok()?);
+        }
+    }
+    let filter = Filter::Convolve(Spacing::new([1; 2], spacing.dilation(), before));
     filtered(graph, value, filter, [images, weights], &CHANNELS_LAST)
 }
 

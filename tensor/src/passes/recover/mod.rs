@@ -4,6 +4,7 @@ mod functions;
 mod layers;
 mod layout;
 mod norms;
+mod prelu;
 mod roundings;
 mod softmax;
 
@@ -24,6 +25,8 @@ pub(crate) fn recover_layers(graph: &mut Graph) {
     rewrite(graph, softmax::softmax);
     rewrite(graph, norms::centre_once);
     rewrite(graph, norms::multiply_by_reciprocal);
+    rewrite(graph, prelu::prelu);
     functions::recover(graph);
     rewrite(graph, layers::layer);
+    rewrite(graph, layers::slice_of_part);
 }

@@ -72,6 +72,15 @@ impl Lowering<'_> {
         )))
     }
 
+    pub(super) fn prelu(&mut self, id: Id, value: &Value) -> Result<Handle> {
+        let precision = self.precision(id);
+        let operands =
+            [self.shaped(value.inputs[0], precision)?, self.shaped(value.inputs[1], precision)?];
+        let encoding =
+            no_finer_than(self.out.encoding(operands[0]).scale() / 64.0, self.encoding(id));
+        Ok(self.out.call("PRELU", &operands, Vec::new(), encoding, *value.shape()))
+    }
+
     pub(super) fn softmax(&mut self, id: Id, input: Id, beta: f32) -> Result<Handle> {
         let (precision, layer) = (self.precision(id), Recovered::Softmax { beta });
         let x = self.shaped(input, precision)?;

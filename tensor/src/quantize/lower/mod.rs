@@ -262,6 +262,7 @@ impl Lowering<'_> {
                 Recovered::Function { ref formula, known_as } => {
                     self.function(id, x, formula, known_as)?
                 }
+                Recovered::Prelu => Some(self.prelu(id, value)?),
                 Recovered::Take(axis) => Some(self.take(id, value, axis)?),
                 Recovered::Rounding(encoding) => Some(self.encoded(x, encoding)?),
                 Recovered::Affine => None,

@@ -6,12 +6,14 @@ use crate::ir::layer::Encoding;
 use crate::ir::{Id, Value};
 use crate::model::tflite::write::Field::*;
 use crate::quantize::Precision;
-use crate::{DType, Result};
+use crate::{DType, Result, Tensor};
 use keepdim_autodiff::backend::Op;
 use keepdim_shape::AxisSet;
 
 /// The most inputs of a concatenation in TensorFlow Lite Micro.
 const MOST_JOINED: usize = 10;
+/// The most axes of its pad.
+const MOST_PADDED: usize = 4;
 
 impl Lowering<'_> {
     /// `None` if TensorFlow Lite Micro has no operator for it.
@@ -96,6 +98,9 @@ impl Lowering<'_> {
     }
 
     pub(super) fn join(&mut self, id: Id, value: &Value, axis: usize) -> Result<Handle> {
+        if let Some(padded) = self.pad(id, value, axis)? {
+            return Ok(padded);
+        }
         let mut parts = self.alike(id, value)?;
         while parts.len() > 1 {
             let join = |parts: &[Handle]| {
@@ -112,6 +117,28 @@ impl Lowering<'_> {
             parts = parts.chunks(MOST_JOINED).map(join).collect::<Result<_>>()?;
         }
         Ok(parts[0])
+    }
+
+    /// A join of one array with zeros is a pad, which stores no zeros, and which a convolution after it can absorb.
+    fn pad(&mut self, id: Id, value: &Value, axis: usize) -> Result<Option<Handle>> {
+        let (values, rank) = (&self.network.graph.values, value.shape().rank());
+        let others = value
+            .inputs
+            .iter()
+            .enumerate()
+            .filter(|(_, part)| values[**part].uniform() != Some(0.0));
+        let [(position, &x)] = Vec::from_iter(others)[..] else { return Ok(None) };
+        if !self.network.is_activation(x) || rank > MOST_PADDED {
+            return Ok(None);
+        }
+        let size = |parts: &[Id]| parts.iter().map(|&part| values[part].shape()[axis] as i32).sum();
+        let ends: [i32; 2] = [size(&value.inputs[..position]), size(&value.inputs[position + 1..])];
+        let amounts = Tensor::from_fn([rank, 2], |k| if k / 2 == axis { ends[k % 2] } else { 0 });
+        let operands = [
+            self.shaped(x, self.precision(id))?,
+            self.out.constant(&amounts, Encoding::plain(DType::I32))?,
+        ];
+        Ok(Some(self.out.moving("PAD", &operands, Vec::new(), *value.shape())))
     }
 
     pub(super) fn take(&mut self, id: Id, value: &Value, axis: usize) -> Result<Handle> {
