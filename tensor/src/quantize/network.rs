@@ -5,11 +5,12 @@ use super::evaluate::apply;
 use super::fold::{constant, fold_constants, fold_layers};
 use super::groups::Groups;
 use crate::export::{Ports, Traced};
-use crate::ir::{Graph, Id, Kind, Liveness, Recovered};
+use crate::ir::{Graph, Id, Kind, Liveness, Recovered, Value};
 use crate::model::{limits, tflite};
 use crate::passes::{self, Builder};
 use crate::runtime::tensor_of;
 use crate::{DType, Tensor};
+use keepdim_autodiff::backend::Op;
 use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
@@ -55,6 +56,18 @@ impl Network {
         passes::share_values(&mut graph);
         fold_layers(&mut graph);
         tie_weights(&mut graph);
+        // The file would be refused too, but only after all of calibration.
+        let is_operator = |value: &&Value| {
+            !value.inputs.is_empty()
+                && !matches!(value.op(), Some(Op::Reshape { .. }))
+                && !matches!(value.layer(), Some(Recovered::Rounding(_)))
+        };
+        let count = graph.values.iter().filter(is_operator).count();
+        limits::check(
+            "operators, with each step of a recurrent layer written out,",
+            count,
+            tflite::OPERATORS,
+        )?;
 
         let filters =
             graph.values.iter().filter(|it| matches!(it.layer(), Some(Recovered::Filter(..))));

@@ -219,3 +219,50 @@ fn a_finite_mask_does_not_set_the_range_of_the_scores() -> Result {
     checked(|x| is_seen.select(x, -1e9).softmax(-1), &x)?;
     checked(|x| (x + (is_seen.cast(F32) - 1) * 1e4).softmax(-1), &x).map(drop)
 }
+
+#[test]
+fn integers_go_through_floats_where_tensorflow_lite_micro_has_no_operator() -> Result {
+    let networks: [(DType, &str, fn(&Tensor) -> Tensor); 8] = [
+        (I64, "SUM", |x| x.gt(100).cast(I64).sum(1)),
+        (I64, "SELECT_V2", |x| x.gt(100).select(x, 3)),
+        (I64, "ABS", |x| (x - 100).abs() * (x - 90).sign()),
+        (I64, "TRANSPOSE", |x| x.gt(100).transpose(1, 2)),
+        (I64, "ARG_MAX", |x| x.argmax(2)),
+        (U8, "SLICE", |x| x.slice(1.., 2).cast(I64)),
+        (U8, "ADD", |x| x + x.flip(1)),
+        (F32, "FLOOR", |x| (x / 3).cast(U8)),
+    ];
+    for (dtype, name, network) in networks {
+        let x = Tensor::integers([12, 3, 4], 0..256, &mut Rng::new(0)).cast(dtype);
+        let quantizer = quantizer(network, &x)?.with_precision(Layers::All, Precision::Float);
+        let quantized = quantizer.calibrate(std::slice::from_ref(&x))?;
+        let model = keepdim::tflite::Model::from_bytes(&quantized.to_bytes()?)?;
+        let operator = model.operators().iter().find(|it| it.name() == name).ok_or(name)?;
+        assert!(operator.inputs().iter().any(|ty| ty.dtype() == F32), "{name}");
+        let [found, real] =
+            [quantized.forward(&x), network(&x)].map(|it| it.cast(I64).to_vec::<i64>());
+        assert_eq!(found?, real?, "{name}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_negative_base_may_have_several_whole_exponents() -> Result {
+    let x = Tensor::new([[-2.0_f32], [0.0], [3.0]]);
+    let powers = quantizer(|x| x.pow(Tensor::new([0.0_f32, 1.0, 2.0, 3.0])), &x)?;
+    let quantized =
+        powers.with_precision(Layers::All, Precision::Float).calibrate(std::slice::from_ref(&x))?;
+    let real =
+        Tensor::new([[1.0_f32, -2.0, 4.0, -8.0], [1.0, 0.0, 0.0, 0.0], [1.0, 3.0, 9.0, 27.0]]);
+    assert!(snr(&quantized.forward(&x), &real)? > 100.0);
+    Ok(())
+}
+
+#[test]
+fn too_many_steps_are_refused_before_calibration() -> Result {
+    let cell = LstmCell::new(1, 2, &mut Init::new(0));
+    let network = |x: &Tensor| cell.forward_sequence(&x.transpose(0, 1), None).1.0;
+    let error = quantizer(network, &normal(&[1, 1300, 1], 0))?.calibrate(&[]).unwrap_err();
+    assert!(error.to_string().contains("each step of a recurrent layer"), "{error}");
+    Ok(())
+}

@@ -178,12 +178,10 @@ fn operator(op: &Op, dtype: DType) -> Option<&'static str> {
 }
 
 fn is_writable(op: &Op, dtype: DType) -> bool {
-    let is_composed = matches!(
-        op,
-        Op::Expm1 { .. } | Op::Log1p { .. } | Op::Erf { .. } | Op::Pow { .. } | Op::Sign { .. }
-    );
+    let is_composed =
+        matches!(op, Op::Expm1 { .. } | Op::Log1p { .. } | Op::Erf { .. } | Op::Pow { .. });
     operator(op, dtype).is_some()
-        || matches!(op, Op::Cast { .. })
+        || matches!(op, Op::Cast { .. } | Op::Sign { .. })
         || is_composed && dtype.is_float()
 }
 
@@ -215,17 +213,6 @@ impl Writer {
         self.binary(name, x, number)
     }
 
-    fn cast(&mut self, x: Handle, dtype: DType) -> Handle {
-        match self.encoding(x) {
-            from if from.dtype == dtype => x,
-            // TensorFlow Lite Micro cannot cast uint8, which images often are.
-            from if from == Encoding::plain(DType::U8) && dtype.is_float() => {
-                self.convert(x, FLOAT)
-            }
-            _ => self.call("CAST", &[x], Vec::new(), Encoding::plain(dtype), self.shape(x)),
-        }
-    }
-
     /// `op`, which [`is_writable`], to a result of `dtype`. `second` is its second operand, if that is constant.
     fn primitive(
         &mut self,
@@ -254,7 +241,7 @@ impl Writer {
                 self.power(x, operands[1], second.and_then(|it| it.cast(DType::F32).item().ok()))
             }
             Op::Sign { .. } => {
-                let zero = self.number(0.0)?;
+                let (x, zero) = (self.cast(x, DType::F32), self.number(0.0)?);
                 let [above, below] = [[zero, x], [x, zero]].map(|pair| {
                     self.broadcasting("LESS", &pair, Encoding::plain(DType::Bool))
                         .map(|it| self.cast(it, dtype))
@@ -293,11 +280,29 @@ impl Writer {
                 let one = self.number(1.0)?;
                 if whole < 0.0 { self.binary("DIV", one, result) } else { Ok(result) }
             }
+            Some(other) if other.fract() != 0.0 => self.power_of_positive(base, exponent),
+            // Some exponent may be whole. The floor under the base is for 0 to the power of 0.
             _ => {
-                let logarithm = self.unary("LOG", base);
-                self.binary("MUL", logarithm, exponent).map(|product| self.unary("EXP", product))
+                let size = self.unary("ABS", base);
+                let size = self.with_number("MAXIMUM", size, f32::MIN_POSITIVE)?;
+                let (power, zero) = (self.power_of_positive(size, exponent)?, self.number(0.0)?);
+                let is_negative =
+                    self.broadcasting("LESS", &[base, zero], Encoding::plain(DType::Bool))?;
+                let (is_negative, is_odd) = (
+                    self.cast(is_negative, DType::F32),
+                    self.with_number("FLOOR_MOD", exponent, 2.0)?,
+                );
+                let flips = self.binary("MUL", is_negative, is_odd)?;
+                let flips = self.with_number("MUL", flips, -2.0)?;
+                let sign = self.with_number("ADD", flips, 1.0)?;
+                self.binary("MUL", power, sign)
             }
         }
+    }
+
+    fn power_of_positive(&mut self, base: Handle, exponent: Handle) -> Result<Handle> {
+        let logarithm = self.unary("LOG", base);
+        self.binary("MUL", logarithm, exponent).map(|product| self.unary("EXP", product))
     }
 
     /// `None` if some step of the `formula` has no operator.

@@ -3,6 +3,7 @@
 
 mod elementwise;
 mod moves;
+mod plain;
 mod tensors;
 mod windows;
 

@@ -1,5 +1,6 @@
 //! The tensors of the file: new ones, constants, and changes of shape and of encoding.
 
+use super::plain;
 use crate::export::Port;
 use crate::ir::layer::Encoding;
 use crate::model::tflite::write::{self, Field::*, Fields, File, Graph};
@@ -86,6 +87,10 @@ impl Writer {
         encoding: Encoding,
         shape: Shape,
     ) -> Handle {
+        let first = inputs[plain::operands(name, inputs.len()).start];
+        if plain::is_lacking(name, self.encoding(first).dtype) {
+            return self.call_in_floats(name, inputs, options, encoding, shape);
+        }
         let result = self.fresh(encoding, shape);
         self.graph.operator(name, inputs, &[result], options);
         result
