@@ -9,6 +9,7 @@ use crate::Tensor;
 use crate::ir::layer::Encoding;
 use crate::ir::{Id, Recovered};
 use keepdim_kernels::quantized::Scaling;
+use std::collections::BTreeMap;
 
 const BINS: usize = 2048;
 
@@ -110,6 +111,51 @@ impl Histogram {
     }
 }
 
+/// The extremes of an output. It has so few values that other inputs will often go beyond those of the samples.
+#[derive(Default)]
+struct Tails {
+    /// For each array: its least value negated, and its greatest.
+    peaks: [Vec<f32>; 2],
+    /// The number of values.
+    count: usize,
+}
+
+impl Tails {
+    /// A tail's length is estimated from this many of the highest peaks.
+    const PEAKS: usize = 6;
+
+    fn add(&mut self, values: &[f32]) {
+        for (peaks, sign) in self.peaks.iter_mut().zip([-1.0, 1.0]) {
+            peaks.push(values.iter().fold(0.0, |peak, value| (sign * value).max(peak)));
+        }
+        self.count += values.len();
+    }
+
+    /// The `ends` that were seen, with the margins that give new inputs the least squared error.
+    ///
+    /// Take a tail to be exponential, with the mean `length`. On as many new samples, a margin `m` leaves clipping a squared
+    /// error of `2 length² exp(-m / length)`. It is best where that falls as fast as the error of rounding rises.
+    fn widened(&self, ends: [f32; 2]) -> [f32; 2] {
+        let width = ends[1] - ends[0];
+        let rise = self.count as f32 * width / (6.0 * 255.0 * 255.0);
+        let [below, above] = self.peaks.clone().map(|mut peaks| {
+            peaks.sort_by(|a, b| b.total_cmp(a));
+            let Some(floor) = peaks.get(Self::PEAKS).filter(|_| peaks.len() > 3 * Self::PEAKS)
+            else {
+                return 0.0;
+            };
+            let length = peaks[..Self::PEAKS].iter().map(|peak| peak - floor).sum::<f32>()
+                / Self::PEAKS as f32;
+            if 2.0 * length > rise {
+                (length * (2.0 * length / rise).ln()).min(width / 4.0)
+            } else {
+                0.0
+            }
+        });
+        [ends[0] - below, ends[1] + above]
+    }
+}
+
 /// The histogram of each class, at the position of its first value. A class has none if it is not all finite.
 pub(super) fn observe(network: &Network, runs: &Runs<'_>) -> Result<Vec<Option<Histogram>>> {
     let (classes, count) = (&network.groups.classes, network.graph.values.len());
@@ -132,7 +178,12 @@ pub(super) fn observe(network: &Network, runs: &Runs<'_>) -> Result<Vec<Option<H
         };
         ends[class] = values.iter().fold(ends[class], include);
     };
-    each_source("ranges", &mut widen)?;
+    let mut tails =
+        BTreeMap::from_iter(network.results().iter().map(|&id| (classes[id], Tails::default())));
+    each_source("ranges", &mut |class, values| {
+        widen(class, values);
+        tails.get_mut(&class).into_iter().for_each(|tails| tails.add(values));
+    })?;
     // The calibration samples may have missed part of a table, or of a border.
     let mut is_whole = vec![false; count];
     for (id, value) in
@@ -172,7 +223,10 @@ pub(super) fn observe(network: &Network, runs: &Runs<'_>) -> Result<Vec<Option<H
                 range: Range { useful: [end(0), end(1)], clipped: useful[id], ..range },
                 bins: vec![(0.0, 0.0); BINS],
             },
-            false => Histogram { range, bins: Vec::new() },
+            false => {
+                let clipped = tails.get(&id).map_or(range.whole, |it| it.widened(range.whole));
+                Histogram { range: Range { clipped, ..range }, bins: Vec::new() }
+            }
         })
     }));
     each_source("histograms", &mut |class, values| {

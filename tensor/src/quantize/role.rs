@@ -2,7 +2,7 @@
 
 use super::Precision;
 use crate::DType;
-use crate::ir::layer::{Encoding, Function};
+use crate::ir::layer::{Encoding, Function, Operation};
 use crate::ir::{Filter, Graph, Id, Kind, Recovered};
 use crate::model::tflite::POOLED_INT16;
 use keepdim_autodiff::backend::Op;
@@ -91,6 +91,9 @@ impl Traits {
                 Recovered::Take(_) => ("", Move, NARROW),
                 Recovered::Rounding(_) => ("", Other, ANY),
             },
+            Kind::Layer(layer) if matches!(layer.operation, Operation::Suppress { .. }) => {
+                ("non_max_suppression", Other, FLOAT)
+            }
             _ => ("layer", Other, FLOAT),
         };
         let is_real = value.ty.dtype() == DType::F32 && value.count() > 0;

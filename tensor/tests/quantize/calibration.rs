@@ -128,3 +128,15 @@ fn progress_counts_each_stage_to_its_end() -> Result {
     );
     Ok(())
 }
+
+#[test]
+fn an_output_has_a_margin_for_inputs_beyond_the_samples() -> Result {
+    let (network, x) = (|x: &Tensor| x.sum(1), normal(&[100, 16], 0));
+    let quantized = calibrated(network, &x)?;
+    let sums = network(&x);
+    for (extreme, position) in [(sums.max(..), sums.argmax(0)), (sums.min(..), sums.argmin(0))] {
+        let found = quantized.forward(&(x.take(&position.reshape([1]), 0) * 1.1));
+        assert!((found / extreme).item::<f32>()? > 1.05);
+    }
+    Ok(())
+}
