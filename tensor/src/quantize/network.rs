@@ -2,7 +2,7 @@
 
 use super::Result;
 use super::evaluate::apply;
-use super::fold::{constant, fold_constants, fold_layers};
+use super::fold::{constant, fold_constants, fold_layers, narrow_doubles};
 use super::groups::Groups;
 use crate::export::{Ports, Traced};
 use crate::ir::{Graph, Id, Kind, Liveness, Recovered, Value};
@@ -50,6 +50,7 @@ impl Network {
         limits::check("operations, with loops unrolled,", count, limit)?;
         passes::unroll_scans(&mut graph);
         fold_constants(&mut graph)?;
+        narrow_doubles(&mut graph)?;
         passes::share_values(&mut graph);
         passes::recover_layers(&mut graph);
         fold_constants(&mut graph)?;
@@ -142,7 +143,7 @@ impl Network {
         for (id, value) in self.graph.values.iter().enumerate() {
             let result = match value.kind {
                 Kind::Constant(_) => continue,
-                Kind::Argument(position) => arguments[position].clone(),
+                Kind::Argument(position) => arguments[position].cast(value.ty.dtype()),
                 _ => {
                     let operands = value.inputs.iter().map(|&input| match &held[input] {
                         Some(_) => Ok(read(&held, input)),

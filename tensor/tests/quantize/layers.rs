@@ -266,3 +266,15 @@ fn too_many_steps_are_refused_before_calibration() -> Result {
     assert!(error.to_string().contains("each step of a recurrent layer"), "{error}");
     Ok(())
 }
+
+#[test]
+fn a_model_in_doubles_is_quantised_too() -> Result {
+    let network = |x: &Tensor| {
+        let [first, last] = [normal(&[6, 4], 1), normal(&[3, 6], 2)].map(|it| it.cast(F64));
+        (x.cast(F64).linear(&first, None) + 0.5).clamp(0, 6).linear(&last, None).cast(F32)
+    };
+    for dtype in [F32, F64] {
+        assert_eq!(checked(network, &normal(&[30, 4], 0).cast(dtype))?, ["FULLY_CONNECTED"; 2]);
+    }
+    Ok(())
+}

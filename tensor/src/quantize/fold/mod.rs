@@ -10,7 +10,7 @@ use super::evaluate::apply;
 use crate::ir::{Graph, Id, Kind, Recovered, Value};
 use crate::passes::{Builder, Editor, rewrite};
 use crate::runtime::tensor_of;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor, Type};
 use keepdim_autodiff::backend::{Op, primitives as p};
 use keepdim_shape::Shape;
 
@@ -24,6 +24,37 @@ pub(super) fn fold_constants(graph: &mut Graph) -> Result<()> {
         }
     }
     graph.prune();
+    Ok(())
+}
+
+/// Has a model whose layers are in `f64` compute in `f32`, which is what layers are recovered from. Other uses of `f64` are
+/// for exactness, and are left alone.
+pub(super) fn narrow_doubles(graph: &mut Graph) -> Result<()> {
+    let is_double = |value: &Value| value.ty.dtype() == DType::F64;
+    let is_layer = |op: &Op| {
+        matches!(op, Op::Matmul { .. } | Op::Convolve { .. } | Op::ConvolveInputAdjoint { .. })
+    };
+    if !graph.values.iter().any(|value| is_double(value) && value.op().is_some_and(is_layer)) {
+        return Ok(());
+    }
+    for value in graph.values.iter_mut().filter(|value| is_double(value)) {
+        if let Some(doubles) = constant(value) {
+            // A constant that is broadcast must stay so, or a scalar would become an array.
+            let dense = doubles.value().dense()?;
+            let own = tensor_of(dense.first_along(dense.stretched())?).cast(DType::F32);
+            value.kind = Kind::Constant(own.broadcast_to(value.shape()).value().dense()?.clone());
+        }
+        value.ty = Type::new(DType::F32, *value.shape());
+    }
+    rewrite(graph, |graph, id| {
+        let input = *graph.input_of(id, |op| matches!(op, Op::Cast { .. }))?;
+        let (from, ty) = (graph.get(&input).ty.dtype(), graph.get(id).ty);
+        Some(if from == ty.dtype() {
+            input
+        } else {
+            graph.add(Kind::Op(p::Cast { from }.into()), vec![input], ty)
+        })
+    });
     Ok(())
 }
 
