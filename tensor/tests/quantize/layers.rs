@@ -45,7 +45,7 @@ fn a_dense_layer_reads_a_flattened_image_with_no_transpose() -> Result {
 
 #[test]
 fn an_activation_is_known_by_its_values() -> Result {
-    let written: [(&str, fn(&Tensor) -> Tensor); 6] = [
+    let written: [(&str, Unary); 6] = [
         ("hard_swish", |x| x * (x + 3).clamp(0, 6) / 6),
         ("hard_swish", |x| (x / 6 + 0.5).maximum(0).minimum(1) * x),
         ("sigmoid", |x| ((-x).exp() + 1).reciprocal()),
@@ -222,7 +222,7 @@ fn a_finite_mask_does_not_set_the_range_of_the_scores() -> Result {
 
 #[test]
 fn integers_go_through_floats_where_tensorflow_lite_micro_has_no_operator() -> Result {
-    let networks: [(DType, &str, fn(&Tensor) -> Tensor); 8] = [
+    let networks: [(DType, &str, Unary); 8] = [
         (I64, "SUM", |x| x.gt(100).cast(I64).sum(1)),
         (I64, "SELECT_V2", |x| x.gt(100).select(x, 3)),
         (I64, "ABS", |x| (x - 100).abs() * (x - 90).sign()),

@@ -10,6 +10,7 @@ use keepdim::prelude::*;
 use keepdim::quantize::{Precision, Quantized, Quantizer};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Unary = fn(&Tensor) -> Tensor;
 
 fn normal(shape: &[usize], seed: u64) -> Tensor {
     Tensor::normal(shape, F32, &mut Rng::new(seed))

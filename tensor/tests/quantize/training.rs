@@ -76,7 +76,7 @@ fn gradients_are_near_those_of_the_floats_and_stop_beyond_a_range() -> Result {
 fn weights_that_training_has_ruined_are_an_error() -> Result {
     let x = normal(&[10, 8], 0);
     let good = calibrated(|x| x.linear(&normal(&[3, 8], 1), None), &x)?;
-    let ruins: [(fn(&Tensor) -> Tensor, &str); 2] =
+    let ruins: [(Unary, &str); 2] =
         [(|it| it * f32::NAN, "not finite"), (|it| it.slice(..1, 0), "keep their shapes")];
     for (ruin, words) in ruins {
         let mut quantized = good.clone();
