@@ -20,6 +20,8 @@ const ALIASES: &[(&str, &str)] = &[
     ("keepdim::onnx::Error", "keepdim::tflite::Error"),
     ("keepdim::onnx::Operator", "keepdim::tflite::Operator"),
     ("keepdim::onnx::Result", "keepdim::tflite::Result"),
+    ("keepdim::quantize::Error", "keepdim::tflite::Error"),
+    ("keepdim::quantize::Result", "keepdim::tflite::Result"),
 ];
 
 #[derive(clap::Args, Default)]

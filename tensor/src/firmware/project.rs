@@ -60,7 +60,9 @@ impl Project {
             claim().with_context(|| format!("could not build in {}", folder.display()))?;
         SOURCES.iter().try_for_each(|(path, text)| project.write(path, text))?;
         for (name, dependencies) in CRATES {
-            let package = format!("[package]\nname = \"keepdim-{name}\"\nedition = \"2024\"");
+            let package = format!(
+                "[package]\nname = \"keepdim-{name}\"\nedition = \"2024\"\n\n[lints.rust]\nunexpected_cfgs = \"allow\""
+            );
             project.write(
                 &format!("{name}/Cargo.toml"),
                 format!("{package}\n\n[dependencies]\n{dependencies}\n"),

@@ -49,7 +49,9 @@ pub fn read_samples(paths: &[PathBuf], inputs: &[Port], flag: &str) -> Result<Ve
             inputs
                 .iter()
                 .enumerate()
-                .map(|(k, port)| input::read_named(&mut reader, path, &[input::name(port), &format!("input{k}")]))
+                .map(|(k, port)| {
+                    input::read_named(&mut reader, path, &[input::name(port), &format!("input{k}")])
+                })
                 .collect()
         }
         ([_, ..], _) if paths.len() != inputs.len() => {
@@ -58,8 +60,9 @@ pub fn read_samples(paths: &[PathBuf], inputs: &[Port], flag: &str) -> Result<Ve
                 .into())
         }
         _ => {
-            let read =
-                |(path, port): (&PathBuf, _)| input::read_one(path, &[input::name(port), flag, "input0"]);
+            let read = |(path, port): (&PathBuf, _)| {
+                input::read_one(path, &[input::name(port), flag, "input0"])
+            };
             paths.iter().zip(inputs).map(read).collect()
         }
     };
