@@ -2,7 +2,7 @@
 
 use crate::model::{Model, hint_if_open};
 use crate::output::{self, Table};
-use crate::{Result, progress};
+use crate::{Result, input, progress};
 use keepdim::Tensor;
 use keepdim::export::Port;
 use keepdim::quantize::{ErrorKind, Layers, Precision, Quantized, Quantizer, Report};

@@ -1,6 +1,6 @@
 //! `keepdim measure`.
 
-use crate::calibration::{Calibration, read_samples};
+use crate::calibration::Calibration;
 use crate::model::Shapes;
 use crate::options::{Level, Options};
 use crate::output::{self, described, tell};
@@ -92,7 +92,7 @@ impl Arguments {
         let hooked =
             self.layers.then(|| compile::export(&model, &options.with_hook())).transpose()?;
 
-        let mut inputs = read_samples(&self.input, export.inputs())?;
+        let mut inputs = firmware::read(&self.input, "input", export.inputs())?;
         if is_calibrated {
             // They are real values in any dtype, as the calibration samples are.
             inputs
