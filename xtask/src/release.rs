@@ -2,7 +2,7 @@
 
 use crate::libraries::{self, Library};
 use crate::shell::{self, cargo, root, target};
-use crate::{apart, conformance, onnx};
+use crate::{apart, conformance, measure, onnx, setup};
 use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::Path;
@@ -11,6 +11,7 @@ use std::process::Command;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn run() -> Result<()> {
+    setup::run()?;
     let (libraries, folder) = (libraries::all()?, std::env::temp_dir().join("keepdim-release"));
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(folder.join("project/src"))?;
@@ -37,7 +38,7 @@ pub fn run() -> Result<()> {
     valgrind()
 }
 
-/// Trains a model in a project that has this `dependency`, and compiles one with an installed command.
+/// Trains a model in a project that has this `dependency`, and compiles and measures others with an installed command.
 fn try_outside(folder: &Path, dependency: &str, configuration: &str, source: &str) -> Result<()> {
     let project = folder.join("project");
     let outside = |arguments: &str| {
@@ -73,7 +74,9 @@ fn try_outside(folder: &Path, dependency: &str, configuration: &str, source: &st
         fs::read_to_string(&module)?.contains("pub struct Model"),
         "the command wrote no module"
     );
-    Ok(fs::remove_file(module)?)
+    fs::remove_file(module)?;
+    let program = folder.join("bin/keepdim");
+    measure::check(&program).and_then(|()| conformance::fitting::c::check(&program))
 }
 
 /// The tests of the one library that has `unsafe`, and of the fuser, which drives its streaming stores.

@@ -15,6 +15,9 @@ use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::Arc;
 
+/// On fewer elements than this, the fast form of a step takes longer to start than it saves.
+const FEWEST_FAST: usize = 16;
+
 /// A user's scalar function, which becomes a parameter of `run`.
 pub(super) struct Function {
     /// Its type, and the bytes of its constants.
@@ -194,7 +197,9 @@ impl<'a> Writer<'a> {
             _ => return Ok(vec![self.copy(inputs[0], output)?]),
         };
         // Floats have a faster form of some steps.
-        let is_fast = output.dtype == DType::F32 && !self.program.has_small_code;
+        let is_long =
+            inputs.iter().chain([&output]).any(|it| it.layout.shape().count() >= FEWEST_FAST);
+        let is_fast = output.dtype == DType::F32 && is_long && !self.program.has_small_code;
         let fast_or = |fast, small| if is_fast { fast } else { small };
         let named = |name: &str| vec![format!("op::{name}")];
         let extreme = |is_max: bool| named(if is_max { "Max" } else { "Min" });

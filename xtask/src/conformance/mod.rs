@@ -5,7 +5,7 @@ mod boards;
 pub mod digits;
 mod export;
 mod firmware;
-mod fitting;
+pub mod fitting;
 mod host;
 mod modules;
 mod networks;

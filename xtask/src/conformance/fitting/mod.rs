@@ -1,6 +1,6 @@
 //! Modules that are fitted into firmware: as C libraries, in shared arenas, and with their weights in files.
 
-mod c;
+pub mod c;
 mod weights;
 
 use super::Report;
