@@ -293,7 +293,7 @@ fn quantize_takes_data_as_it_is_usually_saved() -> Result<()> {
     let (status, _, notes) = quantize(&[("input", x.index(0)), ("labels", labels.slice(..1, 0))]);
     assert!(status == 0 && notes.contains("had 1 of the 100"), "{notes}");
     let (_, _, errors) = quantize(&[("x", x.clone()), ("labels", labels)]);
-    assert!(errors.contains("`input` or `calibration`; it has `"), "{errors}");
+    assert!(errors.contains("`input` or `calibration` or `input0`; it has `"), "{errors}");
 
     StateDict::from_iter([("unread", x.flip(0)), ("input", x)]).save(&path)?;
     let mut command = keepdim("run quantize/model.onnx --calibration quantize/samples.npy -i");
