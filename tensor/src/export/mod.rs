@@ -23,7 +23,7 @@
 //! | `ARENA_BYTES` | The size of the arena |
 //! | `INPUTS`, `OUTPUTS`, `STATE` | The name and the shape of each array |
 //!
-//! A `bool` is a `u8` that is 0 or 1.
+//! A `bool` is a `u8` that is 0 or 1. Some [`Options`] add to these items.
 
 // `program` lays a graph out as instructions over arrays. `detach` copies slices that would hold large arrays. `plan` chooses, by the estimates of `cost`, which of them
 // run a strip of `rows` at a time, and `chain` schedules those. `allocate` gives the arrays their places in the arena, with

@@ -1,4 +1,4 @@
-//! Quantised layers, with their scales and with their weights as a model stores them.
+//! Quantised layers, with their scales and with their weights as a model stores them, and the exporter's float layers.
 //!
 //! Multipliers, look-up tables and packed weights are worked out later, by the target.
 
