@@ -166,7 +166,6 @@ fn on_host(suites: &[Suite]) -> Result<Report> {
     export::run(suites, &mut report)?;
     modules::run(&mut report);
     strips::run(&mut report)?;
-    fitting::run(&mut report)?;
     Ok(report)
 }
 
@@ -186,8 +185,9 @@ fn on_boards(suites: &[Suite]) -> Result<Report> {
     networks::run(&mut report)?;
     tflite::run(&board::ALL, "", &mut report)?;
     aarch64::run(&mut report)?;
-    // It comes last, since it needs the host's build folder to run the example.
+    // These come last, since they need the host's build folder for the example and for the command.
     digits::run(&mut report)?;
+    fitting::run(&mut report)?;
     Ok(report)
 }
 

@@ -34,6 +34,7 @@ fn in_floats(networks: &[Network], report: &mut Report) -> Result<()> {
     };
     let jobs = networks.iter().map(job).collect::<Result<Vec<_>>>()?;
     let (outcomes, _) = Firmware::write(&jobs)?.run(CORTEX_M4, "release")?;
+    let cell = report.cell("float networks", CORTEX_M4.triple);
     for (network, outcome) in networks.iter().zip(outcomes) {
         let check = || {
             let mut found = outcome.bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes);
@@ -45,7 +46,7 @@ fn in_floats(networks: &[Network], report: &mut Report) -> Result<()> {
             }
             Ok(())
         };
-        report.cell("float networks", CORTEX_M4.triple).check(&network.0.to_string(), check());
+        cell.check(&network.0.to_string(), check());
     }
     Ok(())
 }
