@@ -141,7 +141,7 @@ fn an_image_is_rounded_alike_whatever_else_is_in_its_batch() {
         convolve(&plan, x, w, &mut out, &mut vec![0.0; convolution_scratch(&plan)]).unwrap();
         out[..len].to_vec()
     };
-    assert!(first_beside(f32::NAN) == first_beside(0.0));
+    at_every_level(|| assert!(first_beside(f32::NAN) == first_beside(0.0)));
 }
 
 #[test]

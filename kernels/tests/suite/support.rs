@@ -9,6 +9,9 @@ use std::sync::{Mutex, PoisonError};
 const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
 /// Runs `test` once at each level that this processor has, or on 64-bit Arm with NEON alone.
+///
+/// The level belongs to the whole process, and tests run at once. So a test that compares the bits of two calls must
+/// make both in here, or another test may change the level between them.
 pub fn at_every_level(mut test: impl FnMut()) {
     static LEVEL: Mutex<()> = Mutex::new(());
     let _guard = LEVEL.lock().unwrap_or_else(PoisonError::into_inner);
