@@ -16,6 +16,8 @@ macro_rules! erased {
 mod helium;
 
 #[forbid(unsafe_code)]
+mod attention;
+#[forbid(unsafe_code)]
 mod convolution;
 #[forbid(unsafe_code)]
 mod copy;
@@ -48,6 +50,8 @@ mod number;
 mod odometer;
 #[forbid(unsafe_code)]
 pub mod op;
+#[doc(hidden)]
+pub mod packed;
 #[forbid(unsafe_code)]
 pub mod planned;
 #[forbid(unsafe_code)]
@@ -67,6 +71,8 @@ mod sort;
 mod view;
 pub mod weights;
 
+#[doc(hidden)]
+pub use attention::{Attention, attention_scratch};
 pub use convolution::{
     convolution_scratch, convolve, convolve_input_adjoint, convolve_weight_adjoint,
 };
@@ -84,6 +90,8 @@ pub use matmul::matmul_allocating;
 pub use matmul::{matmul, matmul_scratch};
 pub use number::{Float, Number};
 pub use pool::window_argmax;
+#[doc(hidden)]
+pub use pool::{window_argmax_scratch, window_argmax_with};
 pub use recurrent::lstm;
 pub use reduce::{
     ReduceKernel, arg_reduce, cumsum, log_softmax, reduce, softmax, standardize, variance,

@@ -38,12 +38,6 @@ impl Lookahead {
         }
     }
 
-    /// Queues `values`, if there is room.
-    #[inline]
-    pub(crate) fn push_all<T>(&mut self, values: &[T]) {
-        self.push_addresses(values.as_ptr().addr(), size_of_val(values));
-    }
-
     /// Queues `len` bytes from `start`, which need not be valid.
     #[inline]
     pub(crate) fn push_addresses(&mut self, start: usize, len: usize) {

@@ -1,9 +1,13 @@
 //! The winner of each window, from which max pooling is a gather.
 
+use crate::convolution::planes;
 use crate::op::{Max, sealed::Extreme};
 use crate::view::step;
-use crate::{Error, Number, Result, View};
-use keepdim_shape::{AxisSet, Need, Slide};
+use crate::{Error, Float, Number, Result, View};
+use keepdim_shape::{AxisSet, Need, Shape, Slide};
+
+/// Fewer planes than this leave too many lanes of a vector empty.
+const FEWEST_PLANES: usize = 3;
 
 /// For each window over the last two axes of `x`, the place `row * width + column` of its greatest
 /// element. The first wins a tie, NaN beats every number, and padding never wins.
@@ -44,6 +48,34 @@ pub fn window_argmax<T: Number>(
         }
     }
     Ok(())
+}
+
+/// The number of scratch elements with which [`window_argmax_with`] is fastest, for an `x` of this shape.
+pub fn window_argmax_scratch(x: &Shape, slides: &[Slide; 2]) -> usize {
+    let planes = x.iter().rev().skip(2).product();
+    planes::scratch(slides, planes).filter(|_| planes >= FEWEST_PLANES).unwrap_or(0)
+}
+
+/// As [`window_argmax`], and with vectors if there is enough `scratch`.
+pub fn window_argmax_with<T: Float>(
+    x: View<'_, T>,
+    slides: &[Slide; 2],
+    out: &mut [i64],
+    scratch: &mut [T],
+) -> Result {
+    let is_whole = |slide: &Slide| (0..slide.outputs()).all(|k| sources(slide, k).is_some());
+    if let Some((batch, &sizes)) = x.shape().split_last_chunk()
+        && sizes == slides.map(|slide| slide.size())
+        && let Some(planes) = x.layout.select(AxisSet::all(batch.len()))
+        && planes.shape().count() >= FEWEST_PLANES
+        && slides.iter().try_fold(planes.shape().count(), |n, it| n.checked_mul(it.outputs()))
+            == Some(out.len())
+        && slides.iter().all(is_whole)
+        && planes::winners(&x, planes.offsets(), slides, out, scratch)
+    {
+        return Ok(());
+    }
+    window_argmax(x, slides, out)
 }
 
 /// The first position that `output` reads, and how many it does.

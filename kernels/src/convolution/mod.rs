@@ -1,12 +1,16 @@
 //! Grouped 2-D cross-correlation and its two adjoints.
 //!
 //! All three are the same sum of `input * weight * output` over every tap, with one of the three
-//! left out. With scratch it goes as matrix products, by `winograd` or `bands`. Without, or when a
-//! group is too thin to fill a tile, the loops here run directly, or those of `long` if the sums are long.
+//! left out. With scratch it goes as matrix products, by `winograd`, `pointwise` or `bands`, or by `planes` if it is
+//! depthwise. Without, or when a group is too thin to fill a tile, the loops here run directly, or those of
+//! `long` if the sums are long.
 
 mod bands;
 mod long;
 pub(crate) mod patches;
+pub(crate) mod planes;
+mod pointwise;
+mod unfold;
 mod winograd;
 
 use crate::reduce::sums::PLAIN_TERMS;
@@ -16,13 +20,17 @@ use crate::{Error, Float, ROOMY, Result, View};
 use bands::Bands;
 use core::ops::Range;
 use keepdim_shape::{AxisSet, Convolution, Layout, Need, Shape};
+use planes::Depthwise;
+use pointwise::Pointwise;
 use winograd::Winograd;
 
 /// The number of scratch elements with which the three convolution kernels are fastest. With
 /// fewer, even none, they use plain loops.
 pub fn convolution_scratch(plan: &Convolution) -> usize {
-    let bands = bands::scratch(plan).map_or(0, |(_, lengths)| lengths.iter().sum());
-    winograd::scratch(plan).map_or(0, |lengths| lengths.iter().sum()).max(bands)
+    let bands = bands::scratch(plan).map_or(0, |lengths| lengths.iter().sum());
+    let bands = pointwise::scratch(plan).unwrap_or(0).max(bands);
+    let winograd = winograd::scratch(plan).map_or(0, |lengths| lengths.iter().sum());
+    if ROOMY { planes::convolution_scratch(plan).unwrap_or(winograd.max(bands)) } else { 0 }
 }
 
 /// Cross-correlates `input` with `weight`, with zeros as padding.
@@ -44,7 +52,17 @@ pub fn convolve<T: Float>(
         );
         return patches::convolve(plan, [&input, &weight], out);
     }
-    let fast = Winograd::new(&sum, scratch).map(|fast| fast.convolve(input.data, weight.data, out));
+    if let Some(depthwise) = Depthwise::new(&sum, scratch) {
+        depthwise.correlate(INPUT, input.data, weight.data, out);
+        return Ok(());
+    }
+    if let Some(pointwise) = Pointwise::new(&sum) {
+        pointwise.correlate(INPUT, input.data, weight.data, out, scratch);
+        return Ok(());
+    }
+    let fast = Winograd::new(&sum, scratch)
+        .map(|fast| fast.correlate(INPUT, input.data, weight.data, out));
+    let fast = fast.transpose()?;
     sum.for_each_left(fast, OUTPUT, out, |sum, out| match Bands::new(sum, scratch) {
         Some(bands) => bands.convolve(input.data, weight.data, out),
         None if sum.terms(OUTPUT) > PLAIN_TERMS => sum.convolve_long(input.data, weight.data, out),
@@ -64,8 +82,17 @@ pub fn convolve_input_adjoint<T: Float>(
     scratch: &mut [T],
 ) -> Result {
     let sum = Sum::new(plan, [None, Some(&weight), Some(&output)], out)?;
-    let fast =
-        Winograd::new(&sum, scratch).map(|fast| fast.input_adjoint(output.data, weight.data, out));
+    if ROOMY && let Some(depthwise) = Depthwise::new(&sum, scratch) {
+        depthwise.correlate(OUTPUT, output.data, weight.data, out);
+        return Ok(());
+    }
+    if ROOMY && let Some(pointwise) = Pointwise::new(&sum) {
+        pointwise.correlate(OUTPUT, output.data, weight.data, out, scratch);
+        return Ok(());
+    }
+    let fast = Winograd::new(&sum, scratch)
+        .map(|fast| fast.correlate(OUTPUT, output.data, weight.data, out));
+    let fast = if ROOMY { fast.transpose()? } else { None };
     sum.for_each_left(fast, INPUT, out, |sum, out| match Bands::new(sum, scratch) {
         // Bands add up a window's taps in the plain way.
         Some(bands) if sum.overlap() <= 4 * PLAIN_TERMS => {
@@ -90,6 +117,10 @@ pub fn convolve_weight_adjoint<T: Float>(
     scratch: &mut [T],
 ) -> Result {
     let sum = Sum::new(plan, [Some(&input), None, Some(&output)], out)?;
+    if ROOMY && let Some(depthwise) = Depthwise::new(&sum, scratch) {
+        depthwise.weight_adjoint(input.data, output.data, out);
+        return Ok(());
+    }
     let fast =
         Winograd::new(&sum, scratch).map(|fast| fast.weight_adjoint(input.data, output.data, out));
     if fast.is_some() && is_finite(out) {

@@ -68,6 +68,12 @@ pub(crate) fn exp<V: FloatLanes>(x: V) -> V {
     exp_within::<V, true>(at_most(x, exp_limit::<V>()))
 }
 
+/// `exp` of an `x` that is at most 0, or NaN.
+#[inline(always)]
+pub(crate) fn exp_of_negative<V: FloatLanes>(x: V) -> V {
+    exp_within::<V, false>(x)
+}
+
 /// `exp` of an `x` that is at most the limit if it `MAY_GROW`, and at most 0 if not.
 #[inline(always)]
 fn exp_within<V: FloatLanes, const MAY_GROW: bool>(x: V) -> V {

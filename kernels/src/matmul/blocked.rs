@@ -37,9 +37,8 @@ struct Aligned<T>([T; SMALL]);
 /// What to ask for meanwhile.
 pub(super) struct Foresight<'a> {
     pub queue: &'a mut Lookahead,
-    /// With the distance from this `b` to that of the next product, the product queues its own operands.
-    /// Without, the queue is the caller's.
-    pub next_b: Option<isize>,
+    /// The distance from this `b` to that of the next product, or 0.
+    pub next_b: isize,
 }
 
 /// What depends on the instruction set.
@@ -76,10 +75,6 @@ fn by_blocks<T: Number>(
     let row_bytes = b.strides[0].unsigned_abs().saturating_mul(size_of::<T>());
     let is_direct = b.strides[1] == 1 && (rows <= 12 || row_bytes <= 512);
 
-    if let Some(Foresight { queue, next_b: None }) = &mut foresight {
-        queue.spread((rows / HEIGHT).saturating_mul(depth).saturating_mul(columns / lanes));
-    }
-
     let (mut stack, mut gathered) = (None, None);
     let spare = scratch.len().saturating_sub(LINE);
     let scratch = if spare > SMALL {
@@ -99,7 +94,7 @@ fn by_blocks<T: Number>(
     // With one block, a dense `a` and the result are each a plain run of memory.
     if !leads_runs() && [block_depth, block_columns] == b.sizes && a.strides == [depth as isize, 1]
     {
-        foresight = foresight.filter(|foresight| foresight.next_b.is_none());
+        foresight = None;
     }
 
     for column in starts(0..columns, block_columns) {
@@ -112,9 +107,9 @@ fn by_blocks<T: Number>(
                 true => (columns - 1) & !(width - 1),
             };
             for start in starts(direct..columns, width) {
-                pack(b.part([0, start], [terms, width]), &mut scratch[start * terms..]);
+                pack(b.part([0, start], [terms, width]), &mut scratch[start * terms..], None);
             }
-            let next_b = foresight.as_ref().and_then(|foresight| foresight.next_b).unwrap_or(0);
+            let next_b = foresight.as_ref().map_or(0, |foresight| foresight.next_b);
             let deeper = |stride: isize| stride.wrapping_mul(terms as isize);
             let next = match a.strides[1] {
                 _ if first + terms == depth => [0, next_b],
@@ -192,7 +187,7 @@ impl<T: Number> Block<'_, T> {
                 HEIGHT.. => HEIGHT,
                 left => 1 << left.ilog2(),
             };
-            if let Some(Foresight { queue, next_b: Some(_) }) = &mut foresight {
+            if let Some(Foresight { queue, .. }) = &mut foresight {
                 self.foresee(row, lanes, queue);
             }
             let strip = if gathers && height == HEIGHT {

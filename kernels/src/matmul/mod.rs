@@ -24,6 +24,7 @@ pub use allocating::matmul_allocating;
 use blocked::Foresight;
 pub(crate) use blocked::scratch_for;
 use keepdim_shape::{AxisSet, Matmul, Shape};
+pub(crate) use {pack::pack, tile::opaque};
 
 /// Operands and a result of up to so many bytes may be in the L2 cache, where asking for them only costs.
 const CACHED_BYTES: usize = 1 << 20;
@@ -148,6 +149,13 @@ impl<'a, T> Matrix<'a, T> {
         Self { data, offset: 0, sizes, strides: [sizes[1] as isize, 1] }
     }
 
+    /// The last two axes of `view`, from the element at `offset` on.
+    pub fn last_of(view: &View<'a, T>, offset: usize) -> Self {
+        let sizes = view.shape().last_chunk().copied().unwrap_or_default();
+        let strides = view.layout.strides().last_chunk().copied().unwrap_or_default();
+        Self { data: view.data, offset, sizes, strides }
+    }
+
     pub fn transposed(self) -> Self {
         let ([rows, columns], [down, across]) = (self.sizes, self.strides);
         Self { sizes: [columns, rows], strides: [across, down], ..self }
@@ -191,17 +199,12 @@ impl<T: Number> Product<'_, T> {
         self.run_with(scratch, None);
     }
 
-    /// As [`run`](Self::run), and asks for what `queue` has meanwhile.
-    pub fn run_fetching(self, scratch: &mut [T], queue: &mut Lookahead) {
-        self.run_with(scratch, Some(Foresight { queue, next_b: None }));
-    }
-
     /// As [`run`](Self::run), for operands that are not in the cache. `next_b` is the distance from
     /// this `b` to that of the next product, or 0.
     pub fn run_cold(self, scratch: &mut [T], queue: &mut Lookahead, next_b: isize) {
         // The processor keeps up with a batch of small ones by itself.
         let is_small = self.a.sizes[0].max(self.a.sizes[1]).max(self.b.sizes[1]) <= 32;
-        self.run_with(scratch, (!is_small).then_some(Foresight { queue, next_b: Some(next_b) }));
+        self.run_with(scratch, (!is_small).then_some(Foresight { queue, next_b }));
     }
 
     fn run_with(mut self, scratch: &mut [T], mut foresight: Option<Foresight<'_>>) {

@@ -177,7 +177,7 @@ impl<T: Number> Tile<'_, T> {
 
 /// `index`, hidden from the compiler, which would step a pointer for each row in its place.
 #[inline(always)]
-fn opaque(#[allow(unused_mut)] mut index: usize) -> usize {
+pub(crate) fn opaque(#[allow(unused_mut)] mut index: usize) -> usize {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: there is no instruction.
     unsafe {

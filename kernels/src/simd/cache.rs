@@ -113,6 +113,12 @@ pub(crate) fn prefetch_line(address: usize) {
     request::<true>(address);
 }
 
+/// Likewise, but only as far as the second-level cache.
+#[inline(always)]
+pub(crate) fn prefetch_far(address: usize) {
+    request::<false>(address);
+}
+
 #[inline(always)]
 fn request<const TO_FIRST_LEVEL: bool>(address: usize) {
     #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
