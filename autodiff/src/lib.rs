@@ -47,6 +47,7 @@ pub use tape::Saved;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::array::replay;
+    pub use crate::ops::Scoring;
     #[cfg(feature = "alloc")]
     pub use crate::parameters::evidence;
     pub use crate::parameters::{Opaque, Parameters, Setting, for_each_child};

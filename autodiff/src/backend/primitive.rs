@@ -26,7 +26,8 @@ pub trait Primitive: Copy + Into<Op> + sealed::Sealed {
         None
     }
 
-    /// The elements of scratch with which [`evaluate`](Self::evaluate) is fastest. It works with none.
+    /// The elements of scratch with which [`evaluate`](Self::evaluate) is fastest. It works with none,
+    /// except for attention.
     fn scratch(&self, _inputs: &[Source<'_>], _output: &Shape) -> usize {
         0
     }
@@ -453,6 +454,28 @@ declare! {
     Standardize {
         /// What is added to the variance.
         epsilon: f64,
+    }
+    /// A fast path: the attention of `(query, key, value)`, which a `bool` mask, a float mask or both may follow. All
+    /// have the same batch axes. If the result has two more columns than the value, they are each query's greatest
+    /// score, and the reciprocal of its sum of powers. [`evaluate`](Primitive::evaluate) needs its scratch.
+    Attend {
+        /// What the products of queries and keys are multiplied by.
+        scale: f64,
+        /// The score where the `bool` mask is false. The float mask is added afterwards.
+        fill: f64,
+        /// Query `i` sees only the keys up to `i` plus this.
+        reach: Option<usize>,
+    }
+    /// Sent only where `Attend` was. From `(query, key, value, the result's gradient, statistics)` and the masks, it gives
+    /// the first three's gradients, flattened and joined along a last axis. The statistics are those two columns, and each
+    /// query's dot product of its result and its gradient.
+    AttendAdjoint {
+        /// As for `Attend`.
+        scale: f64,
+        /// As for `Attend`.
+        fill: f64,
+        /// As for `Attend`.
+        reach: Option<usize>,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Attention.
 
+use super::Scoring;
 use super::prelude::*;
 use keepdim_shape::Matmul;
 
@@ -68,6 +69,9 @@ impl<B: Backend> Attention<B> {
             Caller::of("attention"),
             &[key, value, self.mask.as_ref().unwrap_or(key)],
             |ty| {
+                if let Some(result) = self.in_tiles(query, key, value) {
+                    return Ok(result);
+                }
                 let scaled = match self.scale {
                     Some(scale) => query * scale,
                     None => query / libm::sqrt(ty.shape.size(-1)? as f64),
@@ -76,6 +80,25 @@ impl<B: Backend> Attention<B> {
                 self.product(&self.weights(&scores)?, value)
             },
         )
+    }
+
+    /// The fast path, if the back end takes it.
+    fn in_tiles(&self, query: &Array<B>, key: &Array<B>, value: &Array<B>) -> Option<Array<B>> {
+        let width = query.known().shape.size(-1).ok()?;
+        let mask = |is_bool: bool| {
+            self.mask.clone().filter(|mask| (mask.known().dtype == DType::Bool) == is_bool)
+        };
+        let scoring = Scoring {
+            scale: self.scale.unwrap_or(1.0 / libm::sqrt(width as f64)),
+            allowed: mask(true),
+            fill: f64::NEG_INFINITY,
+            bias: mask(false),
+            reach: self.reach,
+        };
+        match self.is_grouped {
+            true => scoring.apply_grouped(query, key, value),
+            false => scoring.apply(query, key, value),
+        }
     }
 
     /// `a @ b`. The heads of `a` that share one of `b` are multiplied as one matrix.
@@ -94,14 +117,7 @@ impl<B: Backend> Attention<B> {
 
     fn weights(&self, scores: &Array<B>) -> Result<Array<B>> {
         let Type { dtype, shape } = scores.ty()?;
-        let is_earlier = match self.reach {
-            Some(reach) => {
-                let positions = |count: usize| scores.device().from_fn([count], |k| k as i64);
-                let (queries, keys) = (positions(shape.size(-2)?), positions(shape.size(-1)?));
-                Some((queries + reach.min(shape.size(-1)?)).unsqueeze(1).ge(keys))
-            }
-            None => None,
-        };
+        let is_earlier = self.reach.map(|reach| scores.is_within_reach(reach));
         let Some(mask) = &self.mask else {
             // Every query sees the first key, so no row is all hidden.
             return Ok(match &is_earlier {

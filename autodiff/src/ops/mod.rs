@@ -2,6 +2,7 @@
 //! public methods, most of which are composites with no rule of their own.
 
 mod activation;
+mod attend;
 mod attention;
 mod binary;
 mod compare;
@@ -31,6 +32,7 @@ mod update;
 mod view;
 mod window;
 
+pub use attend::Scoring;
 pub use attention::Attention;
 pub use cross_entropy::CrossEntropy;
 pub use distance::Metric;

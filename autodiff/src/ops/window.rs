@@ -64,14 +64,32 @@ convolutions! {
         [ConvolveInputAdjoint [b, y], Convolve [a, y]];
 }
 
+/// A microcontroller pools with one short loop.
+const HAS_VECTORS: bool = cfg!(not(target_os = "none"));
+
 fn window_of(plan: &Convolution) -> (Spacing, usize) {
     (Spacing::of(plan.slides()), plan.groups())
 }
 
 impl Primitive for p::WindowArgMax {
+    fn scratch(&self, inputs: &[Source<'_>], output: &Shape) -> usize {
+        let Some(x) = inputs.first().filter(|x| HAS_VECTORS && x.dtype().is_float()) else {
+            return 0;
+        };
+        let slides = self.spacing.slides(x.shape(), self.taps, output);
+        slides.map_or(0, |slides| kernels::window_argmax_scratch(x.shape(), &slides))
+    }
+
     fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
         let x = call.input(0)?;
         let slides = self.spacing.slides(x.shape(), self.taps, &call.ty.shape)?;
+        if HAS_VECTORS && x.dtype().is_float() {
+            return floats!(B, x.dtype(), T => call.run(|call| {
+                let x = call.view::<T>(0);
+                let (out, scratch) = call.output_and_scratch();
+                kernels::window_argmax_with(x, &slides, out, bytemuck::cast_slice_mut(scratch))
+            }));
+        }
         ordered!(B, x.dtype(), T => call.run(|call| kernels::window_argmax(call.view::<T>(0), &slides, call.output())))
     }
 }

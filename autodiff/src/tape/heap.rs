@@ -50,6 +50,7 @@ fn next_id() -> u64 {
 }
 
 impl<B: Backend<Tape = Self>> Storage<B> for HeapTape {
+    const HAS_JOINT_RULES: bool = true;
     type Link = Arc<Entry<B>>;
     type Pending = BTreeMap<u64, (Self::Link, Array<B>)>;
 

@@ -41,6 +41,8 @@ pub type Time = u32;
 /// The methods of a [`Tape`].
 pub trait Storage<B: Backend> {
     const RECORDS: bool = true;
+    /// Whether it takes a [`Backward::Joint`]. Firmware has none, and so links no code for one.
+    const HAS_JOINT_RULES: bool = false;
     /// A counted reference to an entry.
     type Link: Clone;
     /// The gradients that one sweep has gathered and not yet passed on, by entry.
@@ -144,6 +146,8 @@ pub enum Backward<B: Backend> {
     Custom(Custom<B>, Pull<B, Custom<B>>),
     /// A step into or out of a batch of `vmap`.
     Rebatch((Rebatch, Batch), Pull<B, (Rebatch, Batch)>),
+    /// A primitive whose rule finds the gradients of all its inputs at once, and adds them to the sweep itself.
+    Joint(Op, fn(&Op, Array<B>, &Saved<B>, &mut Sweep<B>)),
     /// A linear solve, whose rule adds to the gradients of the sweep itself.
     Solve(ConjugateGradient, fn(&ConjugateGradient, Array<B>, &Saved<B>, &mut Sweep<B>)),
 }

@@ -171,6 +171,12 @@ impl<B: Backend> Sweep<B> {
                 }
                 continue;
             }
+            if let Backward::Joint(op, rule) = &step
+                && <B::Tape as Storage<B>>::HAS_JOINT_RULES
+            {
+                gradient.into_iter().for_each(|g| rule(op, g, &at, self));
+                continue;
+            }
             let parent = |sweep: &Self, at: &Saved<B>, k| {
                 B::Tape::parent(&at.link, k).filter(|link| sweep.wants(link))
             };
@@ -213,7 +219,7 @@ impl<B: Backend> Backward<B> {
 
     fn pull(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
         match self {
-            Self::Variable | Self::Solve(..) => g,
+            Self::Variable | Self::Joint(..) | Self::Solve(..) => g,
             Self::Primitive(op, rule) => rule(op, g, at),
             Self::Custom(custom, pull) => pull(custom, g, at),
             Self::Rebatch(step, rule) if B::BATCHES => rule(step, g, at),

@@ -67,6 +67,11 @@ pub(crate) fn contiguous(array: &Arc<Dense>) -> Result {
     Dense::new(&array.ty(), |bytes| split::copy(&array.source(), bytes))
 }
 
+/// The same, from anywhere in their memory.
+pub(super) fn dense(array: &Arc<Dense>) -> Result {
+    if array.layout().is_contiguous() { Ok(array.clone()) } else { contiguous(array) }
+}
+
 /// The array of type `ty` that is `parts`, one after another along `axis`.
 pub(super) fn join(parts: &[Arc<Dense>], axis: usize, ty: &Type) -> Result {
     let (whole, mut start) = (Layout::contiguous(*ty.shape()), 0);

@@ -3,6 +3,7 @@
 pub(crate) mod accumulate;
 pub(crate) mod eager;
 pub(crate) mod fused;
+mod inference;
 mod kernel;
 pub(crate) mod layers;
 mod split;

@@ -53,6 +53,9 @@ fn work(op: &Op, inputs: &[Source<'_>], output: &Shape) -> usize {
         Op::Convolve { .. } => return convolution(output, inputs[1].layout().shape()),
         Op::ConvolveInputAdjoint { .. } => return convolution(first, inputs[1].layout().shape()),
         Op::ConvolveWeightAdjoint { .. } => return convolution(inputs[1].layout().shape(), output),
+        Op::Attend { .. } => inputs[1].layout().shape()[first.rank() - 2] / 2 + 1,
+        Op::AttendAdjoint { .. } => inputs[1].layout().shape()[first.rank() - 2] + 1,
+        Op::WindowArgMax { .. } => 4,
         Op::Gather { .. } => return output.count(),
         Op::Cholesky { .. } | Op::Lu { .. } | Op::TriangularSolve { .. } | Op::LuSolve { .. } => {
             return output.count().saturating_mul(first[first.rank() - 1] / 4 + 16);
@@ -152,6 +155,10 @@ impl Split {
             {
                 free(parts, inputs.len())
             }
+            Op::Attend { .. } | Op::AttendAdjoint { .. } if axis + 2 < input.rank() => {
+                free(parts, inputs.len())
+            }
+            Op::WindowArgMax { .. } if axis == 0 => free(parts.min(2 * threads::count()), 1),
             // The kernel takes rows in groups of up to 16, and rounds the others differently.
             Op::Fft { .. }
                 if axis + 2 < output.rank().max(input.rank()) && threads::count() > 1 =>

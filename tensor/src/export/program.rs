@@ -138,7 +138,7 @@ impl Program {
                     program.emit(work, inputs, &value.ty, Some(value))
                 }
                 &Kind::Part(start) => inputs[0].part(start, &value.ty)?,
-                Kind::Accumulate(_) | Kind::Join(_) | Kind::Recovered(_) => {
+                Kind::Accumulate(_) | Kind::Join(_) | Kind::Inference(_) | Kind::Recovered(_) => {
                     unreachable!("the exporter's passes make none")
                 }
                 Kind::Layer(layer) => {

@@ -3,6 +3,7 @@
 //! It says what is computed, and nothing about how or where.
 
 mod graph;
+pub(crate) mod inference;
 pub(crate) mod layer;
 mod liveness;
 mod recovered;

@@ -1,5 +1,6 @@
 //! One value of a graph: an operation, its inputs, and the type of its result.
 
+use super::inference::InferenceLayer;
 use super::{Id, Layer, Recovered, Scan};
 use crate::storage::Dense;
 use crate::{Caller, Type};
@@ -48,6 +49,8 @@ pub(crate) enum Kind {
         spacing: Spacing,
         taps: [usize; 2],
     },
+    /// A layer with constant weights, or a pool between such layers. Only a pass makes one.
+    Inference(Arc<InferenceLayer>),
     /// A whole layer on real numbers. Only a pass makes one.
     #[cfg_attr(not(feature = "quantize"), allow(dead_code))]
     Recovered(Recovered),

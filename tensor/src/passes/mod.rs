@@ -2,9 +2,12 @@
 //! instructions. A target calls the passes that suit it.
 
 mod accumulate;
+mod attention;
 mod concat;
 #[cfg(feature = "export")]
 mod floats;
+mod inference;
+mod layout;
 mod max_pool;
 mod pad;
 #[cfg(feature = "quantize")]
@@ -12,11 +15,14 @@ mod recover;
 mod rewrite;
 mod share;
 pub(crate) mod simplify;
+mod stored;
 #[cfg(feature = "quantize")]
 mod unroll;
 
 pub(crate) use accumulate::accumulate_in_place;
+pub(crate) use attention::fold_attention_scales;
 pub(crate) use concat::flatten_concats;
+pub(crate) use inference::make_inference_layers;
 pub(crate) use pad::fold_pads;
 pub(crate) use rewrite::Builder;
 pub(crate) use share::Interner;

@@ -181,9 +181,10 @@ impl Backend for Dyn {
     }
 
     #[inline]
-    fn takes_fast_path(_: &Op, input: &Value) -> bool {
-        // A fast path needs its input in memory, which an expanded input should never be. Its composite fuses.
-        !Self::is_expanded(input) && !input.is_exported()
+    fn takes_fast_path(op: &Op, input: &Value) -> bool {
+        // A fast path needs its input in memory, which an expanded input should never be. Its composite fuses. That of
+        // attention has products, which need their inputs in memory too.
+        (matches!(op, Op::Attend { .. }) || !Self::is_expanded(input)) && !input.is_exported()
     }
 
     #[inline]

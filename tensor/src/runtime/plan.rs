@@ -30,7 +30,8 @@ impl Plan {
         tensors.visit(|_, tensor| {
             outputs.extend((!tensor.is_absent()).then(|| tensor.value().formula()))
         });
-        Self::new(capture::graph(&outputs.into_iter().collect::<Result<Vec<_>>>()?, None)?)
+        let graph = capture::graph(&outputs.into_iter().collect::<Result<Vec<_>>>()?, None)?;
+        Ok(Self(Arc::new(Executable::new(graph)?)))
     }
 
     /// The number of steps. Each is one fused loop, one call of a kernel, or several of those
@@ -45,8 +46,9 @@ impl Plan {
         self.0.peak_bytes()
     }
 
+    /// The plan of a traced function.
     pub(super) fn new(graph: Graph) -> Result<Self> {
-        Ok(Self(Arc::new(Executable::new(graph)?)))
+        Ok(Self(Arc::new(Executable::for_many_runs(graph)?)))
     }
 
     /// The outputs, given arguments of the types that were traced.

@@ -90,10 +90,16 @@ pub(crate) enum Buffer {
 
 impl Buffer {
     pub fn new(len: usize) -> Result<Self, ErrorKind> {
+        Self::with_capacity(len, len)
+    }
+
+    /// It takes a block that could hold `capacity` bytes, and so shares blocks with buffers of that size.
+    #[inline]
+    pub fn with_capacity(len: usize, capacity: usize) -> Result<Self, ErrorKind> {
         if len <= INLINE {
             return Ok(Self::Inline { words: [0; INLINE / 8], len });
         }
-        let block = allocate(len).ok_or(ErrorKind::OutOfMemory { bytes: len })?;
+        let block = allocate(len.max(capacity)).ok_or(ErrorKind::OutOfMemory { bytes: len })?;
         Ok(Self::Block { start: block.as_ptr().addr().wrapping_neg() % ALIGN, block, len })
     }
 

@@ -9,6 +9,7 @@
 //! | `program` | Its operations to instructions over registers, each of which holds a tile |
 //! | `tiled` | All of those to one `TiledLoop` |
 //! | `bands` | Tasks over the same rows to one `Step`, which goes through them a band of rows at a time |
+//! | `memory` | The results of inference layers to a few shared blocks |
 //!
 //! | file | runs |
 //! |---|---|
@@ -20,6 +21,7 @@
 mod bands;
 mod compile;
 mod machine;
+mod memory;
 mod nest;
 mod pack;
 mod print;

@@ -24,8 +24,11 @@ impl fmt::Display for Executable {
                 let inputs = list(task.inputs(), name);
                 match work {
                     Work::Kernel(kernel) => writeln!(f, "{}({inputs})", kernel.op.name()),
-                    Work::Whole(whole, _) => match &**whole {
+                    Work::Whole(whole, operands) => match &**whole {
                         Whole::Layer(kernel) => writeln!(f, "{}({inputs})", kernel.name()),
+                        Whole::Inference { kernel, .. } => {
+                            writeln!(f, "{} of ({inputs})", kernel.describe(operands.len() > 1))
+                        }
                         Whole::Accumulate(op) => writeln!(f, "Add{}({inputs})", op.name()),
                         Whole::SetSlice(op) => writeln!(f, "{}({inputs})", op.name()),
                         Whole::Part(start) => writeln!(f, "the part of {inputs} from byte {start}"),

@@ -4,7 +4,7 @@ use super::machine::Excerpt;
 use super::tiled::{Sharing, TiledLoop};
 use super::{Executable, scan};
 use crate::cpu::threads::Cut;
-use crate::cpu::{accumulate, eager, kernel, layers};
+use crate::cpu::{accumulate, eager, inference, kernel, layers};
 use crate::ir::Scan;
 use crate::loops::{Operand, Slot};
 use crate::storage::Dense;
@@ -36,6 +36,11 @@ pub(super) struct Kernel {
 /// A value that is not a primitive, or that works in place. It takes whole arrays, and is always a step by itself.
 pub(super) enum Whole {
     Layer(layers::Kernel),
+    /// With the bytes that its result's buffer has room for.
+    Inference {
+        kernel: inference::Kernel,
+        capacity: usize,
+    },
     Accumulate(Op),
     SetSlice(Op),
     Join(usize),
@@ -153,6 +158,7 @@ impl Whole {
     pub fn evaluate(&self, mut inputs: Vec<Arc<Dense>>, ty: &Type) -> Result<Arc<Dense>> {
         Ok(match self {
             Self::Layer(kernel) => kernel.evaluate(&inputs, ty),
+            Self::Inference { kernel, capacity } => return kernel.evaluate(&inputs, ty, *capacity),
             Self::Join(axis) => eager::join(&inputs, *axis, ty),
             Self::Accumulate(op) => {
                 let total = inputs.pop().expect("the total is in memory");

@@ -6,7 +6,7 @@ use super::proto::{self, Holds, domain};
 use super::run::{Program, Step, Subgraph};
 use super::stored::Store;
 use super::values::{Frame, Id, Values};
-use super::{ValueInfo, limits, order};
+use super::{ValueInfo, attention, limits, order};
 use crate::Tensor;
 use crate::model::error::{Error, ErrorKind, Result, malformed, quoted};
 use crate::model::interpreter::{Node, Slot};
@@ -214,8 +214,9 @@ impl<'a> Importer<'a, '_> {
         }
         self.nodes(&graph.nodes, &mut scope)?;
         let results = graph.outputs.iter().map(|it| Ok(self.values.slot(scope.find(&it.name)?)));
-        let results = results.collect::<Result<_>>()?;
-        let Frame { slots, nodes, captures, .. } = self.values.leave();
+        let results = results.collect::<Result<Vec<_>>>()?;
+        let Frame { slots, mut nodes, captures, .. } = self.values.leave();
+        attention::recover(&mut nodes, &results, slots);
         self.store
             .spend(slots * size_of::<Slot>() + graph.outputs.len() * size_of::<ValueInfo>())?;
         Ok((Program::new(slots, nodes, results), formals, captures))
@@ -359,7 +360,7 @@ impl<'a> Importer<'a, '_> {
             self.values.results(read.filter_map(|(_, id)| *id).collect(), node.outputs.len());
         let node = Node {
             heading: name.into(),
-            function: Step { name, label, options, function },
+            function: Step { name, label, options, axis: roles.axis, function },
             inputs: inputs.into_iter().map(|id| self.values.slot(id)).collect(),
             outputs: outputs.iter().map(|&id| self.values.home(id)).collect(),
         };

@@ -27,6 +27,7 @@
 
 // `decode` reads the messages in `proto`, and `stored` their tensors. `import` turns each node into a function
 // from `ops`, and `run` calls those.
+mod attention;
 mod decode;
 mod element;
 mod import;

@@ -1,5 +1,6 @@
 //! One run of a model: its values, its subgraphs, and what it may still spend.
 
+use super::attention::Scores;
 use super::{ValueInfo, limits};
 use crate::model::interpreter::{Interpreter, Node, Slot};
 use crate::runtime::traced_values;
@@ -20,13 +21,17 @@ pub(super) enum Value {
     Absent,
     Tensor(Tensor),
     Sequence(Arc<Vec<Tensor>>),
+    /// Only the nodes that [`attention::recover`](super::attention::recover) has joined make or read one.
+    Scores(Arc<Scores>),
 }
 
 impl Value {
     pub fn tensor(&self) -> Result<&Tensor> {
         match self {
             Self::Tensor(tensor) => Ok(tensor),
-            Self::Absent => Err(ErrorKind::Argument("a tensor is needed, and is absent").into()),
+            Self::Absent | Self::Scores(_) => {
+                Err(ErrorKind::Argument("a tensor is needed, and is absent").into())
+            }
             Self::Sequence(_) => {
                 Err(ErrorKind::Argument("a tensor is needed, and not a sequence").into())
             }
@@ -43,6 +48,8 @@ pub(super) struct Step {
     pub label: String,
     /// Its attributes, likewise.
     pub options: String,
+    /// For a softmax, its axis.
+    pub axis: Option<i64>,
     pub function: Function,
 }
 

@@ -1,10 +1,10 @@
 //! Folds a bias, a batch norm and a clamp into the filters before them.
 
-use super::stored::{Stored, constant, elements};
 use super::{float_of, kind_of};
 use crate::ir::layer::{Combine, Float, FloatFilters};
 use crate::ir::{Id, Kind};
 use crate::passes::rewrite::{Builder, Editor};
+use crate::passes::stored::{Stored, constant, elements};
 use crate::storage::Dense;
 use keepdim_autodiff::backend::{Op, primitives as p};
 use keepdim_shape::Layout;

@@ -1,19 +1,18 @@
-//! The rules that make layers, and that keep what lies between them channels-last.
+//! The rules that make layers.
 
-use super::stored::{Stored, constant, elements};
-use super::{float_of, kind_of};
+use super::kind_of;
+use crate::DType;
 use crate::ir::layer::{Combine, Float, FloatFilters};
 use crate::ir::{Graph, Id, Kind, Value};
+use crate::passes::layout::{CHANNELS_LAST, in_order, permuted};
 use crate::passes::rewrite::{Builder, Editor};
+use crate::passes::stored::{Stored, constant, elements};
 use crate::storage::Dense;
-use crate::{DType, Type};
-use keepdim_autodiff::backend::{Op, primitives as p};
-use keepdim_shape::{Layout, Permutation, Shape, Spacing};
-use std::cmp::Reverse;
+use keepdim_autodiff::backend::Op;
+use keepdim_shape::{Layout, Permutation, Spacing};
 use std::collections::HashMap;
 
-const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
-/// The same for a pool, which traces with its channels as a batch of `[planes, 1, height, width]`.
+/// Channels-last for a pool, which traces with its channels as a batch of `[planes, 1, height, width]`.
 const PLANES_LAST: [usize; 4] = [1, 2, 3, 0];
 
 /// How many products read each constant matrix, by the address of its first element.
@@ -154,57 +153,4 @@ fn windows(
     let images = permuted(graph, value.inputs[0], order)?;
     let float = Float { window: Some((spacing, taps)), combine };
     in_order(graph, value, kind_of(float), vec![images], order)
-}
-
-/// An elementwise operation on the result of a layer keeps that result's order, so that the next layer need not
-/// transpose. So does a sum, and both do after a Fourier transform, so that a spectrogram's frames stay its rows. Values from `first_new` on are those that this round has made.
-pub(super) fn stay_channels_last(graph: &mut Editor<'_>, id: &Id, first_new: Id) -> Option<Id> {
-    let value = graph.get(id).clone();
-    let op = value.op().filter(|op| op.is_elementwise() || matches!(op, Op::Sum { .. }))?;
-    let operands = op.elementwise_inputs(value.inputs.len());
-    let order = value.inputs[..operands].iter().find_map(|&input| {
-        let Stored { base, layout, .. } = Stored::of(graph.graph, input);
-        let is_transform = matches!(graph.get(&base).op(), Some(Op::Fft { .. }));
-        (base >= first_new || is_transform || float_of(&graph.get(&base).kind).is_some())
-            .then_some(())?;
-        let mut order = Vec::from_iter(0..layout.shape().rank());
-        order.sort_by_key(|&axis| {
-            (layout.shape()[axis] > 1).then(|| Reverse(layout.strides()[axis]))
-        });
-        let sorted = layout.permute_by(&Permutation::new(&order, layout.shape()).ok()?).ok()?;
-        (sorted.is_contiguous() && !layout.is_contiguous()).then_some(order)
-    })?;
-    let mut inputs = value.inputs.clone();
-    for input in &mut inputs[..operands] {
-        *input = permuted(graph, *input, &order)?;
-    }
-    let kind = match *op {
-        Op::Sum { axes, .. } => {
-            let axes = (0..order.len()).filter(|&axis| axes.contains(order[axis])).collect();
-            Kind::Op(p::Sum { axes, from: *graph.get(&inputs[0]).shape() }.into())
-        }
-        op => Kind::Op(op),
-    };
-    in_order(graph, &value, kind, inputs, &order)
-}
-
-fn permuted(graph: &mut Editor<'_>, id: Id, order: &[usize]) -> Option<Id> {
-    if order.is_sorted() {
-        return Some(id);
-    }
-    graph.permute(id, Permutation::new(order, graph.get(&id).shape()).ok()?)
-}
-
-/// Adds what computes `value` with its axes in `order`, and gives a view of that which has them as `value` does.
-fn in_order(
-    graph: &mut Editor<'_>,
-    value: &Value,
-    kind: Kind,
-    inputs: Vec<Id>,
-    order: &[usize],
-) -> Option<Id> {
-    let shape = Shape::new(&Vec::from_iter(order.iter().map(|&axis| value.shape()[axis]))).ok()?;
-    let result = graph.add(kind, inputs, Type::new(value.ty.dtype(), shape));
-    let back = (0..order.len()).map(|axis| order.iter().position(|&it| it == axis));
-    permuted(graph, result, &back.collect::<Option<Vec<_>>>()?)
 }

@@ -1,15 +1,14 @@
 //! Turns products, convolutions and pools of `f32` into [layers](Float), for firmware that chooses speed.
-//!
-//! A layer works channels-last, between two transposes. Those are views, so a chain of layers moves nothing.
 
 mod epilogue;
 mod layers;
-mod stored;
 
-use super::rewrite::rewrite;
+use super::layout::keep_order;
+use super::rewrite::{Builder, Editor, rewrite};
 use crate::DType;
 use crate::ir::layer::{Encoding, Float, Operation};
-use crate::ir::{Graph, Kind, Layer};
+use crate::ir::{Graph, Id, Kind, Layer};
+use keepdim_autodiff::backend::Op;
 use std::sync::Arc;
 
 /// Max pools must have been [recovered](super::recover_max_pools).
@@ -29,9 +28,14 @@ pub(crate) fn make_float_layers(graph: &mut Graph) {
         }
     }
     let count = graph.values.len();
-    rewrite(graph, |graph, id| {
-        layers::pool(graph, id).or_else(|| layers::stay_channels_last(graph, id, count))
-    });
+    // The order of a Fourier transform is kept too, so that a spectrogram's frames stay its rows.
+    let leads = |graph: &Editor<'_>, base: Id| {
+        let value = graph.get(&base);
+        base >= count
+            || matches!(value.op(), Some(Op::Fft { .. }))
+            || float_of(&value.kind).is_some()
+    };
+    rewrite(graph, |graph, id| layers::pool(graph, id).or_else(|| keep_order(graph, id, &leads)));
 }
 
 fn kind_of(float: Float) -> Kind {

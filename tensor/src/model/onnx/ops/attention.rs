@@ -2,7 +2,9 @@
 
 use super::normalize::at_least;
 use super::prelude::*;
+use crate::model::onnx::attention::count_attention;
 use crate::scan;
+use keepdim_autodiff::__private::Scoring;
 
 pub(super) const ENTRIES: &[Entry] = &[
     entry("Attention", 23, 3..=7, attention),
@@ -43,9 +45,16 @@ struct Masking {
 }
 
 impl Masking {
-    fn bias(&self, x: &Inputs<'_>, scores: &Tensor) -> Result<Option<Tensor>> {
-        let ([_, _, queries, keys], dtype, mut terms) =
-            (sizes_of(scores)?, scores.dtype()?, Vec::new());
+    /// If the window only hides later keys: how far past its own position a query sees.
+    fn reach(&self, x: &Inputs<'_>) -> Option<usize> {
+        let ([None, Some(ahead)], None) = (self.window, x.get(6)) else { return None };
+        let cached = x.get(4).map_or(Some(0), |past| past.shape().ok()?.size(2).ok())?;
+        cached.checked_add(ahead.try_into().ok()?)
+    }
+
+    fn bias(&self, x: &Inputs<'_>, query: &Tensor, key: &Tensor) -> Result<Option<Tensor>> {
+        let ([_, _, queries, _], [_, _, keys, _]) = (sizes_of(query)?, sizes_of(key)?);
+        let (dtype, mut terms) = (query.dtype()?, Vec::new());
         let allow = |mask: Tensor| mask.select(Tensor::zeros((), dtype), f64::NEG_INFINITY);
         if let Some(mask) = x.get(3) {
             let (shape, mask) = (
@@ -93,6 +102,7 @@ fn attention(site: &mut Site<'_>) -> Lowered {
     if shown > 3 {
         site.refuse(format!("the qk_matmul_output_mode {shown}"));
     }
+    let needs_scores = cap.is_some() || precision == Some(F64) || site.wants(3);
     several(4, move |x| {
         let with_past = |k: usize| -> Result<Tensor> {
             let new = heads(&x[k], key_heads)?;
@@ -100,12 +110,25 @@ fn attention(site: &mut Site<'_>) -> Lowered {
         };
         let (query, key, value) = (heads(&x[0], query_heads)?, with_past(1)?, with_past(2)?);
         let [_, count, _, size] = sizes_of(&query)?;
-        let scores = (&query * scale.unwrap_or(1.0 / (size as f64).sqrt()))
-            .matmul(&repeated(&key, count)?.transpose(2, 3));
+        let scale = scale.unwrap_or(1.0 / (size as f64).sqrt());
+        if !needs_scores && !crate::runtime::is_exported(&query) {
+            let reach = masking.reach(x);
+            let rest = Masking {
+                window: if reach.is_some() { [None; 2] } else { masking.window },
+                ..masking
+            };
+            let (bias, fill) = (rest.bias(x, &query, &key)?, f64::NEG_INFINITY);
+            count_attention(x.run, &query, &key, &value)?;
+            let scoring = Scoring { scale, allowed: None, fill, bias, reach };
+            if let Some(y) = scoring.apply_grouped(&query, &key, &value) {
+                return Ok(vec![like(&y, &x[0])?, key, value]);
+            }
+        }
+        let scores = (&query * scale).matmul(&repeated(&key, count)?.transpose(2, 3));
         let capped =
             cap.into_iter().fold(scores.clone(), |scores, cap| (scores / cap).tanh() * cap);
         let softmax = |scores: &Tensor| at_least(scores, precision).softmax(-1);
-        let (biased, weights) = match masking.bias(x, &scores)? {
+        let (biased, weights) = match masking.bias(x, &query, &key)? {
             None => (capped.clone(), softmax(&capped)),
             Some(bias) => {
                 // A query that may see no key gives zeros.

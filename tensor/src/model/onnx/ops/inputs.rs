@@ -124,7 +124,7 @@ pub(super) fn sizes_of<const N: usize>(x: &Tensor) -> Result<[usize; N]> {
 }
 
 /// The value of `x`, if it has one element and is a plain constant. An operator may then take a faster way.
-pub(super) fn known(x: &Tensor) -> Option<crate::Scalar> {
+pub(in crate::model::onnx) fn known(x: &Tensor) -> Option<crate::Scalar> {
     let is_plain = x.shape().ok()?.count() == 1 && !x.is_lazy() && !x.is_tracked();
     is_plain.then(|| x.nth(0).ok())?
 }

@@ -36,6 +36,7 @@ use crate::Tensor;
 use crate::model::error::{self, ErrorKind, quoted};
 use crate::runtime::is_traced;
 use inputs::Inputs;
+pub(super) use inputs::known;
 pub(super) use site::{Attribute, Site, describe};
 use std::collections::HashMap;
 use std::ops::RangeInclusive;

@@ -23,6 +23,7 @@ pub(super) const ENTRIES: &[Entry] = &[
 fn along_axis(site: &mut Site<'_>, f: fn(&Tensor, usize) -> Result<Tensor>) -> Lowered {
     let flattens = site.opset < 13;
     let axis = site.axis(if flattens { 1 } else { -1 });
+    site.normalizes_along(axis);
     one(move |x| {
         let shape = x[0].shape()?;
         if flattens {

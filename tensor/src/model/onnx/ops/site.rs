@@ -28,6 +28,8 @@ pub(in crate::model::onnx) struct Roles {
     pub settings: Vec<usize>,
     /// One whose elements are not read at all.
     pub type_only: Option<usize>,
+    /// The axis that a softmax is over.
+    pub axis: Option<i64>,
 }
 
 pub(in crate::model::onnx) struct Site<'a> {
@@ -136,6 +138,10 @@ impl<'a> Site<'a> {
     /// Says that these inputs are [settings](Roles::settings).
     pub fn fix(&mut self, inputs: impl IntoIterator<Item = usize>) {
         self.roles.settings.extend(inputs);
+    }
+
+    pub fn normalizes_along(&mut self, axis: i64) {
+        self.roles.axis = Some(axis);
     }
 
     pub fn reads_only_type_of(&mut self, input: usize) {
