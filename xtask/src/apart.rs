@@ -16,7 +16,10 @@ pub const MINILM: &str = "tensor/examples/minilm";
 /// API, and the benchmark builds its `model.rs` in every run.
 const PACKAGES: [(&str, &[&str]); 2] = [
     (MINILM, &[]),
-    ("xtask/bench/peers", &["xtask/bench/src/protocol.rs", "xtask/bench/src/table.rs"]),
+    (
+        "xtask/bench/peers",
+        &["xtask/bench/src/onnx.rs", "xtask/bench/src/protocol.rs", "xtask/bench/src/table.rs"],
+    ),
 ];
 
 const RECORD: &str = "xtask/linted.txt";

@@ -1,26 +1,49 @@
 //! Reads `workloads.txt`.
 
+#![allow(dead_code, reason = "xtask and every worker include this file, and each needs a part")]
+
 pub struct Workload {
     pub name: &'static str,
+    /// Which tables it is in.
+    pub kind: &'static str,
     /// The name of the function.
     pub work: &'static str,
     pub shapes: Vec<Vec<usize>>,
+    /// The function's settings, such as a stride.
+    pub numbers: Vec<usize>,
 }
 
 impl Workload {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let lines = include_str!("../workloads.txt").lines();
+        lines.filter(|line| !line.starts_with('#')).map(Self::parse)
+    }
+
+    fn parse(line: &'static str) -> Self {
+        let row: Vec<_> = line.split_whitespace().collect();
+        let number = |text: &str| text.parse::<usize>().expect("the table holds a number here");
+        let shapes = row[2].split(',').filter(|text| *text != "-").flat_map(|text| {
+            let (sizes, copies) = text.split_once('*').unwrap_or((text, "1"));
+            vec![Vec::from_iter(sizes.split('x').map(number)); number(copies)]
+        });
+        Self {
+            name: row[0],
+            kind: row[1],
+            work: row.get(3).copied().or(row[0].split('.').next()).unwrap_or_default(),
+            shapes: shapes.collect(),
+            numbers: row.get(4).map_or(Vec::new(), |text| text.split(',').map(number).collect()),
+        }
+    }
+
     /// The one that the command line names, after the system.
     pub fn asked() -> Self {
         let name = std::env::args().nth(2).expect("the arguments are a system and a workload");
-        let rows = include_str!("../workloads.txt")
-            .lines()
-            .map(|line| line.split_whitespace().collect::<Vec<_>>());
-        let row = rows
-            .into_iter()
-            .find(|row| row.first() == Some(&&*name))
-            .expect("the workload is in the table");
-        let shape = |text: &str| text.split('x').map(str::parse).collect::<Result<_, _>>().ok();
-        let work = row.get(3).copied().or(row[0].split('.').next()).unwrap_or_default();
-        Self { name: row[0], work, shapes: row[2].split(',').filter_map(shape).collect() }
+        Self::all().find(|row| row.name == name).expect("the workload is in the table")
+    }
+
+    /// Whether each system draws its own numbers, so that only their distributions can be compared.
+    pub fn is_random(&self) -> bool {
+        matches!(self.work, "normal" | "dropout")
     }
 
     /// Whether it is the gradient of `sum(f(arguments) * w)`, where `w` is the last argument.
@@ -30,7 +53,6 @@ impl Workload {
 }
 
 /// The shapes of MiniLM's weights, in the order of the example's model.
-#[allow(dead_code, reason = "only the peers have no model of their own")]
 pub fn minilm_shapes() -> Vec<Vec<usize>> {
     let (linear, norm) =
         (|outputs: usize, inputs| [vec![outputs, inputs], vec![outputs]], [vec![384], vec![384]]);
@@ -57,5 +79,10 @@ pub fn minilm_scale(shape: &[usize]) -> f32 {
 
 /// 8 sentences of 128 tokens, with no padding.
 pub fn minilm_tokens() -> Vec<i64> {
-    (0..8 * 128).map(|k| k * 7919 % 30_522).collect()
+    positions(8 * 128, 30_522)
+}
+
+/// `count` integers that are scattered below `limit`.
+pub fn positions(count: usize, limit: usize) -> Vec<i64> {
+    (0..count).map(|k| (k * 7919 % limit) as i64).collect()
 }

@@ -1,8 +1,9 @@
 //! The work of each row of `workloads.txt`, as a user would write it.
 
 use crate::minilm::MiniLm;
+use crate::onnx::{self, Input};
 use crate::protocol::Numbers;
-use crate::table::{Workload, minilm_scale, minilm_tokens};
+use crate::table::{Workload, minilm_scale, minilm_tokens, positions};
 use keepdim::prelude::*;
 
 /// One timed run, which gives its results.
@@ -31,6 +32,9 @@ pub fn scale(workload: &mut Workload, factor: usize) {
 
 /// `factor` is what `workload` was scaled by.
 pub fn prepare(workload: &Workload, factor: usize, is_fused: bool) -> Work {
+    if workload.kind == "models" {
+        return model(workload);
+    }
     let mut numbers = Numbers::default();
     let mut draw = |shape: &[usize]| Tensor::from_vec(numbers.draw(shape), shape).unwrap();
     if workload.work == "minilm" {
@@ -38,14 +42,17 @@ pub fn prepare(workload: &Workload, factor: usize, is_fused: bool) -> Work {
     }
     let mut arguments: Vec<_> = workload.shapes.iter().map(|shape| draw(shape)).collect();
     let (name, is_backward) = (workload.work, workload.is_backward());
+    if matches!(workload.kind, "layers" | "large") {
+        return crate::layers::prepare(workload, arguments);
+    }
     if let Some(work) = crate::numerics::prepare(name, &arguments) {
         return work;
     }
     arguments.extend((name == "mlp").then(|| Tensor::from_fn([64 * factor], |k| k as i64 % 10)));
     if name == "lstm" {
         // Only the shape of the last argument counts.
-        arguments[5] =
-            Tensor::from_fn(&workload.shapes[5][..], |k| (k * 7919 % workload.shapes[0][0]) as i64);
+        let (shape, words) = (&workload.shapes[5][..], workload.shapes[0][0]);
+        arguments[5] = Tensor::from_vec(positions(shape.iter().product(), words), shape).unwrap();
     }
     let f = move |arguments: &Vec<Tensor>| match arguments.split_last() {
         _ if name == "mlp" => mlp(arguments),
@@ -135,6 +142,17 @@ fn minilm(draw: &mut dyn FnMut(&[usize]) -> Tensor, factor: usize) -> Work {
     Box::new(move || vec![model.embed(&tokens, &mask).unwrap()])
 }
 
+/// A whole ONNX model under `jit`, whose weights are constants of the plan.
+fn model(workload: &Workload) -> Work {
+    let model = keepdim::onnx::Model::load(onnx::path(workload)).unwrap();
+    let inputs = Vec::from_iter(onnx::inputs(workload).map(|(shape, input)| match input {
+        Input::Floats(floats) => Tensor::from_vec(floats, shape).unwrap(),
+        Input::Integers(integers) => Tensor::from_vec(integers, shape).unwrap(),
+    }));
+    let compiled = jit(move |inputs: &Vec<Tensor>| model.forward_all(inputs));
+    Box::new(move || compiled.call(&inputs))
+}
+
 /// The example's model on drawn weights, which needs no download.
 #[test]
 fn minilm_gives_pytorchs_embeddings() {
@@ -149,7 +167,7 @@ fn minilm_gives_pytorchs_embeddings() {
         0.015590, -0.018278, -0.029114, -0.022422, 0.060119, 0.012293, 0.088189, -0.046946,
         0.020226, 0.033294, -0.047884, 0.005651, -0.047776, 0.005387, -0.004200, -0.018830,
     ];
-    let workload = Workload { name: "minilm", work: "minilm", shapes: Vec::new() };
+    let workload = Workload::all().find(|row| row.name == "minilm").unwrap();
     let found = prepare(&workload, 1, false)()[0].to_vec::<f32>().unwrap();
     for (position, expected) in crate::protocol::spread(found.len()).zip(PYTORCH) {
         assert!((found[position] - expected).abs() < 1e-5, "{} != {expected}", found[position]);

@@ -8,16 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from bench.systems import SYSTEMS
+from bench.table import Workload, draw, find
 from bench.workloads import prepare
 
 ROUND_SECONDS = 0.05
 SAMPLES = 64
 
 
-def sample(result: Any) -> list[float]:
-    """Elements spread over the whole result."""
+def sample(workload: Workload, result: Any) -> list[float]:
+    """The numbers that every system must agree on, as in `xtask/bench/src/main.rs`."""
     array = np.asarray(result)
+    if workload.work in ("normal", "dropout"):
+        return [float((array < k * 0.4 - 3).mean()) for k in range(16)]
+    if workload.work == "adam":
+        array = np.sign(array - draw([array.shape])[0])
     return [float(array.flat[k * (array.size - 1) // (SAMPLES - 1)]) for k in range(SAMPLES)]
 
 
@@ -25,14 +29,16 @@ def main() -> None:
     # Compilers chatter, so the answers get the output to themselves.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    work = prepare(SYSTEMS[sys.argv[1]](), sys.argv[2])
-    if work is not None:
+    workload = find(sys.argv[2])
+    work = prepare(sys.argv[1], workload)
+    # A first call compiles. Freed pages stay mapped, so it would hide the memory of a `large` row.
+    if work is not None and workload.kind != "large":
         work()
     print("absent" if work is None else "ready", file=answers, flush=True)
     if work is None:
         return
     for _ in sys.stdin:
-        samples = [sample(result) for result in work()]
+        samples = [sample(workload, result) for result in work()]
         end, times = time.perf_counter() + ROUND_SECONDS, list[float]()
         while not times or time.perf_counter() < end:
             start = time.perf_counter()

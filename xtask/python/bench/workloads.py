@@ -1,32 +1,15 @@
 """The work of each row of `xtask/bench/workloads.txt`, on the same data as the Rust workers."""
 
-import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench import numerics
-from bench.systems import Function, System
-
-Shape = tuple[int, ...]
-Work = Callable[[], Sequence[Any]]
-
-TABLE = Path(__file__).parents[2] / "bench" / "workloads.txt"
-
-
-def draw(shapes: Sequence[Shape]) -> list[Any]:
-    """Arrays that are uniform in [-1, 1)."""
-    arrays = []
-    for number, shape in enumerate(shapes, start=1):
-        start = number * 0x04000001 % 2**32
-        bits: Any = (np.arange(math.prod(shape), dtype=np.uint32) + start) * 2654435761
-        bits = ((bits ^ (bits >> 15)) * 2246822519) >> 8
-        arrays.append((bits.astype(np.float32) / 8388608 - 1).reshape(shape))
-    return arrays
+from bench import layers, models, numerics
+from bench.systems import SYSTEMS, Function, System
+from bench.table import Shape, Work, Workload, draw, positions
 
 
 def functions(system: System) -> dict[str, Function | None]:
@@ -89,8 +72,9 @@ def lstm(system: System, arguments: Sequence[Any]) -> Work | None:
     if grad is None or loss is None:
         return None
     *weights, last = arguments
-    positions = np.arange(math.prod(last.shape)).reshape(last.shape)
-    return partial(grad, partial(loss, system.array(positions * 7919 % len(weights[0]))), weights)
+    return partial(
+        grad, partial(loss, system.array(positions(last.shape, len(weights[0])))), weights
+    )
 
 
 def minilm(system: System) -> Work | None:
@@ -102,21 +86,23 @@ def minilm(system: System) -> Work | None:
     layer = [*square * 4, *norm, (1536, 384), (1536,), (384, 1536), (384,), *norm]
     drawn = draw([(30522, 384), (512, 384), (2, 384), *norm, *layer * 6])
     weights = [system.array(x * np.float32(0.08) if x.ndim == 2 else x) for x in drawn]
-    tokens = system.array((np.arange(8 * 128) * 7919 % 30522).reshape(8, 128))
+    tokens = system.array(positions((8, 128), 30522))
     mask = system.array(np.ones((8, 1, 1, 128), bool))
     return lambda: [embed(weights, tokens, mask)]
 
 
-def prepare(system: System, name: str) -> Work | None:
-    rows = (line.split() for line in TABLE.read_text().splitlines())
-    _, kind, shapes, *other = next(row for row in rows if row[:1] == [name])
-    work = other[0] if other else name.partition(".")[0]
+def prepare(peer: str, workload: Workload) -> Work | None:
+    name, kind, work = workload.name, workload.kind, workload.work
+    if kind == "models":
+        return (models.with_torch if peer == "torch" else models.with_onnx_runtime)(workload)
+    system = SYSTEMS[peer]()
     if system.special and work not in system.special:
         return None
     if work == "minilm":
         return minilm(system)
-    drawn = draw([tuple(map(int, shape.split("x"))) for shape in shapes.split(",")])
-    arguments = [system.array(x) for x in drawn]
+    arguments = [system.array(x) for x in draw(workload.shapes)]
+    if kind in ("layers", "large"):
+        return layers.prepare(workload, arguments)
     if kind == "numerics":
         return numerics.prepare(work, arguments)
     if work == "mlp":

@@ -1,6 +1,6 @@
 """`python -m onnx_checks.published PROGRAM FOLDER` compares full-size models with ONNX Runtime.
 
-The two from torchvision have drawn weights. MiniLM is downloaded.
+Those from torchvision have drawn weights. MiniLM is downloaded.
 """
 
 import sys
@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
-import torchvision
 from huggingface_hub import hf_hub_download
+
+from networks import vision
 
 from .command import Arrays, run
 
@@ -22,10 +23,8 @@ def models(folder: Path) -> Iterator[tuple[Path, Arrays]]:
     torch.manual_seed(0)
     images = torch.randn(2, 3, 224, 224)
     for name in ("resnet18", "mobilenet_v3_small", "mobilenet_v3_large"):
-        model, path = torchvision.models.get_model(name), folder / f"{name}.onnx"
-        # With real statistics in its batch norms, the signal neither vanishes nor explodes.
-        torch.optim.swa_utils.update_bn([torch.randn(8, 3, 224, 224)], model)
-        torch.onnx.export(model.eval(), (images,), path, input_names=["x"], verbose=False)
+        path = folder / f"{name}.onnx"
+        torch.onnx.export(vision(name), (images,), path, input_names=["x"], verbose=False)
         yield path, {"x": images.numpy()}
     tokens = np.random.default_rng(0).integers(1000, 30000, (3, 128))
     mask = (np.arange(128) < np.array([[128], [40], [7]])).astype(np.int64)

@@ -1,6 +1,5 @@
-//! Draws each workload's speed over that of its fastest peer.
+//! Draws each workload's speed over that of a peer.
 
-use super::Table;
 use crate::svg::{self, text};
 
 const LABELS: f64 = 110.0;
@@ -8,42 +7,50 @@ const DOUBLING: f64 = 48.0;
 const ROW: f64 = 16.0;
 /// The speeds at the two ends of the axis, as powers of 2.
 const RANGE: [i32; 2] = [-1, 5];
+/// The room for a panel's title, its axis, and the gap below.
+const MARGINS: f64 = 66.0;
 
-/// An SVG with a panel for each table.
-pub fn draw(tables: &[Table]) -> String {
-    let panel = LABELS + DOUBLING * f64::from(RANGE[1] - RANGE[0]) + 45.0;
-    let height = 70.0 + ROW * tables.iter().map(|table| table.rows.len()).max().unwrap_or(0) as f64;
-    let mut svg = String::new();
-    for (number, table) in tables.iter().enumerate() {
-        let left = panel * number as f64;
-        let x = |power: f64| {
-            left + LABELS
-                + DOUBLING * (power.clamp(RANGE[0].into(), RANGE[1].into()) - f64::from(RANGE[0]))
-        };
-        svg += &text(
-            left + LABELS,
-            18.0,
-            "start",
-            &format!("{}: times as fast as the fastest peer", table.system),
-        );
-        for power in RANGE[0]..=RANGE[1] {
-            let (at, bottom) = (x(power.into()), 44.0 + ROW * table.rows.len() as f64);
-            svg += &format!(
-                "<path d='M{at:.0} 42V{bottom:.0}' stroke='{}'/>\n",
-                if power == 0 { "#444" } else { "#ddd" }
-            );
-            svg += &text(at, 37.0, "middle", &2_f64.powi(power).to_string());
+pub struct Panel {
+    pub title: String,
+    /// Each workload, and its speed if a peer ran it.
+    pub speeds: Vec<(&'static str, Option<f64>)>,
+}
+
+/// An SVG with the panels in two columns.
+pub fn draw(panels: &[Panel]) -> String {
+    let width = LABELS + DOUBLING * f64::from(RANGE[1] - RANGE[0]) + 45.0;
+    let (mut svg, mut left, mut height) = (String::new(), 0.0, 0.0_f64);
+    for column in panels.chunks(panels.len().div_ceil(2).max(1)) {
+        let mut top = 0.0;
+        for panel in column {
+            svg += &draw_panel(panel, left + LABELS, top);
+            top += MARGINS + ROW * panel.speeds.len() as f64;
         }
-        for (position, row) in table.rows.iter().enumerate() {
-            let y = 46.0 + ROW * position as f64;
-            svg += &text(left + LABELS - 8.0, y + 10.0, "end", row.workload);
-            let Some(speed) = row.ratio().map(f64::recip) else { continue };
-            let (zero, end, colour) =
-                (x(0.0), x(speed.log2()), if speed < 1.0 { "#c2572b" } else { "#2b6cb0" });
-            svg +=
-                &format!("<path d='M{zero:.1} {y:.0}H{end:.1}v11H{zero:.1}z' fill='{colour}'/>\n");
-            svg += &text(end.max(zero) + 4.0, y + 10.0, "start", &format!("{speed:.1}"));
-        }
+        (left, height) = (left + width, height.max(top));
     }
-    svg::document(panel * tables.len() as f64, height, &svg)
+    svg::document(left, height, &svg)
+}
+
+/// `left` is where the axis starts.
+fn draw_panel(Panel { title, speeds }: &Panel, left: f64, top: f64) -> String {
+    let [least, most] = RANGE.map(f64::from);
+    let x = |power: f64| left + DOUBLING * (power.clamp(least, most) - least);
+    let mut svg = text(left, top + 18.0, "start", title);
+    for power in RANGE[0]..=RANGE[1] {
+        let (at, start, length) = (x(power.into()), top + 42.0, 2.0 + ROW * speeds.len() as f64);
+        let colour = if power == 0 { "#444" } else { "#ddd" };
+        svg += &format!("<path d='M{at:.0} {start:.0}v{length:.0}' stroke='{colour}'/>\n");
+        svg += &text(at, top + 37.0, "middle", &2_f64.powi(power).to_string());
+    }
+    for (position, &(workload, speed)) in speeds.iter().enumerate() {
+        let y = top + 46.0 + ROW * position as f64;
+        svg += &text(left - 8.0, y + 10.0, "end", workload);
+        let Some(speed) = speed else { continue };
+        let (zero, end) = (x(0.0), x(speed.log2()));
+        let colour = if speed < 1.0 { "#c2572b" } else { "#2b6cb0" };
+        svg += &format!("<path d='M{zero:.1} {y:.0}H{end:.1}v11H{zero:.1}z' fill='{colour}'/>\n");
+        let decimals = if speed < 2.0 { 2 } else { 1 };
+        svg += &text(end.max(zero) + 4.0, y + 10.0, "start", &format!("{speed:.decimals$}"));
+    }
+    svg
 }

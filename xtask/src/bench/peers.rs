@@ -1,8 +1,9 @@
 //! The peers: how each is installed, and started with its best settings.
 
-use crate::python::{Environment, NUMPY, TORCH};
+use crate::python::{Environment, NUMPY, ONNX_PEERS, TORCH};
 use crate::shell::{self, cargo, root, target};
 use anyhow::Result;
+use std::path::PathBuf;
 use std::process::Command;
 
 /// A name, and the Python packages, or none for a program of `xtask/bench/peers`.
@@ -16,6 +17,27 @@ pub const COMPILED: &[Peer] = &[
     ("jax", &["jax==0.10.*", NUMPY]),
     ("keops", &["pykeops==2.3", TORCH[0], NUMPY]),
 ];
+
+/// The first is the one to beat.
+pub const RUNTIMES: &[Peer] =
+    &[("onnxruntime", ONNX_PEERS), ("torch", ARCHITECTURES), ("tract", &[]), ("rten", &[])];
+const ARCHITECTURES: &[&str] = &[TORCH[0], NUMPY, "torchvision", "transformers==5.27.*"];
+
+/// The folder of the ONNX files.
+pub fn models() -> PathBuf {
+    target().join("bench/models")
+}
+
+/// Has PyTorch export the model `name`, unless an earlier run has.
+pub fn export(name: &str) -> Result<()> {
+    let path = models().join(format!("{name}.onnx"));
+    if path.exists() {
+        return Ok(());
+    }
+    std::fs::create_dir_all(models())?;
+    let environment = Environment::with("peers", &[ARCHITECTURES, ONNX_PEERS].concat())?;
+    shell::run(environment.module("bench.models").arg(name).arg(path).stdout(std::io::stderr()))
+}
 
 pub type Launcher = Box<dyn Fn() -> Command>;
 

@@ -1,12 +1,14 @@
 //! `cargo xtask bench --scaling`: how time and memory grow with the work.
 
-use super::{ROUNDS, Worker, figure, own};
+use super::table::{ROUNDS, figure, own};
+use super::worker::Worker;
+use super::workloads::Workload;
 use anyhow::{Context, Result};
 
-pub fn table(system: &'static str, workloads: &[&str], threads: usize) -> Result<()> {
+pub fn table(system: &'static str, workloads: &[&Workload], threads: usize) -> Result<()> {
     println!("\n{system} on ten times the work. Memory is the rise over the inputs.\n");
     println!("| workload | ms | ms ×10 | growth | MiB | MiB ×10 |\n|---|--:|--:|--:|--:|--:|");
-    for workload in workloads {
+    for workload in workloads.iter().map(|workload| workload.name) {
         let start = |factor: &str| {
             Worker::start(
                 system,

@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 const BUDGET: Duration = Duration::from_secs(6);
 /// How far a peer's results may be from keepdim's, as a share of the largest.
 const TOLERANCE: f64 = 2e-3;
+/// The same for the distributions of random results. Those of 600,000 draws differ by about 0.001.
+const RANDOM_TOLERANCE: f64 = 6e-3;
 
 pub struct Worker {
     pub system: &'static str,
@@ -40,11 +42,13 @@ impl Worker {
             "MKL_NUM_THREADS",
             "OPENBLAS_NUM_THREADS",
             "MATMUL_NUM_THREADS",
+            "RTEN_NUM_THREADS",
         ] {
             command.env(variable, threads.to_string());
         }
         let mut process = command
             .args([system, workload])
+            .env("KEEPDIM_BENCH_MODELS", super::peers::models())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
@@ -106,7 +110,8 @@ impl Worker {
         Ok(())
     }
 
-    pub fn check_against(&self, own: &Self) -> Result<()> {
+    pub fn check_against(&self, own: &Self, is_random: bool) -> Result<()> {
+        let tolerance = if is_random { RANDOM_TOLERANCE } else { TOLERANCE };
         let lengths = |worker: &Self| worker.samples.iter().map(Vec::len).collect::<Vec<_>>();
         ensure!(
             !own.samples.is_empty() && lengths(self) == lengths(own),
@@ -114,7 +119,7 @@ impl Worker {
             self.system
         );
         for (result, (theirs, ours)) in self.samples.iter().zip(&own.samples).enumerate() {
-            let allowed = TOLERANCE * ours.iter().fold(0.0, |largest, x| x.abs().max(largest));
+            let allowed = tolerance * ours.iter().fold(0.0, |largest, x| x.abs().max(largest));
             if let Some((theirs, ours)) =
                 theirs.iter().zip(ours).find(|(theirs, ours)| (*theirs - *ours).abs() > allowed)
             {

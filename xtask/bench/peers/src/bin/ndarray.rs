@@ -3,7 +3,6 @@
 #[path = "../../../src/protocol.rs"]
 mod protocol;
 #[path = "../../../src/table.rs"]
-#[allow(dead_code, reason = "it does not run MiniLM")]
 mod table;
 
 use ndarray::prelude::*;
