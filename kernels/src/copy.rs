@@ -83,6 +83,12 @@ pub(crate) fn copy_axes<T: Copy>(x: &[T], from: usize, out: &mut [T], to: usize,
             copy_line(x, from, out, to, line);
             repeat(&mut out[to..][..rows.size * line.size], line.size);
         }
+        [rows @ Axis { size: BLOCK.., from: 1, .. }, line @ Axis { size: 2..=4, to: 1, .. }]
+            if const { ROOMY && size_of::<T>() == 4 } && rows.to == line.size as isize =>
+        {
+            let run = [interleave::<T, 2>, interleave::<T, 3>, interleave::<T, 4>][line.size - 2];
+            run(x, from, line.from, &mut out[to..][..rows.size * line.size]);
+        }
         [rows, line] if ROOMY && line.size < BLOCK / 2 && line.size < rows.size => {
             for first in (0..rows.size).step_by(BLOCK * BLOCK) {
                 let part = Axis { size: (BLOCK * BLOCK).min(rows.size - first), ..rows };
@@ -168,6 +174,18 @@ fn riffle<T: Copy>(block: &[T; BLOCK * BLOCK]) -> [T; BLOCK * BLOCK] {
         *four = [block[k], block[k + quarter], block[k + 2 * quarter], block[k + 3 * quarter]];
     }
     out
+}
+
+/// Takes from `N` dense runs in turn, which are `pitch` apart. With `N` known, the loop vectorises by shuffles.
+#[inline(never)]
+fn interleave<T: Copy, const N: usize>(x: &[T], from: usize, pitch: isize, out: &mut [T]) {
+    let groups = out.as_chunks_mut::<N>().0;
+    dispatch!(narrow if true, {
+        let runs: [_; N] = core::array::from_fn(|run| &x[step(from, run, pitch)..][..groups.len()]);
+        for (k, group) in groups.iter_mut().enumerate() {
+            *group = core::array::from_fn(|run| runs[run][k]);
+        }
+    });
 }
 
 /// Copies every `STRIDE`th element. With that known, the loop vectorises by shuffles.

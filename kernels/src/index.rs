@@ -81,6 +81,9 @@ pub fn scatter_add_with<T: Number, I: Copy + Into<i64>>(
         });
     }
     for_each_run(&target, &indices, &values.layout, axis, &mut |(to, line), (from, stride)| {
+        if ROOMY && line.len > 1 && [line.stride, stride] == [1, 1] {
+            return add_dense(&values.data[from..][..line.len], &mut out[to..][..line.len]);
+        }
         for k in 0..line.len {
             let sum = &mut out[line.at(to, k)];
             *sum = sum.plus(values.data[step(from, k, stride)]);
@@ -123,8 +126,7 @@ pub fn add_into<T: Number>(x: View<'_, T>, out: &mut [T], layout: &Layout) -> Re
     let Wheel { size: len, strides: [from, to, _] } = walk.row();
     loop {
         if [from, to] == [1, 1] {
-            let pairs = out[walk.at[1]..][..len].iter_mut().zip(&x.data[walk.at[0]..][..len]);
-            pairs.for_each(|(sum, &x)| *sum = sum.plus(x));
+            add_dense(&x.data[walk.at[0]..][..len], &mut out[walk.at[1]..][..len]);
         } else {
             for k in 0..len {
                 let sum = &mut out[step(walk.at[1], k, to)];
@@ -135,6 +137,10 @@ pub fn add_into<T: Number>(x: View<'_, T>, out: &mut [T], layout: &Layout) -> Re
             return Ok(());
         }
     }
+}
+
+fn add_dense<T: Number>(x: &[T], out: &mut [T]) {
+    out.iter_mut().zip(x).for_each(|(sum, &x)| *sum = sum.plus(x));
 }
 
 /// Whether some element of `target` may be picked more than [`PLAIN_TERMS`] times. The picks are counted

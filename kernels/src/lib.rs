@@ -21,8 +21,14 @@ mod attention;
 mod convolution;
 #[forbid(unsafe_code)]
 mod copy;
+#[doc(hidden)]
+#[forbid(unsafe_code)]
+pub mod descent;
 #[forbid(unsafe_code)]
 mod detection;
+#[doc(hidden)]
+#[forbid(unsafe_code)]
+pub mod distance;
 #[forbid(unsafe_code)]
 mod elementwise;
 #[forbid(unsafe_code)]
@@ -58,6 +64,9 @@ pub mod planned;
 mod pool;
 #[forbid(unsafe_code)]
 pub mod quantized;
+#[doc(hidden)]
+#[forbid(unsafe_code)]
+pub mod random;
 #[forbid(unsafe_code)]
 mod recurrent;
 #[forbid(unsafe_code)]
@@ -96,6 +105,8 @@ pub use recurrent::lstm;
 pub use reduce::{
     ReduceKernel, arg_reduce, cumsum, log_softmax, reduce, softmax, standardize, variance,
 };
+#[doc(hidden)]
+pub use reduce::{normalize::Normalization, powers::exp_sum};
 pub use simd::Level;
 #[cfg(feature = "std")]
 #[doc(hidden)]
@@ -103,6 +114,8 @@ pub use simd::cache::prefer_huge_pages;
 #[doc(hidden)]
 pub use simd::root::sqrtf;
 pub use sort::arg_top_k;
+#[doc(hidden)]
+pub use sort::{arg_top_k_scratch, arg_top_k_with};
 pub use view::View;
 
 /// Whether to spend code and stack on speed. A microcontroller gets one short loop for each job.

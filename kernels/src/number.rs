@@ -2,6 +2,7 @@
 
 use crate::math::coefficients;
 use crate::simd::{FloatLanes, Isa, Lanes, Single};
+use core::f64::consts::FRAC_PI_2;
 use core::fmt::Debug;
 
 /// `f32`, `f64`, or an integer of 8 to 64 bits. Integer arithmetic wraps.
@@ -83,11 +84,16 @@ pub trait Format: Copy + 'static {
     const BIAS: u32;
     /// ln 2 as a sum of two, the first so short that its product with any exponent is exact.
     const LN_2: [f64; 2];
+    /// π / 2 as a sum of three of this type.
+    const HALF_PI: [f64; 3];
     const EXP: &'static [Self];
     const LOG: &'static [Self];
-    const ERF_NEAR: &'static [Self];
-    const ERF_FAR: &'static [Self];
-    /// Where `ERF_FAR` ends, and erf has rounded to 1.
+    const LOG_TAIL: &'static [Self];
+    const SIN: &'static [Self];
+    const COS: &'static [Self];
+    const ATAN: &'static [Self];
+    const ERF: &'static [Self];
+    /// Where `ERF` ends, and erf has rounded to 1.
     const ERF_END: f64;
 
     fn spread_float<I: Isa>(self, isa: I) -> Self::Floats<I>;
@@ -106,7 +112,7 @@ pub trait Format: Copy + 'static {
 }
 
 macro_rules! float {
-    ($float:ident, $vector:ident, $spread:ident, $gemm:ident, $ln_2:expr, $erf_end:expr) => {
+    ($float:ident, $vector:ident, $spread:ident, $gemm:ident, $ln_2:expr, $half_pi:expr, $erf_end:expr) => {
         impl Number for $float {}
         impl Float for $float {}
         impl Arithmetic for $float {
@@ -154,10 +160,14 @@ macro_rules! float {
             const FRACTION: u32 = Self::MANTISSA_DIGITS - 1;
             const BIAS: u32 = Self::MAX_EXP as u32 - 1;
             const LN_2: [f64; 2] = $ln_2;
+            const HALF_PI: [f64; 3] = $half_pi;
             const EXP: &'static [Self] = coefficients::$float::EXP;
             const LOG: &'static [Self] = coefficients::$float::LOG;
-            const ERF_NEAR: &'static [Self] = coefficients::$float::ERF_NEAR;
-            const ERF_FAR: &'static [Self] = coefficients::$float::ERF_FAR;
+            const LOG_TAIL: &'static [Self] = coefficients::$float::LOG_TAIL;
+            const SIN: &'static [Self] = coefficients::$float::SIN;
+            const COS: &'static [Self] = coefficients::$float::COS;
+            const ATAN: &'static [Self] = coefficients::$float::ATAN;
+            const ERF: &'static [Self] = coefficients::$float::ERF;
             const ERF_END: f64 = $erf_end;
 
             #[inline(always)]
@@ -204,5 +214,21 @@ macro_rules! float {
         }
     };
 }
-float!(f32, F32, f32s, sgemm, [0.693_359_375, -2.121_944_400_546_905_8e-4], 4.0);
-float!(f64, F64, f64s, dgemm, [0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10], 6.0);
+float!(
+    f32,
+    F32,
+    f32s,
+    sgemm,
+    [0.693_359_375, -2.121_944_400_546_905_8e-4],
+    [1.570_796_370_506_286_6, -4.371_138_828_673_793e-8, -1.715_124_510_005_882e-15],
+    4.0
+);
+float!(
+    f64,
+    F64,
+    f64s,
+    dgemm,
+    [0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10],
+    [FRAC_PI_2, 6.123_233_995_736_766e-17, -1.497_384_904_859_169_8e-33],
+    6.0
+);

@@ -3,7 +3,7 @@
 //! Each is a type of its own, so a program links only the loops that it names. The traits are
 //! sealed, and the items of their undocumented supertraits may change in any release.
 
-use crate::math;
+use crate::math::{self, partial};
 use crate::number::{Arithmetic, Float, Number};
 use crate::simd::cache::{Hints, write_ahead};
 use crate::simd::{FloatLanes, Lanes, Portable, Single, Two, dispatch, map_lanes};
@@ -47,6 +47,14 @@ pub(crate) mod sealed {
         const BASIC: Option<Basic> = None;
 
         fn apply(a: T, b: T) -> T;
+
+        /// Fills `out` from slices that are at least as long.
+        #[inline(always)]
+        fn run(a: &[T], b: &[T], out: &mut [T]) {
+            for k in 0..out.len().min(a.len()).min(b.len()) {
+                out[k] = Self::apply(a[k], b[k]);
+            }
+        }
 
         /// Whether these are allowed as right operands.
         fn accepts(_: &[T]) -> bool {
@@ -150,10 +158,6 @@ scalar_unary! {
     Square: Number, T::IS_FLOAT, |x| x.times(x);
     /// `max(x, 0)`. NaN stays NaN.
     Relu: Number, T::IS_FLOAT, |x| if x <= T::NOUGHT { T::NOUGHT } else { x };
-    /// The sine.
-    Sin: Float, false, |x| x.sine();
-    /// The cosine.
-    Cos: Float, false, |x| x.cosine();
     /// The logarithm of the magnitude of the gamma function.
     Lgamma: Float, false, |x| x.log_gamma();
 }
@@ -201,6 +205,38 @@ vector_unary! {
     Sigmoid: math::sigmoid;
     /// The error function.
     Erf: math::erf;
+    /// `x` times the normal distribution function. That function's error is an ulp or two of 1.
+    #[doc(hidden)]
+    Gelu: math::gelu;
+    /// The derivative of [`Gelu`].
+    #[doc(hidden)]
+    GeluSlope: math::gelu_slope;
+}
+
+/// Operations that have a [`partial`] form on vectors, and `libm`'s for the rest.
+macro_rules! partial_unary {
+    ($($(#[$doc:meta])* $name:ident: $function:path, $exact:ident;)*) => {$(
+        declare!($(#[$doc])* $name);
+        impl<T: Float> sealed::Unary<T> for $name {
+            #[inline(always)]
+            fn apply(x: T) -> T {
+                x.$exact()
+            }
+
+            #[inline(never)]
+            fn run(x: &[T], out: &mut [T]) {
+                if dispatch!(isa => partial::attempt(T::UNIT.spread_float(isa), [x; 2], out, #[inline(always)] |x, _| $function(x))) {
+                    partial::complete([x; 2], out, |x, _| x.$exact());
+                }
+            }
+        }
+    )*};
+}
+partial_unary! {
+    /// The sine, within 4 ulp of `libm`.
+    Sin: partial::sin, sine;
+    /// The cosine, likewise.
+    Cos: partial::cos, cosine;
 }
 
 macro_rules! basic {
@@ -235,22 +271,29 @@ basic! {
     Gate: Float;
 }
 
+/// Operations that call `libm`, where they have no [`partial`] form on vectors or that leaves a case out.
 macro_rules! scalar_binary {
-    ($($(#[$doc:meta])* $name:ident: $method:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $method:ident $(, $function:path)?;)*) => {$(
         declare!($(#[$doc])* $name);
         impl<T: Float> sealed::Binary<T> for $name {
             #[inline(always)]
             fn apply(a: T, b: T) -> T {
                 a.$method(b)
             }
+
+            $(fn run(a: &[T], b: &[T], out: &mut [T]) {
+                if dispatch!(isa => partial::attempt(T::UNIT.spread_float(isa), [a, b], out, #[inline(always)] |a, b| $function(a, b))) {
+                    partial::complete([a, b], out, Self::apply);
+                }
+            })?
         }
     )*};
 }
 scalar_binary! {
-    /// `a` to the power `b`.
-    Pow: power;
-    /// The angle of the point `(b, a)`.
-    Atan2: angle;
+    /// `a` to the power `b`, within 4 ulp of `libm`.
+    Pow: power, partial::pow;
+    /// The angle of the point `(b, a)`, likewise.
+    Atan2: angle, partial::atan2;
     /// What is left of `a` after a whole number of `b`. It has the sign of `b`.
     Remainder: modulo;
 }

@@ -103,6 +103,16 @@ pub(crate) fn check_fit(layout: &Layout, len: usize) -> Result {
     Err(shape::Error::Buffer { shape: layout.shape().into(), len }.into())
 }
 
+/// For kernels that need the elements along the last axis to be adjacent.
+pub(crate) fn require_dense_rows<T>(x: &View<'_, T>) -> Result {
+    match x.layout.axes().next_back() {
+        Some((2.., stride)) if stride != 1 && x.shape().count() > 0 => {
+            Err(Error::argument("the last axis must be dense in memory"))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Evenly spaced positions in a buffer.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Line {

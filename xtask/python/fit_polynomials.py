@@ -32,7 +32,7 @@ class Fit:
         return [float(c) for c in mp.qr_solve(powers, targets)[0]]
 
 
-def fits(terms: tuple[int, int, int, int], erf_end: float) -> list[Fit]:
+def fits(terms: tuple[int, ...], erf_end: float) -> list[Fit]:
     return [
         Fit(
             "EXP",
@@ -51,20 +51,44 @@ def fits(terms: tuple[int, int, int, int], erf_end: float) -> list[Fit]:
             terms[1],
         ),
         Fit(
-            "ERF_NEAR",
-            "erf(x) / x - 1, in x^2, for |x| <= 1",
-            lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1,
-            lambda _: 1,
-            (0.0, 1.0),
+            "LOG_TAIL",
+            "(atanh(s) / s - 1 - z / 3) / z^2, in z = s^2, for |s| <= 3 - 2 sqrt(2)",
+            lambda z: (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1 - z / 3) / z**2,
+            lambda z: z**2,
+            (0.0, 0.0295),
             terms[2],
         ),
         Fit(
-            "ERF_FAR",
-            f"log(erfc(x)), in x - 1, for 1 <= x <= {erf_end}",
-            lambda u: mp.log(mp.erfc(u + 1)),
-            lambda u: mp.erfc(u + 1) + mp.sqrt(mp.erfc(erf_end)) / 100,
-            (0.0, erf_end - 1),
+            "ERF",
+            f"log(erfc(x)) / x, for 0 <= x <= {erf_end}",
+            lambda x: mp.log(mp.erfc(x)) / x,
+            lambda x: (mp.erfc(x) + mp.sqrt(mp.erfc(erf_end)) / 100) * x / mp.erf(x),
+            (0.0, erf_end),
             terms[3],
+        ),
+        Fit(
+            "SIN",
+            "(sin(r) / r - 1) / z, in z = r^2, for |r| <= 0.8",
+            lambda z: (mp.sinc(mp.sqrt(z)) - 1) / z,
+            abs,
+            (0.0, 0.64),
+            terms[4],
+        ),
+        Fit(
+            "COS",
+            "(cos(r) - 1) / z, in z = r^2, for |r| <= 0.8",
+            lambda z: (mp.cos(mp.sqrt(z)) - 1) / z,
+            abs,
+            (0.0, 0.64),
+            terms[5],
+        ),
+        Fit(
+            "ATAN",
+            "(atan(t) / t - 1) / z, in z = t^2, for |t| <= 1",
+            lambda z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+            abs,
+            (0.0, 1.0),
+            terms[6],
         ),
     ]
 
@@ -79,7 +103,8 @@ def literal(value: float, dtype: str) -> str:
 
 def main() -> None:
     print("//! Polynomials, lowest power first, as `xtask/python/fit_polynomials.py` prints them.")
-    for dtype, table in [("f32", fits((5, 3, 7, 7), 4)), ("f64", fits((11, 7, 12, 17), 6))]:
+    single, double = fits((5, 3, 3, 9, 3, 4, 8), 4), fits((11, 7, 8, 25, 6, 7, 20), 6)
+    for dtype, table in [("f32", single), ("f64", double)]:
         print(f"\npub(crate) mod {dtype} {{")
         for fit in table:
             values = ", ".join(literal(c, dtype) for c in fit.coefficients())

@@ -104,7 +104,7 @@ fn weigh<T: Float>(statistics: Matrix<'_, T>, keys: usize, scores: &mut [T], slo
         let zero = T::NOUGHT.spread_float(isa);
         let [greatest, share, delta] = [0, 1, 2].map(|k| statistics.data[statistics.position(row, k)]);
         for (scores, slopes) in scores[..len].chunks_exact_mut(zero.len()).zip(slopes.chunks_exact_mut(zero.len())) {
-            let weights = math::exp_of_negative(zero.load(scores) - zero.splat(greatest)) * zero.splat(share);
+            let weights = math::exp_down(zero.load(scores) - zero.splat(greatest)) * zero.splat(share);
             weights.store(scores);
             (weights * (zero.load(slopes) - zero.splat(delta))).store(slopes);
         }

@@ -153,7 +153,7 @@ fn powers<V: FloatLanes>(zero: V, scores: &mut [V::Scalar], shift: V::Scalar) ->
         let is_whole = scores.len() == 2 * V::LEN;
         let second =
             if is_whole { zero.load(&scores[V::LEN..]) } else { zero.constant(f64::NEG_INFINITY) };
-        let powers = math::exp_of_negative(Two(zero.load(scores), second) - shift);
+        let powers = math::exp_down(Two(zero.load(scores), second) - shift);
         if is_whole {
             powers.store(scores)
         } else {

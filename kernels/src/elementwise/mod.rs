@@ -193,7 +193,7 @@ impl<T: Number> BinaryKernel<T> {
     pub const fn of<O: BinaryOp<T>>() -> Self {
         Self {
             tile: if ROOMY { Some(binary_rows::<T, O>) } else { None },
-            element: O::apply,
+            element: if ROOMY && O::BASIC.is_none() { as_in_a_row::<T, O> } else { O::apply },
             accepts: if T::IS_FLOAT { None } else { Some(O::accepts) },
         }
     }
@@ -239,6 +239,13 @@ impl<T: Number> BinaryKernel<T> {
     }
 }
 
+/// One result with the bits that it would have among many.
+fn as_in_a_row<T: Number, O: BinaryOp<T>>(a: T, b: T) -> T {
+    let mut out = [a];
+    O::run(&[a], &[b], &mut out);
+    out[0]
+}
+
 fn binary_rows<T: Number, O: BinaryOp<T>>(
     feeds: &[Feed<'_, T>; 2],
     [count, len]: [usize; 2],
@@ -250,9 +257,7 @@ fn binary_rows<T: Number, O: BinaryOp<T>>(
         return Ok(());
     }
     zip::by_tiles(feeds, len, writer.take(count), |a, b, out| {
-        for k in 0..out.len().min(a.len()).min(b.len()) {
-            out[k] = O::apply(a[k], b[k]);
-        }
+        O::run(a, b, out);
         O::accepts(b)
     })
 }

@@ -50,6 +50,10 @@ pub enum Opcode {
     Tanh,
     Sigmoid,
     Erf,
+    Gelu,
+    GeluSlope,
+    Sin,
+    Cos,
     Sign,
 }
 
@@ -67,7 +71,7 @@ impl Opcode {
                 }
             };
         }
-        among!(Exp Expm1 Log Log1p Tanh Sigmoid Erf Sign)
+        among!(Exp Expm1 Log Log1p Tanh Sigmoid Erf Gelu GeluSlope Sin Cos Sign)
     }
 }
 
@@ -143,10 +147,7 @@ fn rows<T: Float, I: Isa>(
         }
         at.pieces::<1>(end, writer, room);
         if let Some(sum) = end.sums.get_mut(row) {
-            *sum = at.total.fold_lanes(
-                #[inline(always)]
-                |a, b| a + b,
-            );
+            *sum = at.total.sum_lanes();
         }
     }
 }

@@ -9,6 +9,7 @@ mod sparse;
 
 use crate::copy::{Axis, copy_axes};
 pub use crate::lookahead::Lookahead;
+pub use crate::reduce::powers::Powers;
 pub use crate::simd::cache::streaming_pays;
 use crate::view::step;
 pub use chain::{End, Link, Opcode, Room, SPILL, chain};
@@ -34,13 +35,13 @@ impl Grid {
     }
 
     #[inline(always)]
-    fn at(&self, row: usize, column: usize) -> usize {
+    pub(crate) fn at(&self, row: usize, column: usize) -> usize {
         step(step(self.start, row, self.strides[0]), column, self.strides[1])
     }
 
     /// Whether it stays in one place along each row.
     #[inline(always)]
-    fn is_along(&self) -> bool {
+    pub(crate) fn is_along(&self) -> bool {
         self.strides[1] == 0
     }
 }
@@ -61,7 +62,7 @@ impl<'a, T> Plane<'a, T> {
     pub const EMPTY: Self = Self { data: &[], pitch: 0, is_scalar: false };
 
     #[inline(always)]
-    fn row(&self, row: usize, len: usize) -> &'a [T] {
+    pub(crate) fn row(&self, row: usize, len: usize) -> &'a [T] {
         &self.data[row * self.pitch..][..len]
     }
 }

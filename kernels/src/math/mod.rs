@@ -4,10 +4,11 @@
 //! infinities and NaN. Clamps let a NaN through.
 
 pub(crate) mod coefficients;
+pub(crate) mod partial;
 
 use crate::number::{Arithmetic, Format};
 use crate::simd::FloatLanes;
-use core::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 #[inline(always)]
 fn polynomial<V: FloatLanes>(x: V, coefficients: &[V::Scalar]) -> V {
@@ -46,21 +47,47 @@ fn exp_limit<V: FloatLanes>() -> f64 {
     f64::from(V::Scalar::BIAS + V::Scalar::FRACTION + 2) * LN_2
 }
 
-/// `(n, r, p)` such that `exp(x) = 2^n (1 + r + r² p)`, with `n` whole. Past the limit they mean nothing.
-#[inline(always)]
-fn split_exp<V: FloatLanes>(x: V) -> (V, V, V) {
-    let rounder = x.constant((3_u64 << (V::Scalar::FRACTION - 1)) as f64);
-    let n = x.mul_add(x.constant(LOG2_E), rounder) - rounder;
-    let [high, low] = V::Scalar::LN_2;
-    let r = n.mul_add(x.constant(-low), n.mul_add(x.constant(-high), x));
-    (n, r, polynomial(r, V::Scalar::EXP))
+/// `exp(x)` as `2^n (1 + r + r² p)`, with `n` whole. Past the limit they mean nothing.
+struct Split<V> {
+    n: V,
+    r: V,
+    p: V,
+    /// `2^(n - less)`, if that is a normal number. The next power after the greatest is infinity.
+    power: V,
 }
 
-/// `(n, q)` such that `exp(x) = 2^n (1 + q)`, with `n` whole.
+impl<V: FloatLanes> Split<V> {
+    #[inline(always)]
+    fn new(x: V, less: u32) -> Self {
+        // Adding this rounds to a whole number, and leaves the biased exponent in the lowest bits.
+        let rounder = (3_u64 << (V::Scalar::FRACTION - 1)) + u64::from(V::Scalar::BIAS - less);
+        let rounder = x.constant(rounder as f64);
+        let exponent = x.mul_add(x.constant(LOG2_E), rounder);
+        let (n, [high, low]) = (exponent - rounder, V::Scalar::LN_2);
+        let r = n.mul_add(x.constant(-low), n.mul_add(x.constant(-high), x));
+        let power = exponent.shift_bits_left(V::Scalar::FRACTION);
+        Self { n, r, p: polynomial(r, V::Scalar::EXP), power }
+    }
+
+    /// `exp(x) / 2^n`.
+    #[inline(always)]
+    fn fraction(&self) -> V {
+        let one = self.r.constant(1.0);
+        self.p.mul_add(self.r, one).mul_add(self.r, one)
+    }
+
+    /// The same less 1, accurate near 0.
+    #[inline(always)]
+    fn excess(&self) -> V {
+        (self.r * self.r).mul_add(self.p, self.r)
+    }
+}
+
+/// `1 - exp(x)`, for an `x` of at most 0 whose `exp` is a normal number.
 #[inline(always)]
-fn reduce_exp<V: FloatLanes>(x: V) -> (V, V) {
-    let (n, r, p) = split_exp(x);
-    (n, (r * r).mul_add(p, r))
+fn one_less_exp<V: FloatLanes>(x: V) -> V {
+    let split = Split::new(x, 0);
+    (-split.power).mul_add(split.excess(), x.constant(1.0) - split.power)
 }
 
 #[inline(always)]
@@ -68,17 +95,17 @@ pub(crate) fn exp<V: FloatLanes>(x: V) -> V {
     exp_within::<V, true>(at_most(x, exp_limit::<V>()))
 }
 
-/// `exp` of an `x` that is at most 0, or NaN.
+/// `exp` of an `x` that is at most 0, which takes fewer instructions.
 #[inline(always)]
-pub(crate) fn exp_of_negative<V: FloatLanes>(x: V) -> V {
+pub(crate) fn exp_down<V: FloatLanes>(x: V) -> V {
     exp_within::<V, false>(x)
 }
 
 /// `exp` of an `x` that is at most the limit if it `MAY_GROW`, and at most 0 if not.
 #[inline(always)]
 fn exp_within<V: FloatLanes, const MAY_GROW: bool>(x: V) -> V {
-    let ((n, r, p), one) = (split_exp(x), x.constant(1.0));
-    let y = p.mul_add(r, one).mul_add(r, one);
+    let split = Split::new(x, 0);
+    let (n, y) = (split.n, split.fraction());
     // An underflow stalls Intel's processors, but not in a lane that is masked off.
     let is_nought = x.less(x.constant(-exp_limit::<V>()));
     V::select(is_nought, x.constant(0.0), if MAY_GROW { y.scale(n) } else { y.scale_down(n) })
@@ -87,16 +114,17 @@ fn exp_within<V: FloatLanes, const MAY_GROW: bool>(x: V) -> V {
 #[inline(always)]
 pub(crate) fn expm1<V: FloatLanes>(x: V) -> V {
     let one = x.constant(1.0);
-    let (n, q) =
-        reduce_exp(at_most(at_least(x, -f64::from(V::Scalar::FRACTION)), exp_limit::<V>()));
-    let y = (q + (one - one.scale(-n))).scale(n);
+    let split =
+        Split::new(at_most(at_least(x, -f64::from(V::Scalar::FRACTION)), exp_limit::<V>()), 0);
+    let y = (split.excess() + (one - one.scale(-split.n))).scale(split.n);
     V::select(x.equal(x.constant(0.0)), x, y)
 }
 
+/// `(n, f)` such that a positive, finite `x` is `2^n (1 + f)`, with `n` whole and `f` near 0.
 #[inline(always)]
-pub(crate) fn log<V: FloatLanes>(x: V) -> V {
+fn split_log<V: FloatLanes>(x: V) -> (V, V) {
     let (fraction, bias) = (V::Scalar::FRACTION, V::Scalar::BIAS);
-    let (zero, one, whole) = (x.constant(0.0), x.constant(1.0), (1_u64 << fraction) as f64);
+    let (one, whole) = (x.constant(1.0), (1_u64 << fraction) as f64);
     let is_subnormal = x.less(x.bit_pattern(1 << fraction));
     let normal = V::select(is_subnormal, x * x.constant(whole), x);
     let lift =
@@ -108,7 +136,12 @@ pub(crate) fn log<V: FloatLanes>(x: V) -> V {
     let n = moved.shift_bits_right(fraction).or_bits(x.constant(whole)) - x.constant(whole) - lift;
     let fraction_bits = moved.and_bits(x.bit_pattern((1 << fraction) - 1));
     let f = fraction_bits.add_bits(x.bit_pattern((u64::from(bias) << fraction) - boundary)) - one;
+    (n, f)
+}
 
+#[inline(always)]
+pub(crate) fn log<V: FloatLanes>(x: V) -> V {
+    let ((n, f), zero) = (split_log(x), x.constant(0.0));
     // log(1 + f) = 2 atanh(s), and 2s = f - s f, so the leading term is exact.
     let s = f / (f + x.constant(2.0));
     let tail = s * ((s * s).mul_add(polynomial(s * s, V::Scalar::LOG), -f));
@@ -132,23 +165,54 @@ pub(crate) fn log1p<V: FloatLanes>(x: V) -> V {
 
 #[inline(always)]
 pub(crate) fn tanh<V: FloatLanes>(x: V) -> V {
-    let (one, size) = (x.constant(1.0), at_most(abs(x), 20.0));
-    let (n, q) = reduce_exp(size + size);
-    // With e = exp(2|x|) = 2^n (1 + q), this is (e - 1) / (e + 1) after dividing both by 2^n.
-    let small = one.scale_down(-n);
-    with_sign_of((q + (one - small)) / (q + (one + small)), x)
+    // With e = exp(-2|x|), this is (1 - e) / (1 + e).
+    let gap = one_less_exp(at_most(abs(x), 20.0) * x.constant(-2.0));
+    with_sign_of(gap / (x.constant(2.0) - gap), x)
 }
 
 #[inline(always)]
 pub(crate) fn sigmoid<V: FloatLanes>(x: V) -> V {
-    let (one, small) = (x.constant(1.0), exp_within::<V, false>(-abs(x)));
-    V::select(x.less(x.constant(0.0)), small, one) / (one + small)
+    // This is 1 / (1 + exp(-x)), with both sides of the fraction scaled down. The power then reaches infinity
+    // only where the result has rounded to 0.
+    let (less, bias) = (V::Scalar::FRACTION + 1, V::Scalar::BIAS);
+    let unit = x.bit_pattern(u64::from(bias - less) << V::Scalar::FRACTION);
+    let split = Split::new(-at_most(at_least(x, -exp_limit::<V>()), 40.0), less);
+    unit / split.fraction().mul_add(split.power, unit)
+}
+
+/// `log(erfc(size))`, for a `size` from 0 to where erf has rounded to 1.
+#[inline(always)]
+fn log_erfc<V: FloatLanes>(size: V) -> V {
+    size * polynomial(size, V::Scalar::ERF)
 }
 
 #[inline(always)]
 pub(crate) fn erf<V: FloatLanes>(x: V) -> V {
-    let (one, size) = (x.constant(1.0), at_most(abs(x), V::Scalar::ERF_END));
-    let near = size.mul_add(polynomial(size * size, V::Scalar::ERF_NEAR), size);
-    let far = one - exp_within::<V, false>(polynomial(size - one, V::Scalar::ERF_FAR));
-    with_sign_of(V::select(one.less(size), far, near), x)
+    with_sign_of(one_less_exp(log_erfc(at_most(abs(x), V::Scalar::ERF_END))), x)
+}
+
+/// The normal distribution function. Its error is an ulp or two of 1, and it is exactly 0 or 1 far out.
+#[inline(always)]
+fn normal_share<V: FloatLanes>(x: V) -> V {
+    let (size, zero) = (abs(x) * x.constant(FRAC_1_SQRT_2), x.constant(0.0));
+    let split = Split::new(log_erfc(at_most(size, V::Scalar::ERF_END)), 1);
+    let tail =
+        V::select(x.constant(V::Scalar::ERF_END).less(size), zero, split.fraction() * split.power);
+    V::select(x.less(zero), tail, x.constant(1.0) - tail)
+}
+
+/// Holding `x` within this keeps an infinity from being multiplied by 0.
+const FAR: f64 = 1000.0;
+
+#[inline(always)]
+pub(crate) fn gelu<V: FloatLanes>(x: V) -> V {
+    normal_share(x) * at_least(x, -FAR)
+}
+
+/// The derivative of [`gelu`].
+#[inline(always)]
+pub(crate) fn gelu_slope<V: FloatLanes>(x: V) -> V {
+    let near = at_most(at_least(x, -FAR), FAR);
+    let bell = exp_down(near * near * x.constant(-0.5));
+    (near * x.constant(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0)).mul_add(bell, normal_share(x))
 }

@@ -11,6 +11,8 @@ mod long;
 #[forbid(unsafe_code)]
 mod pack;
 mod tile;
+#[forbid(unsafe_code)]
+mod tiny;
 
 use crate::lookahead::Lookahead;
 use crate::odometer::{Odometer, stride_from_end};
@@ -49,6 +51,11 @@ pub fn matmul<T: Number>(
     out: &mut [T],
     scratch: &mut [T],
 ) -> Result {
+    if const { ROOMY && T::IS_FLOAT }
+        && let Some(outcome) = tiny::multiply(&a, &b, out)
+    {
+        return outcome;
+    }
     if ROOMY {
         let touched = a.shape().count().saturating_add(b.shape().count()).saturating_add(out.len());
         let mut queue = None;

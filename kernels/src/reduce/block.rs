@@ -200,7 +200,7 @@ fn plan(layout: &Layout, axes: AxisSet) -> Result<[(Layout, Line); 2]> {
 
 /// The elements of `line` from `start`, through `slot` unless they are dense.
 #[inline(never)]
-fn read<'a, T: Copy>(
+pub(super) fn read<'a, T: Copy>(
     data: &'a [T],
     start: usize,
     line: Line,

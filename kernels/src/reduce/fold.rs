@@ -41,7 +41,7 @@ impl Term for Deviation {
 
 /// `a + b`, and exactly what rounding took from that.
 #[inline(always)]
-fn two_sum<V: Lanes>(a: V, b: V) -> (V, V) {
+pub(super) fn two_sum<V: Lanes>(a: V, b: V) -> (V, V) {
     let sum = a + b;
     let kept = sum - a;
     (sum, (a - (sum - kept)) + (b - kept))

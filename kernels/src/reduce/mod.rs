@@ -4,6 +4,8 @@
 pub(crate) mod block;
 mod direct;
 pub(crate) mod fold;
+pub(crate) mod normalize;
+pub(crate) mod powers;
 mod rows;
 mod scan;
 mod short;

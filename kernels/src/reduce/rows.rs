@@ -61,15 +61,12 @@ impl<T: Float> Row<'_, T> {
                 max.splat(T::LOWEST),
                 #[inline(always)]
                 |x| {
-                    let power = math::exp(x - max);
+                    let power = math::exp_down(x - max);
                     sum = sum + power;
                     if stores { power } else { x }
                 },
             );
-            total = total.with::<Sum>((sum.0 + sum.1).fold_lanes(
-                #[inline(always)]
-                |a, b| a + b,
-            ));
+            total = total.with::<Sum>((sum.0 + sum.1).sum_lanes());
         }
         self.input = None;
         total.get::<Sum>()
@@ -102,7 +99,7 @@ fn for_each_batch<T: Copy>(
 }
 
 /// The greatest element that is not NaN, which takes fewer instructions than `Max`.
-struct Peak;
+pub(super) struct Peak;
 
 impl Reduce for Peak {
     #[inline(always)]
@@ -154,7 +151,7 @@ pub fn standardize<T: Float>(x: View<'_, T>, epsilon: T, out: &mut [T]) -> Resul
     for_each_batch(&x, out, &|rows| {
         let inputs: [_; BATCH] = core::array::from_fn(|k| rows.get(k).map_or(&[][..], Row::input));
         // Reading stops while these rows are written, and no processor runs ahead by itself then.
-        let [means, squares] = moments(&inputs[..rows.len()], true);
+        let [means, squares] = moments(&inputs[..rows.len()], true, true);
         dispatch!(isa => for ((row, mean), squares) in rows.iter_mut().zip(means).zip(squares) {
             let origin = Two::of(Two::of(row.input()[0].spread_float(isa)));
             let variance = squares / T::from_count(row.out.len());

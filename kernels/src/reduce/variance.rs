@@ -31,7 +31,7 @@ pub fn variance<T: Float>(
     }
     let (walk, count) = (Walk::new(&x, axes)?, x.shape().select(axes).count());
     if ROOMY && walk.has_dense_rows() {
-        walk.for_each_batch(out, &|rows| moments(rows, leads_runs())[1]);
+        walk.for_each_batch(out, &|rows| moments(rows, true, leads_runs())[1]);
     } else {
         walk.for_each_block(
             out,
@@ -51,13 +51,17 @@ pub fn variance<T: Float>(
 }
 
 /// For each of `rows`, which are not empty: the mean less the first element, and the sum of the squared
-/// deviations. If it `leads`, it asks for the memory after them.
+/// deviations. Unless it `centres`, the deviations are from 0. If it `leads`, it asks for the memory after them.
 #[inline(never)]
-pub(super) fn moments<T: Float>(rows: &[&[T]], leads: bool) -> [[T; BATCH]; 2] {
+pub(super) fn moments<T: Float>(rows: &[&[T]], centres: bool, leads: bool) -> [[T; BATCH]; 2] {
     let [mut means, mut squares] = [[T::NOUGHT; BATCH]; 2];
     dispatch!(isa => for ((row, mean), squares) in rows.iter().zip(&mut means).zip(&mut squares) {
-        let origin = row[0].spread(isa);
+        let origin = if centres { row[0] } else { T::NOUGHT }.spread(isa);
         let [sum, about_first] = sums(row, origin, leads);
+        if !centres {
+            *squares = about_first;
+            continue;
+        }
         *mean = sum / T::from_count(row.len());
         *squares = about_first - sum * *mean;
         // That difference may lose two bits. If the first element lies further out, read the row again.
@@ -88,10 +92,7 @@ fn sums<V: Lanes>(row: &[V::Scalar], origin: V, leads: bool) -> [V::Scalar; 2] {
             parts = [parts[0] + x, x.mul_add(x, parts[1])];
         }
         for (total, Two(Two(a, b), Two(c, d))) in totals.iter_mut().zip(parts) {
-            *total = total.with::<Sum>(((a + b) + (c + d)).fold_lanes(
-                #[inline(always)]
-                |a, b| a + b,
-            ));
+            *total = total.with::<Sum>(((a + b) + (c + d)).sum_lanes());
         }
     }
     [totals[0].get::<Sum>(), totals[1].get::<Sum>()]

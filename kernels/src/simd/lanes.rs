@@ -53,6 +53,18 @@ pub trait Lanes:
         values.iter_mut().zip(&lanes[..Self::LEN]).for_each(|(value, &lane)| *value = lane);
     }
 
+    /// As [`load_part`](Self::load_part), but faster where `values` mostly fill a vector, or more.
+    #[inline(always)]
+    fn load_some(self, values: &[Self::Scalar]) -> Self {
+        if values.len() >= Self::LEN { self.load(values) } else { self.load_part(values) }
+    }
+
+    /// Likewise for [`store_part`](Self::store_part).
+    #[inline(always)]
+    fn store_some(self, values: &mut [Self::Scalar]) {
+        if values.len() >= Self::LEN { self.store(values) } else { self.store_part(values) }
+    }
+
     /// The first `count` lanes of `self`, and the rest of `other`.
     #[inline(always)]
     fn first_lanes(self, count: usize, other: Self) -> Self {
@@ -70,7 +82,15 @@ pub trait Lanes:
         self.first()
     }
 
-    /// Likewise for each of the first `LEN` of `vectors`, into one lane for each.
+    #[inline(always)]
+    fn sum_lanes(self) -> Self::Scalar {
+        self.fold_lanes(
+            #[inline(always)]
+            |a, b| a + b,
+        )
+    }
+
+    /// Folds each of the first `LEN` of `vectors`, into one lane for each.
     #[inline(always)]
     fn fold_each(mut vectors: [Self; MAX_LANES], combine: impl Fn(Self, Self) -> Self) -> Self {
         // Each round halves the number of vectors, and the lanes that each result has in them.

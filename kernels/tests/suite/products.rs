@@ -45,6 +45,16 @@ fn matmul_in_each_type() {
 }
 
 #[test]
+fn batches_of_tiny_matrices() {
+    check(60, |mut random| {
+        let (batch, sizes) = (random.pick(&[2, 8, 19, 33]), [(); 3].map(|()| 1 + random.below(9)));
+        let batches = random.pick(&[[batch, batch], [batch, 1], [1, batch]]);
+        assert_multiplies::<f32>(&mut random, batches, sizes);
+        assert_multiplies::<f64>(&mut random, batches, sizes);
+    });
+}
+
+#[test]
 fn products_of_several_blocks_and_beyond_the_cache() {
     check(6, |mut random| {
         let (batch, sizes) =

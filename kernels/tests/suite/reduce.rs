@@ -146,6 +146,115 @@ fn top_k_is_the_start_of_a_stable_sort() {
 }
 
 #[test]
+fn long_rows_of_each_type_sort_with_any_scratch() {
+    fn assert_sorts<T: Number>(random: &mut Random, value: fn(&mut Random) -> T) {
+        let len = random.pick(&[1023, 1024, 3000]);
+        let (x, k) =
+            (random.array_of(&[len], value), random.pick(&[1, 40, len / 16 - 1, len / 16, len]));
+        let is_nan = |x: T| x.partial_cmp(&x).is_none();
+        let rising = |a: usize, b: usize| {
+            let (a, b) = (x.at(&[a]), x.at(&[b]));
+            a.partial_cmp(&b).unwrap_or(is_nan(a).cmp(&is_nan(b)))
+        };
+        let [mut least, mut most] = [(); 2].map(|()| Vec::from_iter(0..len as i64));
+        least.sort_by(|&a, &b| rising(a as usize, b as usize));
+        most.sort_by(|&a, &b| rising(b as usize, a as usize));
+        for scratch in [0, arg_top_k_scratch(len, k)] {
+            let scratch = &mut vec![7; scratch];
+            assert_writes(&least[..k], |out| arg_top_k_with(op::Min, x.view(), k, out, scratch));
+            assert_writes(&most[..k], |out| arg_top_k_with(op::Max, x.view(), k, out, scratch));
+        }
+    }
+    fn float(random: &mut Random) -> f64 {
+        let special = [0.0, -0.0, f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
+        // Many differ only in their last bits.
+        let plain = (random.below(900) as f64 - 400.0) / 7.0 + random.below(5) as f64 * 1e-14;
+        if random.below(200) == 0 { random.pick(&special) } else { plain }
+    }
+    check(12, |mut random| {
+        assert_sorts(&mut random, float);
+        assert_sorts(&mut random, |random| float(random) as f32);
+        assert_sorts(&mut random, |random| {
+            (random.below(2000) as i64 - 900) << random.pick(&[0, 50])
+        });
+        assert_sorts(&mut random, |random| random.below(256) as u8);
+    });
+}
+
+#[test]
+fn running_sums_stay_accurate_and_never_fall() {
+    let mut x = Vec::from_iter((0..100_000).map(|k| (k * k % 7_u64) as f32 * 0.1));
+    x[99_000] = f32::INFINITY;
+    let exact = x.iter().scan(0.0, |sum, &x| {
+        *sum += f64::from(x);
+        Some(*sum)
+    });
+    let (exact, mut out) = (Vec::from_iter(exact), x.clone());
+    at_every_level(|| {
+        cumsum(View::from(&x[..]), 0, &mut out).unwrap();
+        assert_close(&out[..99_000], &exact[..99_000], 2e-7);
+        assert!(out.is_sorted() && out[99_000..].iter().all(|&sum| sum == f32::INFINITY));
+        assert!((1..x.len()).all(|k| x[k] > 0.0 || out[k] == out[k - 1]));
+    });
+}
+
+#[test]
+fn peaks_and_sums_of_powers() {
+    check(40, |mut random| {
+        let (shape, axis) = (random.shape(3), random.below(3));
+        let x = random.array_of(&shape, |random| 500.0 + random.below(64) as f32 / 8.0);
+        let (mut kept, groups) = (shape.clone(), groups(&x, &[axis]));
+        kept[axis] = 1;
+        let mut both = kept.clone();
+        both[axis] = 2;
+        let expected = tabulate(&both, |index| {
+            let group = &groups[flat(&kept, index)];
+            let peak = group.iter().copied().fold(0.0, f64::max);
+            [peak, group.iter().map(|x| (x - peak).exp()).sum()][index[axis]]
+        });
+        let mut out = vec![0.0; expected.len()];
+        assert_eq!(exp_sum(x.view(), axis, &mut out).is_ok(), shape[axis] > 0);
+        if shape[axis] > 0 {
+            assert_close(&out, &expected, 1e-6);
+        }
+    });
+}
+
+#[test]
+fn norms_and_their_gradients() {
+    check(40, |mut random| {
+        let (shape, is_centred) = (random.shape(2), random.below(2) == 0);
+        let mut draw = |len: usize, mean: f32| {
+            Vec::from_iter((0..len).map(|_| mean + random.below(64) as f32 / 32.0))
+        };
+        let (len, count) = (shape[1], shape[0] * shape[1]);
+        let (x, g, weight, bias) =
+            (draw(count, 500.0), draw(count, -1.0), draw(len, -1.0), draw(len, 0.0));
+        let (mut results, mut slopes) = (Vec::new(), Vec::new());
+        for (x, g) in x.chunks(len.max(1)).zip(g.chunks(len.max(1))) {
+            let mean = |term: &dyn Fn(usize) -> f64| (0..len).map(term).sum::<f64>() / len as f64;
+            let level = |term: &dyn Fn(usize) -> f64| if is_centred { mean(term) } else { 0.0 };
+            let centre = level(&|k| x[k].into());
+            let root = (mean(&|k| (f64::from(x[k]) - centre).powi(2)) + 0.25).sqrt();
+            let (y, pull) = (
+                |k: usize| (f64::from(x[k]) - centre) / root,
+                |k: usize| f64::from(g[k] * weight[k]),
+            );
+            let (shift, tilt) = (level(&pull), mean(&|k| pull(k) * y(k)));
+            results.extend((0..len).map(|k| y(k) * f64::from(weight[k]) + f64::from(bias[k])));
+            slopes.extend((0..len).map(|k| (pull(k) - shift - y(k) * tilt) / root));
+        }
+        let ([x, g], mut out) =
+            ([&x, &g].map(|x| View::new(x, &shape[..]).unwrap()), vec![0.0; count]);
+        let kernel = Normalization { epsilon: 0.25, is_centred };
+        kernel.apply(x, &weight, Some(&bias), &mut out).unwrap();
+        assert_close(&out, &results, 2e-6);
+        kernel.adjoint(g, x, &weight, &mut out).unwrap();
+        assert_close(&out, &slopes, 2e-6);
+    });
+}
+
+#[test]
 fn row_kernels() {
     check(100, |mut random| {
         let rank = 1 + random.below(3);
