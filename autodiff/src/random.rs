@@ -1,6 +1,8 @@
 //! Seeded random numbers.
 
-use crate::Real;
+use crate::{Array, Backend, Device, Element, Real, Result, Type};
+use keepdim_kernels::random;
+use keepdim_shape::Shape;
 
 /// A small seeded generator, SplitMix64. A seed gives the same integers and uniform floats on every
 /// platform and in every version. It is not for secrets.
@@ -22,10 +24,7 @@ impl Rng {
 
     /// 64 random bits.
     pub fn next_u64(&mut self) -> u64 {
-        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let bits = (self.state ^ self.state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        bits ^ bits >> 31
+        random::next(&mut self.state)
     }
 
     /// A number below `limit`, or 0 if that is 0.
@@ -72,5 +71,26 @@ impl Rng {
             ),
         };
         (T::constant(-2.0) * log.unwrap_or_default()).sqrt() * cosine.unwrap_or_default()
+    }
+}
+
+impl<B: Backend> Device<B> {
+    /// The array of `element` of each number in turn. `fill` draws those many at a time, and gives what
+    /// [`Rng::unit`] or [`Rng::gaussian`] would one by one. It is for hosts, which have vectors and stack to spare.
+    pub(crate) fn draw_many<T: Element>(
+        &self,
+        shape: &Shape,
+        rng: &mut Rng,
+        fill: fn(&mut u64, &mut [f32]),
+        element: impl Fn(f32) -> T + Copy,
+    ) -> Result<Array<B>> {
+        self.upload(&Type::new(T::DTYPE, *shape), &mut |bytes| {
+            let (mut draws, element) = ([0.0; 1024], element);
+            for bytes in bytes.chunks_mut(draws.len() * T::BYTES) {
+                fill(&mut rng.state, &mut draws[..bytes.len() / T::BYTES]);
+                let pairs = bytes.chunks_exact_mut(T::BYTES).zip(&draws);
+                pairs.for_each(|(bytes, &draw)| element(draw).write(bytes));
+            }
+        })
     }
 }

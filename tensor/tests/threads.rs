@@ -54,6 +54,12 @@ fn results() -> Vec<Vec<u32>> {
         (x.lazy() * x.index(0)).sum(..),
         (x.lazy() * x.index(0)).max([0, 2]),
         points.1.lazy().cdist(&points.0, 2.0).topk(3, 0, Order::Ascending),
+        (points.0.lazy().unsqueeze(1) - &points.1).square().sum(-1).logsumexp(0),
+        (points.0.lazy().unsqueeze(1) - &points.1).square().sum(-1).logsumexp(1),
+        x.logsumexp(-1),
+        x.rms_norm(&x.index((0, 0)), 1e-5),
+        tall.cdist(&tall.slice(..99, 0), 2.0),
+        x.flatten(0, 2).slice(..1_200_000, 0).reshape([-1, 4, 4]).matmul(&x.index((..1, ..4, ..3))),
         by_x,
         by_y,
     ];

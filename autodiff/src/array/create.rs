@@ -6,6 +6,7 @@ use crate::{
     Array, Backend, Caller, Constant, DType, Element, Error, ErrorKind, Result, Rng, Scalar, Type,
 };
 use core::{borrow::Borrow, fmt, ops::Range};
+use keepdim_kernels::random;
 use keepdim_shape::{AxisSet, Integer, Integers, IntoIntegers, Shape};
 
 /// Where arrays of back end `B` live, and so what makes new ones.
@@ -303,10 +304,14 @@ impl<B: Backend> Device<B> {
                 }
                 // Rounding could otherwise reach the end of the range.
                 let last = high.next_down();
-                self.generate(shape, move |_| {
-                    let value = low + (high - low) * rng.unit::<T>();
+                let spread = move |unit: T| {
+                    let value = low + (high - low) * unit;
                     if value < last { value } else { last }
-                })
+                };
+                if const { B::DEFERS && size_of::<T>() == 4 } {
+                    return self.draw_many(shape, rng, random::uniform, move |unit| spread(unit as T));
+                }
+                self.generate(shape, move |_| spread(rng.unit()))
             })
         })
     }
@@ -318,6 +323,9 @@ impl<B: Backend> Device<B> {
             let shape = Shape::new(shape)?;
             Takes::Floats.check(dtype)?;
             B::note_draw(rng, None)?;
+            if const { B::DEFERS && DType::F32.is_among(B::DTYPES) } && dtype == DType::F32 {
+                return self.draw_many(&shape, rng, random::normal, |draw| draw);
+            }
             crate::typed::floats!(B, dtype, T => self.generate(&shape, |_| rng.gaussian::<T>()))
         })
     }

@@ -39,6 +39,20 @@ impl<B: Backend> Array<B> {
         if other.is_lazy() { self.lazy() } else { self }
     }
 
+    /// This constant, with the derivatives of `formula` of `x`, which has the same value. The formula is
+    /// lazy, so only what a derivative needs of it is ever computed.
+    pub(crate) fn standing_for<const N: usize>(
+        self,
+        x: [&Self; N],
+        formula: impl FnOnce([Self; N]) -> Self,
+    ) -> Self {
+        if self.is_failed() || !x.iter().any(|x| x.is_tracked()) {
+            return self;
+        }
+        let formula = formula(x.map(Self::lazy));
+        if formula.is_failed() { formula } else { Self { value: self.value, link: formula.link } }
+    }
+
     #[inline(always)]
     pub(crate) fn is_large(&self) -> bool {
         is_large::<B>(&self.value)

@@ -128,6 +128,18 @@ impl<B: Backend> Array<B> {
         Self::evaluate_and_record(inputs, output, &primitive)
     }
 
+    /// Whether the back end takes `fast`, a fast path, with all these inputs.
+    #[inline(always)]
+    pub(crate) fn are_fast(fast: impl Primitive, inputs: &[&Self]) -> bool {
+        inputs.iter().all(|input| B::takes_fast_path(&fast.descriptor(), &input.value))
+    }
+
+    /// The result of `fast`, which has the type of its first input, if the back end takes it.
+    #[inline(always)]
+    pub(crate) fn fast_path_of(fast: impl Rule, inputs: &[&Self]) -> Option<Self> {
+        Self::are_fast(fast, inputs).then(|| Self::apply(fast, inputs, &inputs[0].known()))
+    }
+
     /// As [`apply`](Self::apply) for an elementwise pair, over an input that nothing else needs.
     fn apply_pair(primitive: &dyn Pair<B>, a: &mut Self, b: &mut Self, output: &Type) -> Self {
         let saves = Self::saves(&[a, b], primitive);

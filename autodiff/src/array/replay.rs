@@ -23,5 +23,6 @@ pub fn replay<B: Backend>(op: &Op, inputs: &[&Array<B>], output: &Type) -> Array
         Reshape Broadcast Permute Slice Unslice SetSlice Contiguous Concat Gather ScatterAdd ScatterMax
         Matmul Convolve ConvolveInputAdjoint ConvolveWeightAdjoint
         Cholesky Qr Eigh Svd TriangularSolve Fft
+        Gelu GeluSlope Normalize NormalizeAdjoint
     }
 }

@@ -17,6 +17,7 @@ use crate::tape::{Batch, Rebatch};
 pub use crate::tape::{NoTape, Tape};
 use crate::{Caller, DType, Error, ErrorKind, Rng, Type};
 pub use call::{Call, Source};
+use keepdim_kernels::descent::{Descent, PARTS};
 use keepdim_kernels::fft::Fft;
 #[doc(hidden)]
 pub use primitive::primitives;
@@ -113,8 +114,21 @@ pub trait Backend: Clone + core::fmt::Debug {
         None
     }
 
+    /// Takes an optimiser's step in one pass, over the memory of `parameter` and of its `state`. `None`
+    /// leaves them as they were.
+    #[doc(hidden)]
+    fn descend(
+        _descent: &Descent,
+        _parameter: &mut Self::Value,
+        _gradient: &Self::Value,
+        _state: [Option<&mut Self::Value>; PARTS],
+    ) -> Option<Result<(), ErrorKind>> {
+        None
+    }
+
     /// Whether to send `op`, a fast path, with `input`, in place of the composite that defines it.
-    /// Later releases may add fast paths, so answer `false` for any that you do not know.
+    /// Later releases may add fast paths, so answer `false` for any that you do not know. One with several
+    /// inputs is sent only if the answer is `true` for each.
     fn takes_fast_path(_op: &Op, _input: &Self::Value) -> bool {
         false
     }

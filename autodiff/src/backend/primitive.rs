@@ -446,6 +446,34 @@ declare! {
         /// What is taken from the count.
         correction: usize,
     }
+    /// A fast path that leaves two elements on an axis: the greatest, held to finite numbers, and then the
+    /// sum of `exp(x - greatest)`. It is a constant.
+    ExpSum {
+        /// The axis.
+        axis: usize,
+    }
+    /// A fast path: the Euclidean distances from the rows of `[..., n, d]` to those of `[..., m, d]`, which
+    /// have the same batch axes. It is a constant.
+    Distances {}
+    /// A fast path: GELU in its exact form.
+    Gelu {}
+    /// A fast path: the derivative of `Gelu`. It goes to any back end that takes that.
+    GeluSlope {}
+    /// A fast path: layer norm or RMS norm over the last axis, of `(x, weight)` or `(x, weight, bias)`. The
+    /// weight and the bias have rank 1.
+    Normalize {
+        /// What is added to the mean square.
+        epsilon: f64,
+        /// Whether the mean is subtracted first, as in layer norm.
+        is_centred: bool,
+    }
+    /// A fast path: the gradient of the `x` of `Normalize`, from `(the gradient of the result, x, weight)`.
+    NormalizeAdjoint {
+        /// What is added to the mean square.
+        epsilon: f64,
+        /// Whether the mean is subtracted first.
+        is_centred: bool,
+    }
     /// A fast path: softmax over the last axis.
     Softmax {}
     /// A fast path: log-softmax over the last axis.
@@ -501,6 +529,14 @@ impl Op {
         if let Self::Map { kernel } = self { kernel.arity() } else { inputs }
     }
 
+    /// Whether [`Primitive::evaluate`] needs the last axis of each input to be dense in memory.
+    pub fn needs_dense_rows(&self) -> bool {
+        matches!(
+            self,
+            Self::Distances { .. } | Self::Normalize { .. } | Self::NormalizeAdjoint { .. }
+        )
+    }
+
     /// Whether it only changes how elements are addressed.
     pub fn is_view(&self) -> bool {
         matches!(
@@ -520,7 +556,7 @@ impl Op {
         is_among! {
             Neg Abs Sign Square Relu Sqrt Exp Expm1 Log Log1p Sin Cos Tanh Erf Sigmoid Floor Ceil Round
             Cast Add Sub Mul Div Pow Atan2 Maximum Minimum Gate Equal NotEqual Less LessEqual Select Map
-            Lgamma Remainder
+            Lgamma Remainder Gelu GeluSlope
         }
     }
 }

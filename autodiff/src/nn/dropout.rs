@@ -4,6 +4,7 @@ use super::layer;
 use crate::dtype::Takes;
 use crate::{Array, Backend, Caller, ErrorKind, Rng, Type};
 use core::marker::PhantomData;
+use keepdim_kernels::random;
 
 layer! {
     /// Zeroes elements at random, and scales the rest to keep the mean.
@@ -27,8 +28,13 @@ impl<B: Backend> Dropout<B> {
             self.check(ty)?;
             let Some(rng) = rng else { return Ok(x.clone()) };
             B::note_draw(rng, Some(&x.value))?;
-            let is_kept = |_| rng.unit::<f32>() >= self.probability as f32;
-            Ok(self.keep(x, &x.device().generate(&ty.shape, is_kept)?))
+            let least = self.probability as f32;
+            let is_kept = if const { B::DEFERS } {
+                x.device().draw_many(&ty.shape, rng, random::uniform, move |unit| unit >= least)
+            } else {
+                x.device().generate(&ty.shape, |_| rng.unit::<f32>() >= least)
+            };
+            Ok(self.keep(x, &is_kept?))
         })
     }
 

@@ -183,18 +183,28 @@ impl<B: Backend> BatchNorm<B> {
                 self.column(ty)?,
                 (0..ty.shape.rank()).filter(|&axis| axis != 1).collect::<AxisSet>(),
             );
-            if ty.shape.select(axes).count() < 2 {
+            let count = ty.shape.select(axes).count();
+            if count < 2 {
                 return Err(crate::ErrorKind::argument(
                     "training needs at least two values in each channel",
                 )
                 .into());
             }
-            let y = (x.standardize(axes, self.epsilon) * self.weight.reshape(column)
-                + self.bias.reshape(column))
-            .check()?;
+            let (weight, bias) = (self.weight.reshape(column), self.bias.reshape(column));
+            let [y, mean, variance] =
+                match x.standardized_with_moments(axes, self.epsilon, [&weight, &bias]) {
+                    Some([y, mean, variance]) => {
+                        let unbiased = variance.detach() * (count as f64 / (count - 1) as f64);
+                        [y, mean.detach().reshape([-1]), unbiased.reshape([-1])]
+                    }
+                    None => {
+                        let y = x.standardize(axes, self.epsilon) * weight + bias;
+                        [y, x.detach().mean(axes), x.detach().var(axes, 1)]
+                    }
+                };
+            let y = y.check()?;
             let moved =
                 |running: &Array<B>, batch: Array<B>| (batch - running) * self.momentum + running;
-            let (mean, variance) = (x.detach().mean(axes), x.detach().var(axes, 1));
             // Left lazy, the statistics would be a formula that holds every batch.
             let [mean, variance] =
                 [moved(&self.running_mean, mean), moved(&self.running_var, variance)].eval()?;

@@ -1,7 +1,45 @@
 //! Activation functions that are composites.
 
 use super::prelude::*;
+use crate::typed::floats;
 use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+/// From here out, every gate has rounded to 0 or 1.
+const FAR: i32 = 1000;
+
+impl Primitive for p::Gelu {
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        floats!(B, call.ty.dtype, T => call.unary::<T>(&const { kernels::UnaryKernel::of::<op::Gelu>() }))
+    }
+}
+
+impl Rule for p::Gelu {
+    fn saves(_: usize) -> Saves {
+        Saves::input(0)
+    }
+
+    fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
+        let x = at.input(0);
+        Array::apply(p::GeluSlope, &[&x], &x.known()) * g
+    }
+}
+
+impl Primitive for p::GeluSlope {
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        floats!(B, call.ty.dtype, T => call.unary::<T>(&const { kernels::UnaryKernel::of::<op::GeluSlope>() }))
+    }
+}
+
+impl Rule for p::GeluSlope {
+    fn saves(_: usize) -> Saves {
+        Saves::input(0)
+    }
+
+    fn rule<B: Backend>(&self, g: Array<B>, at: &Saved<B>) -> Array<B> {
+        let square = at.input(0).clamp(-FAR, FAR).square();
+        g * ((&square * -0.5).exp() * (2 - square) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0))
+    }
+}
 
 impl<B: Backend> Array<B> {
     #[track_caller]
@@ -13,7 +51,6 @@ impl<B: Backend> Array<B> {
     /// `x * gate(x)`, for a `gate` that rises from 0 to 1. Far out, the gate has rounded to those, and
     /// holding `x` there keeps an infinity from being multiplied by 0, here or in the gradient.
     fn gated(&self, gate: impl FnOnce(&Self) -> Self) -> Self {
-        const FAR: i32 = 1000;
         let x = self.lt(-FAR).select(-FAR, self);
         gate(&self.gt(FAR).select(FAR, &x)) * x
     }
@@ -49,7 +86,10 @@ impl<B: Backend> Array<B> {
     /// `x` times the normal distribution function, in its exact form.
     #[track_caller]
     pub fn gelu(&self) -> Self {
-        self.activation("gelu", |x| x.gated(|x| ((x * FRAC_1_SQRT_2).erf() + 1) * 0.5))
+        self.float_op("gelu", || match Self::fast_path_of(p::Gelu, &[self]) {
+            Some(result) => result,
+            None => self.fused(&[], |x| x.gated(|x| ((x * FRAC_1_SQRT_2).erf() + 1) * 0.5)),
+        })
     }
 
     /// The approximation of [`gelu`](Self::gelu) that uses tanh.

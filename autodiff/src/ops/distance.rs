@@ -2,6 +2,10 @@
 
 use super::prelude::*;
 use crate::array::align;
+use crate::backend::Source;
+use crate::typed::floats;
+use keepdim_kernels::distance::{distances, distances_scratch};
+use keepdim_shape::Matmul;
 
 /// How [`Array::distance`] compares two vectors `a` and `b`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +27,19 @@ pub enum Metric {
     Hamming,
     /// `1 - sum(min(a, b)) / sum(max(a, b))`, or 0 if the second sum is 0.
     Jaccard,
+}
+
+impl Primitive for p::Distances {
+    fn scratch(&self, inputs: &[Source<'_>], _: &Shape) -> usize {
+        if let [a, b] = inputs { distances_scratch(a.shape(), b.shape()) } else { 0 }
+    }
+
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        floats!(B, call.ty.dtype, T => call.run(|call| {
+            let (a, b, (out, scratch)) = (call.view::<T>(0), call.view(1), call.output_and_scratch());
+            distances(a, b, out, scratch)
+        }))
+    }
 }
 
 impl<B: Backend> Array<B> {
@@ -83,21 +100,43 @@ impl<B: Backend> Array<B> {
     }
 
     /// The `p`-norm distance from each row of `[..., n, d]` to each row of `[..., m, d]`, as
-    /// `[..., n, m]`. Batch axes broadcast.
+    /// `[..., n, m]`. Batch axes broadcast. It is accurate even for points that nearly coincide.
     #[track_caller]
     pub fn cdist(&self, other: &Self, p: f64) -> Self {
         self.operation(Caller::of("cdist"), &[other], |ty| {
             let others = other.shape()?;
             ty.shape.require_rank(Need::AtLeast(2)).and(others.require_rank(Need::AtLeast(2)))?;
             ty.shape.require_match(-1, &others, -1)?;
-            let is_plain = p == 2.0 && self.is_moderate() && other.is_moderate();
-            Ok(self.fused_if(true, &[other], |rows| {
+            let formula = |rows: &Self| {
                 let differences = rows.unsqueeze(-2) - other.unsqueeze(-3);
-                match is_plain && ty.dtype.is_float() {
+                match p == 2.0 && ty.dtype.is_float() && self.is_moderate() && other.is_moderate() {
                     true => differences.square().sum(-1).guarded_sqrt(),
                     false => differences.norm(-1, p),
                 }
-            }))
+            };
+            Ok(match if B::DEFERS && p == 2.0 { self.distances(other) } else { None } {
+                Some(distances) => {
+                    distances.standing_for([self, other], |[rows, _]| formula(&rows))
+                }
+                None => self.fused_if(true, &[other], formula),
+            })
         })
+    }
+
+    /// The Euclidean [`cdist`](Self::cdist) as a constant, if the back end takes that fast path. What is wrong
+    /// with the arguments is left for the composite to report.
+    fn distances(&self, other: &Self) -> Option<Self> {
+        let (ty, given) = (self.known(), other.known());
+        if !(ty.dtype.is_float()
+            && ty.dtype == given.dtype
+            && Self::are_fast(p::Distances, &[self, other]))
+        {
+            return None;
+        }
+        let shape = Matmul::product_of(&ty.shape, &given.shape.transposed()).ok()?;
+        let depth = ty.shape.size(-1).ok()?;
+        let a = self.stretch(&shape.with_size(-1, depth).ok()?);
+        let b = other.stretch(&shape.transposed().with_size(-1, depth).ok()?);
+        Some(Self::apply_constant(p::Distances, &[&a, &b], &ty.with_shape(&shape)))
     }
 }

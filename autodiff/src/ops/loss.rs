@@ -61,11 +61,23 @@ impl<B: Backend> Array<B> {
             let (last, given) = (ty.shape.axis(-1)?, classes.known());
             given.require(&given.with_shape(&ty.shape.select(AxisSet::all(last))))?;
             let picks = classes.widened().reshaped(&ty.shape.reduced(AxisSet::single(last)));
-            let total = self
-                .log_shares(AxisSet::single(last))
-                .gathered(&picks, last)
-                .summed(AxisSet::all(last));
+            let total = self.picked_log_shares(&picks, last).summed(AxisSet::all(last));
             Ok((total / -(given.shape.count() as i64)).reshaped(&Shape::SCALAR))
         })
+    }
+
+    /// The elements of the log-softmax along `axis` that `picks` points to.
+    #[inline(always)]
+    fn picked_log_shares(&self, picks: &Self, axis: usize) -> Self {
+        if const { B::DEFERS }
+            && !B::is_expanded(&self.value)
+            && let Some((peak, total)) = self.exp_sum(AxisSet::single(axis))
+        {
+            // Picked lazily, the gradient is added in place to that of the total, and not to an array of zeros.
+            let picked = self.fused_if(true, &[picks], |x| x.gathered(picks, axis));
+            // An infinite logit gives NaN, as it does in `log_softmax`.
+            return picked - peak - (total.detach() * 0 + total).log();
+        }
+        self.log_shares(AxisSet::single(axis)).gathered(picks, axis)
     }
 }

@@ -13,6 +13,7 @@ mod einsum;
 mod fft;
 mod index;
 mod join;
+mod layer_norm;
 mod linalg;
 mod loss;
 mod norm;

@@ -140,6 +140,54 @@ impl<B: Backend> Array<B> {
         if let Some(bias) = bias { scaled + bias } else { scaled }
     }
 
+    /// The whole of a normalisation as a fast path, if the back end takes it and `weight` spans one axis.
+    #[inline(always)]
+    fn normalized(
+        &self,
+        epsilon: f64,
+        is_centred: bool,
+        weight: &Self,
+        bias: Option<&Self>,
+    ) -> Option<Self> {
+        if const { !B::DEFERS } || weight.known().shape.rank() != 1 {
+            return None;
+        }
+        let inputs = [self, weight, bias.unwrap_or(weight)];
+        Self::fast_path_of(
+            p::Normalize { epsilon, is_centred },
+            &inputs[..2 + usize::from(bias.is_some())],
+        )
+    }
+
+    /// For a large array, in three fused passes: [`standardize`](Self::standardize) times `weight` plus `bias`,
+    /// then the mean, and the variance. The axes stay. The backward pass takes two more.
+    #[inline(always)]
+    pub(crate) fn standardized_with_moments(
+        &self,
+        axes: AxisSet,
+        epsilon: f64,
+        [weight, bias]: [&Self; 2],
+    ) -> Option<[Self; 3]> {
+        // Exported code has no fused loops, and takes no fast path.
+        if !(self.is_large()
+            && Self::are_fast(p::Variance { axes, correction: 0 }, &[self, weight, bias]))
+        {
+            return None;
+        }
+        // Computed now, the moments are not computed again by the backward pass.
+        let settled = |x: Self| if self.is_lazy() { x } else { x.forced() };
+        // Relative to one of the elements, a large mean costs no accuracy, and equal elements give exactly 0.
+        let origin = axes.iter().fold(self.detach(), |x, axis| x.slice(..1, axis)).contiguous();
+        let shifted = self.lazy() - &origin;
+        let mean = settled(shifted.averaged(axes));
+        // The term that is taken away is 0, and so is its gradient. It keeps the higher derivatives right.
+        let squares = settled((&shifted - mean.detach()).square().averaged(axes));
+        let variance = squares - (&mean - mean.detach()).square();
+        let y = (shifted - &mean) * (weight / (&variance + epsilon).sqrt()) + bias;
+        let y = if weight.is_lazy() || bias.is_lazy() { y } else { settled(y) };
+        Some([y, mean + origin, variance])
+    }
+
     /// The last axes, which a normalisation's `weight` spans.
     fn trailing_axes(ty: &Type, weight: &Self) -> Result<AxisSet> {
         let weight = weight.known();
@@ -169,6 +217,9 @@ impl<B: Backend> Array<B> {
         self.operation(caller, &others, |ty| {
             others[1].known().require(&weight.known())?;
             let axes = Self::trailing_axes(ty, weight)?;
+            if let Some(result) = self.normalized(epsilon, true, weight, bias) {
+                return Ok(result);
+            }
             Ok(self.fused(&others, |x| x.standardized_affine(axes, epsilon, weight, bias)))
         })
     }
@@ -207,6 +258,9 @@ impl<B: Backend> Array<B> {
     pub fn rms_norm(&self, weight: &Self, epsilon: f64) -> Self {
         self.operation(Caller::of("rms_norm"), &[weight], |ty| {
             let axes = Self::trailing_axes(ty, weight)?;
+            if let Some(result) = self.normalized(epsilon, false, weight, None) {
+                return Ok(result);
+            }
             Ok(self.fused(&[weight], |x| x.over_root_mean_square(axes, epsilon) * weight))
         })
     }

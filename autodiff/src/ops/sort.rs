@@ -1,6 +1,7 @@
 //! Sorting: a primitive finds positions, and a gather gives the values and their gradient.
 
 use super::prelude::*;
+use crate::backend::Source;
 use crate::typed::ordered;
 
 /// Which end comes first. NaN counts as the greatest, and equal elements keep their order.
@@ -13,11 +14,19 @@ pub enum Order {
 }
 
 impl Primitive for p::ArgTopK {
+    fn scratch(&self, inputs: &[Source<'_>], output: &Shape) -> usize {
+        let sizes = inputs.first().and_then(|x| x.shape().last()).zip(output.last());
+        sizes.map_or(0, |(&len, &k)| kernels::arg_top_k_scratch(len, k))
+    }
+
     fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
         let (x, k) = (call.input(0)?, call.ty.shape.size(-1)?);
-        ordered!(B, x.dtype(), T => call.run(|call| match self.largest {
-            true => kernels::arg_top_k(op::Max, call.view::<T>(0), k, call.output()),
-            false => kernels::arg_top_k(op::Min, call.view::<T>(0), k, call.output()),
+        ordered!(B, x.dtype(), T => call.run(|call| {
+            let (x, (out, scratch)) = (call.view::<T>(0), call.output_and_scratch());
+            match self.largest {
+                true => kernels::arg_top_k_with(op::Max, x, k, out, scratch),
+                false => kernels::arg_top_k_with(op::Min, x, k, out, scratch),
+            }
         }))
     }
 }

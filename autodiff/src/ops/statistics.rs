@@ -21,6 +21,12 @@ impl Rule for p::Variance {
     }
 }
 
+impl Primitive for p::ExpSum {
+    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
+        floats!(B, call.ty.dtype, T => call.run(|call| kernels::exp_sum(call.view::<T>(0), self.axis, call.output())))
+    }
+}
+
 impl<B: Backend> Array<B> {
     /// The mean over `axes`, which stay.
     #[track_caller]
@@ -86,12 +92,39 @@ impl<B: Backend> Array<B> {
     #[track_caller]
     pub fn logsumexp(&self, axes: impl Into<Axes>) -> Self {
         self.reduction("logsumexp", axes.into(), Takes::Floats, |plan, _| {
-            let peak = self.peak(plan.axes());
-            let shift = peak.isfinite().select(&peak, 0);
-            let total = (self - &shift).exp().summed(plan.axes());
+            let (shift, total) = self.exp_sum(plan.axes()).unwrap_or_else(|| {
+                let peak = self.peak(plan.axes());
+                let shift = peak.isfinite().select(&peak, 0);
+                let total = (self - &shift).exp().summed(plan.axes());
+                (shift, total)
+            });
             let is_empty = total.eq(0);
             Ok(is_empty.select(f64::NEG_INFINITY, is_empty.select(1, total).log()) + shift)
         })
+    }
+
+    /// In one pass, if the back end takes that fast path: the greatest element over `axes`, as a finite
+    /// constant, and the sum of `exp(x - greatest)`. The axes stay.
+    #[inline(always)]
+    pub(crate) fn exp_sum(&self, axes: AxisSet) -> Option<(Self, Self)> {
+        if const { !B::DEFERS } {
+            return None;
+        }
+        let shape = self.known().shape;
+        let axis = axes.iter().max_by_key(|&axis| shape[axis])?;
+        if shape[axis] <= 2 || shape.count() == 0 || !Self::are_fast(p::ExpSum { axis }, &[self]) {
+            return None;
+        }
+        let output = self.known().with_shape(&shape.with_size(axis, 2).ok()?);
+        let both = Self::apply_constant(p::ExpSum { axis }, &[self], &output);
+        let (mut peak, mut total) = (both.slice(..1, axis), both.slice(1.., axis));
+        if shape.select(axes).count() > shape[axis] {
+            let greatest = peak.peak(axes);
+            total = ((peak - &greatest).exp() * total).summed(axes);
+            peak = greatest;
+        }
+        let total = total.standing_for([self], |[x]| (x - &peak).exp().summed(axes));
+        Some((peak, total))
     }
 
     /// The greatest element over `axes`, which stay, as a constant. That of nothing is 0.

@@ -4,7 +4,8 @@ use super::{
     Optimizer, check_settings, first_trainable, methods, no_steps, required, update, zeros_like,
 };
 use crate::parameters::fields;
-use crate::{Array, Parameters, Result};
+use crate::{Array, Backend, Parameters, Result};
+use keepdim_kernels::descent::{Descent, Method};
 
 /// Adam, and AdamW, which is Adam with [`with_decoupled_weight_decay`](Self::with_decoupled_weight_decay).
 #[derive(Clone, Debug)]
@@ -83,6 +84,17 @@ impl<M: Parameters + Clone> Adam<M> {
         Self { own_corrections: Some([zeros.clone(), zeros]), ..self }
     }
 
+    /// The step as one kernel, if every array has the same corrections and those are known.
+    fn descent(&self, stride: &Array<M::Backend>, root: &Array<M::Backend>) -> Option<Descent> {
+        let Self { rate, betas, epsilon, weight_decay, .. } = *self;
+        if self.own_corrections.is_some() || stride.is_lazy() || root.is_lazy() {
+            return None;
+        }
+        let shrink = 1.0 - rate * self.decoupled_weight_decay.unwrap_or(0.0);
+        let method = Method::Adam { betas, epsilon, root: root.nth(0).ok()?.to_f64(), shrink };
+        Some(Descent { rate: stride.nth(0).ok()?.to_f64(), weight_decay, method })
+    }
+
     fn advance(&mut self, model: &mut M, gradients: &M) -> Result<()> {
         let Self { rate, betas, epsilon, weight_decay, decoupled_weight_decay, .. } = *self;
         let unbounded =
@@ -93,13 +105,15 @@ impl<M: Parameters + Clone> Adam<M> {
         let advanced = |old: &Array<M::Backend>, k: usize| old * betas[k] + (1.0 - betas[k]);
         let corrections = [0, 1].map(|k| advanced(&old[k], k));
         let (stride, root) = ((rate / &corrections[0]).check()?, corrections[1].sqrt().check()?);
+        let descent =
+            if const { M::Backend::DEFERS } { self.descent(&stride, &root) } else { None };
 
         let [first, second] = match &mut self.own_corrections {
             Some(own) => own.each_mut().map(|own| Some(own as _)),
             None => [None, None],
         };
         let state = [Some(&mut self.exp_avg as _), Some(&mut self.exp_avg_sq as _), first, second];
-        update::<_, 4, 2>(model, gradients, state, &|p, g, state| {
+        update::<_, 4, 2>(model, gradients, state, descent.as_ref(), &|p, g, state| {
             let ([Some(mean), Some(square), own @ ..], Ok(dtype)) = (state, p.dtype()) else {
                 return p;
             };

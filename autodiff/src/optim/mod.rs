@@ -22,6 +22,7 @@ use crate::parameters::{Largest, Node, walk, walk_mut};
 use crate::{Array, Backend, Caller, Error, ErrorKind, Parameters, Problem, Result};
 pub use adam::Adam;
 pub use clip::{Clipped, clip_norm, clip_value};
+use keepdim_kernels::descent::Descent;
 pub use rmsprop::RmsProp;
 pub use schedule::Schedule;
 pub use sgd::Sgd;
@@ -77,11 +78,13 @@ type Update<'a, B, const N: usize> =
     dyn Fn(Array<B>, Array<B>, &mut [Option<Array<B>>; N]) -> Array<B> + 'a;
 
 /// Applies `rule` to every trainable array of `model` that has a gradient, or to none. The first
-/// `SHAPED` parts of the state have the shapes of the model, and the others are scalars.
+/// `SHAPED` parts of the state have the shapes of the model, and the others are scalars. `descent` is
+/// the same step as one kernel, for a back end that can take it in place.
 fn update<B: Backend, const N: usize, const SHAPED: usize>(
     model: &mut Node<'_, B>,
     gradients: &Node<'_, B>,
     mut state: [Option<&mut Node<'_, B>>; N],
+    descent: Option<&Descent>,
     rule: &Update<'_, B, N>,
 ) -> Result<()> {
     walk(gradients, |name, _| match name.find(model) {
@@ -114,6 +117,20 @@ fn update<B: Backend, const N: usize, const SHAPED: usize>(
             let Some(gradient) = name.find(gradients) else { return Ok(()) };
             if !name.trains(parameter) || gradient.is_failed() || !turn.is_due() {
                 return Ok(());
+            }
+            if const { B::DEFERS }
+                && let Some(descent) = descent
+            {
+                let mut parts =
+                    state.iter_mut().map(|part| Some(&mut name.find_mut(*part.as_mut()?)?.value));
+                let parts = core::array::from_fn(|_| parts.next().flatten());
+                if let Some(outcome) =
+                    B::descend(descent, &mut parameter.value, &gradient.value, parts)
+                {
+                    outcome?;
+                    parameter.link = None;
+                    return Ok(());
+                }
             }
             let mut new = parameter.detach();
             // With no elements there is nothing to compute, and trying could take more slots than

@@ -2,7 +2,8 @@
 
 use super::{Optimizer, check_settings, methods, no_steps, required, update, zeros_like};
 use crate::parameters::fields;
-use crate::{Array, Parameters, Result};
+use crate::{Array, Backend, Parameters, Result};
+use keepdim_kernels::descent::{Descent, Method};
 
 /// RMSprop: divides each gradient by the root of a moving average of its square.
 #[derive(Clone, Debug)]
@@ -73,7 +74,10 @@ impl<M: Parameters + Clone> RmsProp<M> {
         let step = required(&self.step)?.incremented()?;
         let state =
             [Some(&mut self.square_avg), self.grad_avg.as_mut(), self.momentum_buffer.as_mut()];
-        update::<_, 3, 3>(model, gradients, state.map(|part| Some(part? as _)), &|p, g, state| {
+        let (state, method) =
+            (state.map(|part| Some(part? as _)), Method::RmsProp { alpha, epsilon, momentum });
+        let descent = M::Backend::DEFERS.then_some(Descent { rate, weight_decay, method });
+        update::<_, 3, 3>(model, gradients, state, descent.as_ref(), &|p, g, state| {
             let [Some(square), mean, velocity] = state else { return p };
             let g = weight_decay.map_or(g.clone(), |decay| &p * decay + g);
             *square = g.square() * (1.0 - alpha) + &*square * alpha;

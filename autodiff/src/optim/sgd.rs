@@ -3,6 +3,7 @@
 use super::{Optimizer, check_settings, methods, no_steps, required, update, zeros_like};
 use crate::parameters::fields;
 use crate::{Array, Backend, Parameters, Result};
+use keepdim_kernels::descent::{Descent, Method};
 
 /// Stochastic gradient descent, with optional momentum and weight decay.
 #[derive(Clone, Debug)]
@@ -48,9 +49,18 @@ impl<M: Parameters + Clone> Sgd<M> {
         check_settings(&[rate, momentum, weight_decay.unwrap_or(0.0)], f64::INFINITY)?;
         let step = required(&self.step)?.incremented()?;
         let velocity = self.momentum_buffer.as_mut().map(|velocity| velocity as _);
-        update::<_, 1, 1>(model, gradients, [velocity], &move |p, g, [velocity]| {
-            descend(p, g, velocity, [rate, momentum], weight_decay)
-        })?;
+        let descent = M::Backend::DEFERS.then_some(Descent {
+            rate,
+            weight_decay,
+            method: Method::Sgd { momentum },
+        });
+        update::<_, 1, 1>(
+            model,
+            gradients,
+            [velocity],
+            descent.as_ref(),
+            &move |p, g, [velocity]| descend(p, g, velocity, [rate, momentum], weight_decay),
+        )?;
         self.step = Some(step);
         Ok(())
     }

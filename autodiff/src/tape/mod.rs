@@ -7,6 +7,8 @@ mod backlog;
 mod batch;
 #[cfg(all(feature = "alloc", target_has_atomic = "64"))]
 mod heap;
+#[cfg(feature = "alloc")]
+mod products;
 #[cfg(all(feature = "alloc", target_has_atomic = "64"))]
 mod scopes;
 mod sparse;

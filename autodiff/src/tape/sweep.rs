@@ -110,11 +110,20 @@ pub struct Sweep<B: Backend> {
     pass: Pass,
     pub(super) pending: <B::Tape as Storage<B>>::Pending,
     backlog: Backlog,
+    #[cfg(feature = "alloc")]
+    pub(super) waiting: alloc::vec::Vec<super::products::Waiting<B>>,
 }
 
 impl<B: Backend> Sweep<B> {
     pub fn new(device: Device<B>, pass: Pass) -> Self {
-        Self { pending: B::Tape::pending(&device.0), device, pass, backlog: Backlog::default() }
+        Self {
+            pending: B::Tape::pending(&device.0),
+            device,
+            pass,
+            backlog: Backlog::default(),
+            #[cfg(feature = "alloc")]
+            waiting: Default::default(),
+        }
     }
 
     fn wants(&self, link: &Link<B>) -> bool {
@@ -152,7 +161,11 @@ impl<B: Backend> Sweep<B> {
             let step = B::Tape::step(&link);
             id = header.id;
             if id <= floor {
-                return;
+                break;
+            }
+            #[cfg(feature = "alloc")]
+            if B::ACCUMULATES {
+                self.catch_up(Some(id));
             }
             if matches!(step, Backward::Variable) && header.levels.highest == self.pass.level {
                 continue;
@@ -191,10 +204,16 @@ impl<B: Backend> Sweep<B> {
                         Backward::Primitive(op, _) if B::ACCUMULATES && is_sparse(op, &g) => {
                             self.add_sparse(parent, op, g, &at);
                         }
+                        #[cfg(feature = "alloc")]
+                        _ if B::ACCUMULATES && self.postpones(&parent, &step, &g, &at) => {}
                         _ => self.add(parent, if g.is_failed() { g } else { step.pull(g, &at) }),
                     }
                 }
             }
+        }
+        #[cfg(feature = "alloc")]
+        if B::ACCUMULATES {
+            self.catch_up(None);
         }
     }
 

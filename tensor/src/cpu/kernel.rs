@@ -13,10 +13,11 @@ pub(super) fn evaluate(
     ty: &Type,
     output: &mut [u8],
 ) -> Result<(), ErrorKind> {
-    if let Some(position) = transposed_input(op, inputs) {
-        // A blocked copy and a dense pass beat a pass that takes each element from another cache line.
-        let (input, layout) = (&inputs[position], Layout::contiguous(*ty.shape()));
-        let copied = Type::new(input.dtype(), *ty.shape());
+    // A blocked copy and a dense pass beat a pass that takes each element from another cache line.
+    if let Some(position) = transposed_input(op, inputs).or_else(|| strided_rows(op, inputs)) {
+        let input = &inputs[position];
+        let copied = Type::new(input.dtype(), *input.layout().shape());
+        let layout = Layout::contiguous(*copied.shape());
         let mut dense = Buffer::new(copied.bytes())?;
         evaluate(&Op::COPY, &[*input], &copied, &mut dense)?;
         let mut inputs = inputs.to_vec();
@@ -39,6 +40,16 @@ pub(super) fn run(op: &Op, call: &mut Call<'_>) -> Result<(), ErrorKind> {
 pub(super) fn transposed_input(op: &Op, inputs: &[Source<'_>]) -> Option<usize> {
     let is_worth = inputs[0].layout().shape().count() >= 1 << 14 && op.is_elementwise();
     inputs.iter().filter(|_| is_worth).position(is_transposed)
+}
+
+/// The position of an input whose last axis is not dense, if `op` needs it to be.
+#[inline]
+fn strided_rows(op: &Op, inputs: &[Source<'_>]) -> Option<usize> {
+    let is_strided = |layout: &Layout| {
+        layout.shape().count() > 0
+            && layout.axes().next_back().is_some_and(|(size, stride)| size > 1 && stride != 1)
+    };
+    op.needs_dense_rows().then(|| inputs.iter().position(|input| is_strided(input.layout())))?
 }
 
 fn is_transposed(input: &Source<'_>) -> bool {

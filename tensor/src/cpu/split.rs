@@ -4,6 +4,7 @@ use super::kernel;
 use super::threads::{self, BAND_BYTES, Cut, Output};
 use crate::{ErrorKind, Result, Type};
 use keepdim_autodiff::backend::{Op, Source};
+use keepdim_kernels::distance;
 use keepdim_shape::{AxisSet, Shape};
 
 /// A part of a reduction over an outer axis needs rows this long to read memory well.
@@ -62,14 +63,12 @@ fn work(op: &Op, inputs: &[Source<'_>], output: &Shape) -> usize {
         }
         Op::Qr { .. } | Op::Eigh { .. } | Op::Svd { .. } => 4 * first[first.rank() - 1] + 64,
         Op::Fft { .. } => 4,
-        Op::Sin { .. }
-        | Op::Lgamma { .. }
-        | Op::Remainder { .. }
-        | Op::Cos { .. }
-        | Op::Pow { .. }
-        | Op::Atan2 { .. }
-        | Op::Map { .. }
-        | Op::ArgTopK { .. } => 64,
+        Op::Distances { .. } => output[output.rank() - 1] / 4 + 1,
+        Op::Lgamma { .. } | Op::Remainder { .. } | Op::Map { .. } => 64,
+        Op::ArgTopK { .. } => return output.count().saturating_mul(64).max(first.count()),
+        Op::Pow { .. } | Op::Atan2 { .. } | Op::Gelu { .. } | Op::GeluSlope { .. } => 8,
+        Op::Sin { .. } | Op::Cos { .. } | Op::ExpSum { .. } => 4,
+        Op::Normalize { .. } | Op::NormalizeAdjoint { .. } => 2,
         Op::Exp { .. } | Op::Expm1 { .. } | Op::Log { .. } | Op::Log1p { .. } | Op::Tanh { .. } => {
             4
         }
@@ -138,6 +137,7 @@ impl Split {
             Op::Softmax { .. }
             | Op::LogSoftmax { .. }
             | Op::Standardize { .. }
+            | Op::Normalize { .. }
             | Op::ArgTopK { .. }
                 if !is_last =>
             {
@@ -179,6 +179,14 @@ impl Split {
             Op::ConvolveWeightAdjoint { .. } => {
                 along(input, 0, parts.min(8).min(input.count() / output.count()), 2)
                     .map(|split| Self { is_reduced: true, ..split })
+            }
+            Op::NormalizeAdjoint { .. } if !is_last => free(parts, 2),
+            Op::ExpSum { axis: summed, .. } if summed != axis => free(parts, 1),
+            Op::Distances { .. } if axis + 2 < output.rank() => free(parts, 2),
+            // Each part centres the second list again, so there are few.
+            Op::Distances { .. } if !is_last && threads::count() > 1 => {
+                let parts = parts.min(2 * threads::count());
+                Self::new(Cut::into_parts(axis, output[axis], parts, distance::BLOCK), 1)
             }
             Op::Gather { axis: picked, .. } if picked != axis => free(parts, 2),
             Op::Contiguous { .. } => free(parts, 1),

@@ -17,4 +17,4 @@ pub(crate) use liveness::Liveness;
 pub(crate) use recovered::Filter;
 pub(crate) use recovered::Recovered;
 pub(crate) use scan::Scan;
-pub(crate) use value::{Kind, MOST_UNROLLED, Value, footprint};
+pub(crate) use value::{Kind, MOST_UNROLLED, Value, footprint, is_expanded};

@@ -108,7 +108,7 @@ impl<I> Value<I> {
     }
 }
 
-fn is_expanded(count: usize, footprint: usize) -> bool {
+pub(crate) fn is_expanded(count: usize, footprint: usize) -> bool {
     footprint > 0 && count / 2 >= footprint
 }
 

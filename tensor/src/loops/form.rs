@@ -94,7 +94,7 @@ pub(crate) struct Sink {
     pub output: usize,
     /// The element of that result to which each point contributes. The stride is 0 on a reduced axis.
     pub place: Affine,
-    /// A top-k or a gather writes `width` elements from there on, `stride` apart. The rest write one.
+    /// A top-k, a gather or an `ExpSum` writes `width` elements from there on, `stride` apart. The rest write one.
     pub width: usize,
     pub stride: isize,
 }
@@ -105,6 +105,8 @@ pub(crate) enum Action {
     Sum(f64),
     /// A sum of integers, a maximum or a minimum.
     Fold,
+    /// The greatest element, and then the sum of `exp(x - greatest)`.
+    ExpSum,
     /// An argmax or an argmin. `positions` are the points' positions on the reduced axis.
     ArgBest {
         largest: bool,

@@ -129,7 +129,7 @@ impl Root {
         let value = &graph.values[self.id];
         let op = value.op().filter(|_| self.input != self.id);
         let result = Layout::contiguous(*value.ty.shape());
-        // A top-k or a gather leaves more than one result on the axis that it reduces.
+        // A top-k, a gather or an `ExpSum` leaves more than one result on the axis that it reduces.
         let axis = self.reduced.iter().next().unwrap_or(0);
         let firsts =
             op.and_then(|_| result.span((0..1).into(), axis).ok()?.broadcast_to(&self.shape).ok());
@@ -152,6 +152,7 @@ impl Root {
                     (term, scale) = lowering.split_exact_factor(term);
                     Action::Sum(scale)
                 }
+                Some(Op::ExpSum { .. }) => Action::ExpSum,
                 Some(Op::ArgMax { .. }) => Action::ArgBest { largest: true, positions },
                 Some(Op::ArgMin { .. }) => Action::ArgBest { largest: false, positions },
                 Some(&Op::ArgTopK { largest, .. }) => Action::TopK { largest, positions },

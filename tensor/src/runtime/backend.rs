@@ -5,14 +5,15 @@
 
 use super::lazy::{Lazy, Simplifier};
 use super::vmap::{self, Batched};
-use super::{capture, scan, tables, trace};
-use crate::cpu::{accumulate, eager};
+use super::{capture, fast_paths, scan, tables, trace};
+use crate::cpu::{accumulate, descent, eager};
 use crate::ir::Kind;
 use crate::passes::Builder;
 use crate::storage::{Cpu, Dense};
 use crate::{Backend, Caller, DType, Error, ErrorKind, Rng, Type};
 use keepdim_autodiff::__private::{Batch, LoopBody, Rebatch};
 use keepdim_autodiff::backend::{HeapTape, MAX_INPUTS, Op, Primitive, Values};
+use keepdim_kernels::descent::{Descent, PARTS};
 use keepdim_kernels::fft::Fft;
 use std::{fmt, sync::Arc};
 
@@ -180,11 +181,27 @@ impl Backend for Dyn {
         accumulate::in_place(&primitive.descriptor(), &inputs.collect::<Option<Vec<_>>>()?, total)
     }
 
+    fn descend(
+        step: &Descent,
+        parameter: &mut Value,
+        gradient: &Value,
+        [first, second, third]: [Option<&mut Value>; PARTS],
+    ) -> Option<Result<(), ErrorKind>> {
+        let State::Dense(gradient) = &gradient.0 else { return None };
+        let mut arrays = [const { None }; 1 + PARTS];
+        for (array, value) in arrays.iter_mut().zip([Some(parameter), first, second, third]) {
+            *array = match value {
+                Some(Value(State::Dense(dense))) if dense.ty() == gradient.ty() => Some(dense),
+                Some(_) => return None,
+                None => None,
+            };
+        }
+        gradient.ty().dtype().is_float().then(|| descent::descend(step, arrays, gradient))
+    }
+
     #[inline]
     fn takes_fast_path(op: &Op, input: &Value) -> bool {
-        // A fast path needs its input in memory, which an expanded input should never be. Its composite fuses. That of
-        // attention has products, which need their inputs in memory too.
-        (matches!(op, Op::Attend { .. }) || !Self::is_expanded(input)) && !input.is_exported()
+        fast_paths::takes(op, input)
     }
 
     #[inline]

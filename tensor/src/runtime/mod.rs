@@ -3,6 +3,7 @@
 
 mod backend;
 mod capture;
+mod fast_paths;
 mod jit;
 #[cfg(feature = "export")]
 mod layer;

@@ -154,7 +154,16 @@ fn each_fast_path_equals_its_composite_to_third_order() {
         x - x.mean(keep(axes))
     }
     type Function = fn(&Tensor) -> Tensor;
-    let pairs: [[Function; 2]; 5] = [
+    let pairs: [[Function; 2]; 8] = [
+        [|x| (x - 1).gelu(), |x| (x - 1) * (((x - 1) / 2_f64.sqrt()).erf() + 1) / 2],
+        [
+            |x| x.layer_norm(&x.index((0, 1)), Some(&x.index((2, 3))), 0.1),
+            |x| x.standardize(-1, 0.1) * x.index((0, 1)) + x.index((2, 3)),
+        ],
+        [
+            |x| x.rms_norm(&x.index((0, 1)), 0.1),
+            |x| x / (x.square().mean(keep(-1)) + 0.1).sqrt() * x.index((0, 1)),
+        ],
         [|x| x.softmax(-1), |x| x.exp() / x.exp().sum(keep(-1))],
         [|x| x.log_softmax(-1), |x| x - x.exp().sum(keep(-1)).log()],
         [|x| x.var([0, 2], 1), |x| centred(x, [0, 2].into()).square().sum([0, 2]) / 15],

@@ -4,6 +4,7 @@ mod creation;
 mod derivatives;
 mod errors;
 mod export;
+mod fast_paths;
 mod fusion;
 mod jit;
 mod long_sums;

@@ -18,6 +18,8 @@ impl Backend for Watched {
     type Value = Value;
     type Tape = HeapTape;
     const DTYPES: &'static [DType] = DType::ALL;
+    // Some fast paths are offered only to a back end that has lazy values.
+    const DEFERS: bool = true;
 
     fn device(_: &Value) {}
 
@@ -146,6 +148,12 @@ const CHECKS: &[(&str, Function)] = &[
     ("Svd", |a, _| a.svd().0.matmul(&a.svd().2) * a.svdvals().unsqueeze(2)),
     ("Fft", |a, b| X::stack(&[a, b], -1).fft().ifft().irfft(4).rfft()),
     ("Variance", |a, _| a.var([0, 1], 1)),
+    ("ExpSum", |a, _| a.logsumexp([0, 2])),
+    ("Distances", |a, b| a.cdist(b, 2.0)),
+    ("Gelu", |a, b| (a - b).gelu()),
+    ("GeluSlope", |a, b| grad(|a| (a.gelu() * b).sum(..), a)),
+    ("Normalize", |a, b| a.layer_norm(&b.index((0, 0)), Some(&b.index((1, 0))), 0.1)),
+    ("NormalizeAdjoint", |a, b| grad(|a| (a.rms_norm(&b.index((0, 0)), 0.1) * b).sum(..), a)),
     ("Softmax", |a, _| a.softmax(-1)),
     ("LogSoftmax", |a, _| a.log_softmax(-1)),
     ("Standardize", |a, _| a.standardize(-1, 0.1)),

@@ -129,7 +129,7 @@ impl<'a> Bands<'a> {
     fn reads_in_order(&self, task: &Task, slot: Slot) -> bool {
         let count = self.types[slot].shape().count();
         match &task.work {
-            Work::Kernel(kernel) => kernel.inputs[0].layout.shape().count() == count,
+            Work::Kernel(kernel) => kernel.reads_runs(slot, count),
             Work::Whole(..) => false,
             Work::Loop(tiled) => tiled.reads_runs(slot, count, tiled.nest.outermost()),
         }

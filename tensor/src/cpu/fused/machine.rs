@@ -260,6 +260,9 @@ impl Machine<'_, '_, '_> {
         let reader = &self.reader;
         match self.stored(sink) {
             Some((run, to)) => reader.copy(reads[0], dtype, self.band.runs[run], to),
+            None if matches!(reader.tiled.sinks[sink].action, Action::ExpSum) => {
+                floats!(dtype, T => self.totals[sink].add_powers::<T>(reader.plane(reads[0]), &reader.indices, reader.tile))
+            }
             None => {
                 ordered!(dtype, T => self.totals[sink].add::<T>(reader.plane(reads[0]), &reader.indices, reader.tile, self.band.buffers))
             }

@@ -173,12 +173,7 @@ impl Step {
                 };
                 let targets = &targets[done..][..task.results.len()];
                 if let Work::Kernel(kernel) = &task.work {
-                    kernel.run_band(
-                        number,
-                        source(kernel.inputs[0].slot),
-                        &targets[0].ty,
-                        own[0],
-                    )?;
+                    kernel.run_band(number, &source, &targets[0].ty, own[0])?;
                 }
                 if let Some((tiled, workspace)) = task.as_loop().zip(workspace.as_mut()) {
                     workspace.run(Band {

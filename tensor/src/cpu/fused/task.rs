@@ -109,45 +109,67 @@ impl Task {
 impl Kernel {
     pub fn new(op: Op, inputs: Vec<Operand>) -> Self {
         let rows = row_axes(&op, &inputs[0].layout)
+            .filter(|_| inputs[..row_inputs(&op)].iter().all(|input| input.layout.is_contiguous()))
             .map(|axes| inputs[0].layout.shape().select(axes).count());
         Self { op, inputs, rows: rows.map(|rows| Cut::into_parts(0, rows, 1, 1)) }
     }
 
+    /// Whether each band reads only its own run of `slot`, which has `count` elements.
+    pub fn reads_runs(&self, slot: Slot, count: usize) -> bool {
+        let mut reads = self.inputs.iter().enumerate().filter(|(_, input)| input.slot == slot);
+        reads.all(|(k, input)| k < row_inputs(&self.op) && input.layout.shape().count() == count)
+    }
+
     /// Runs one band of its rows. `ty` is the type of the whole result.
-    pub fn run_band(
+    pub fn run_band<'a>(
         &self,
         band: usize,
-        input: Excerpt<'_>,
+        source: &dyn Fn(Slot) -> Excerpt<'a>,
         ty: &Type,
         out: &mut [u8],
     ) -> Result<()> {
-        let Operand { dtype, layout, .. } = &self.inputs[0];
+        let layout = &self.inputs[0].layout;
         let (rows, axes) = self
             .rows
             .zip(row_axes(&self.op, layout))
             .expect("only a kernel with rows goes by bands");
         let range = rows.range(band);
         let narrow = |shape: &Shape| shape.reduced(axes).with_size(0, range.len());
-        let start =
-            layout.offset() + range.start * (layout.shape().count() / rows.size) - input.start;
-        let layout = Layout::contiguous(narrow(layout.shape())?);
-        let source = Source::new(*dtype, &layout, &input.bytes[start * dtype.bytes()..]);
+        let skipped = range.start * (layout.shape().count() / rows.size);
+        let narrowed = Layout::contiguous(narrow(layout.shape())?);
+        let sources = Vec::from_iter(self.inputs.iter().enumerate().map(|(k, input)| {
+            let (Operand { slot, dtype, layout }, cut) = (input, k < row_inputs(&self.op));
+            let Excerpt { bytes, start } = source(*slot);
+            let start = if cut { layout.offset() + skipped - start } else { 0 };
+            Source::new(
+                *dtype,
+                if cut { &narrowed } else { layout },
+                &bytes[start * dtype.bytes()..],
+            )
+        }));
         let ty = Type::new(ty.dtype(), narrow(ty.shape())?);
-        Ok(kernel::evaluate(&self.op, &[source], &ty, &mut out[..ty.bytes()])?)
+        Ok(kernel::evaluate(&self.op, &sources, &ty, &mut out[..ty.bytes()])?)
     }
+}
+
+/// How many of the inputs of `op` have its rows. Every band reads all of the others.
+fn row_inputs(op: &Op) -> usize {
+    if matches!(op, Op::NormalizeAdjoint { .. }) { 2 } else { 1 }
 }
 
 /// The leading axes of a contiguous `input` that number its rows, if `op` treats each row by itself.
 fn row_axes(op: &Op, input: &Layout) -> Option<AxisSet> {
     let leading = match *op {
-        Op::Softmax { .. } | Op::LogSoftmax { .. } | Op::Standardize { .. } => {
-            input.shape().rank().checked_sub(1)
-        }
+        Op::Softmax { .. }
+        | Op::LogSoftmax { .. }
+        | Op::Standardize { .. }
+        | Op::Normalize { .. }
+        | Op::NormalizeAdjoint { .. } => input.shape().rank().checked_sub(1),
         Op::Sum { axes, .. }
         | Op::Max { axes, .. }
         | Op::Min { axes, .. }
         | Op::Variance { axes, .. } => axes.iter().next(),
-        Op::ArgMax { axis, .. } | Op::ArgMin { axis, .. } => Some(axis),
+        Op::ArgMax { axis, .. } | Op::ArgMin { axis, .. } | Op::ExpSum { axis, .. } => Some(axis),
         _ => None,
     }?;
     (leading > 0 && input.is_contiguous() && input.shape().count() > 0)

@@ -8,8 +8,8 @@ use crate::{DType, ErrorKind};
 use bytemuck::{Pod, cast_slice_mut};
 use keepdim_autodiff::__private::{floats, movable, ordered};
 use keepdim_autodiff::backend::Op;
-use keepdim_kernels::fused::{self, Plane, Tile};
-use keepdim_kernels::{Number, View, copy_into, op};
+use keepdim_kernels::fused::{self, Plane, Powers, Tile};
+use keepdim_kernels::{Float, Number, View, copy_into, op};
 use keepdim_shape::{AxisSet, Layout, Shape};
 
 /// The `picks` of the tile that starts at `indices`.
@@ -55,7 +55,11 @@ impl<'a> Totals<'a> {
         let count = if matches!(sink.action, Action::Store) { 0 } else { count * sink.width };
         let mut axes: Vec<_> =
             kept.iter().map(|axis| (sizes[axis], sink.place.strides[axis])).collect();
-        axes.extend((sink.width > 1).then_some((sink.width, sink.stride)));
+        // The results of one output lie together. But all the peaks come before all the totals, to vectorise.
+        let position = if matches!(sink.action, Action::ExpSum) { 0 } else { axes.len() };
+        if sink.width > 1 {
+            axes.insert(position, (sink.width, sink.stride));
+        }
         let (shape, strides): (Vec<_>, Vec<_>) = axes.into_iter().unzip();
         let target =
             Layout::new(Shape::new(&shape[..])?, &strides[..], sink.place.offset, usize::MAX)?;
@@ -65,6 +69,7 @@ impl<'a> Totals<'a> {
             Action::Sum(_) if sink.reduces(nest.rank() - 1) => (count * size, rows),
             Action::Sum(_) if sink.reduces(nest.rank() - 2) && !nest.is_flat => (count * size, len),
             Action::Sum(_) => (count * size, rows * len),
+            Action::ExpSum => (count / 2 * size, 0),
             Action::ArgBest { .. } | Action::TopK { .. } => (count * 8, 0),
             _ => (0, 0),
         };
@@ -82,9 +87,24 @@ impl<'a> Totals<'a> {
             _ => T::default(),
         }));
         self.notes.fill(0);
+        if matches!(self.sink.action, Action::ExpSum) {
+            floats!(self.sink.dtype, T => self.powers::<T>().peaks.fill(T::MIN));
+        }
         self.start = start;
         self.at =
             Affine { offset: 0, ..self.at }.shifted(start, -self.at.strides[self.nest.cut.axis]);
+    }
+
+    fn powers<T: Pod>(&mut self) -> Powers<'_, T> {
+        let lost = cast_slice_mut(&mut self.notes);
+        let (peaks, totals) = cast_slice_mut(&mut self.values).split_at_mut(lost.len());
+        Powers { peaks, totals, lost }
+    }
+
+    /// Takes in a tile of the term of an `ExpSum`.
+    pub fn add_powers<T: Float + Pod>(&mut self, x: Plane<'_, T>, indices: &Indices, tile: Tile) {
+        let to = tile_at(&self.at, indices, self.nest.rank());
+        self.powers().add(x, tile, to);
     }
 
     /// Whether it reduces the vector axis, so that each row of a tile gives one number.
@@ -148,6 +168,7 @@ impl<'a> Totals<'a> {
             Action::Store | Action::Sum(_) | Action::Fold => {
                 fused::fold(op::Sum, x, tile, values, to)
             }
+            Action::ExpSum => unreachable!("it takes only floats, by `add_powers`"),
             Action::Gather(picks) => {
                 fused::pick(x, &picks_at(picks, buffers, indices, rank), tile, values, to)
             }

@@ -74,6 +74,7 @@ impl Schedule<'_> {
             | Op::Min { .. }
             | Op::ArgMax { .. }
             | Op::ArgMin { .. }
+            | Op::ExpSum { .. }
                 if self.is_computed(first) && value.count() < input.count() =>
             {
                 (Role::Reduction, none)
