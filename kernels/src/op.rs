@@ -177,7 +177,7 @@ macro_rules! vector_unary {
 
             #[inline(never)]
             fn run_with(x: &[T], out: &mut [T], hints: Hints) {
-                dispatch!(isa => map_lanes(Two::of(T::UNIT.spread_float(isa)), x, out, hints, #[inline(always)] |x| $function(x)))
+                dispatch!(isa => map_lanes(Two::of(Two::of(T::UNIT.spread_float(isa))), x, out, hints, #[inline(always)] |x| $function(x)))
             }
         }
     )*};

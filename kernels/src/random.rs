@@ -36,8 +36,16 @@ pub fn normal(state: &mut u64, out: &mut [f32]) {
     for out in out.chunks_mut(TILE / 2) {
         uniform(state, &mut draws[..2 * out.len()]);
         dispatch!(isa => {
-            for ((out, square), [near, turn]) in out.iter_mut().zip(&mut squares).zip(draws.as_chunks().0) {
-                (*square, *out) = (-2.0 * log(1.0 - near), cos(TAU * turn));
+            let pairs = &draws.as_chunks().0[..out.len()];
+            for ((out, square), &[near, turn]) in out.iter_mut().zip(&mut squares).zip(pairs) {
+                (*square, *out) = (1.0 - near, TAU * turn);
+            }
+            // Short loops let the processor overlap more of their turns.
+            for square in &mut squares[..out.len()] {
+                *square = -2.0 * log(*square);
+            }
+            for out in &mut *out {
+                *out = cos(*out);
             }
             let zero = isa.f32s(0.0);
             for (out, squares) in out.chunks_mut(zero.len()).zip(squares.chunks_exact(zero.len())) {
@@ -88,7 +96,7 @@ fn cos(x: f32) -> f32 {
     let quadrant: i32 = ENDS.iter().map(|&end| i32::from(x.to_bits() as i32 > end)).sum();
     let r = f64::from(x) - f64::from(quadrant) * FRAC_PI_2;
     let z = r * r;
-    let series = |[a, b, c, d]: [f64; 4]| 1.0 + z * (a + z * (b + z * (c + z * d)));
+    let series = |[a, b, c, d]: [f64; 4]| (1.0 + z * a) + z * z * (b + z * (c + z * d));
     let (cosine, sine) = (series(COS) as f32, (r * series(SIN)) as f32);
     let y = if quadrant & 1 == 0 { cosine } else { sine };
     if (quadrant + 1) & 2 == 0 { y } else { -y }

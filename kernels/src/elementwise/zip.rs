@@ -99,6 +99,15 @@ fn zip<T: Number, I: Isa>(
     if const { T::Vector::<I>::LEN == 1 } {
         return false;
     }
+    let lanes = T::NOUGHT.spread(isa);
+    if let [Feed { data: Some(_), period: a, .. }, Feed { data: Some(_), period: b, .. }] = *feeds
+        && let (0, 1 | 2) | (1 | 2, 0) = (a, b)
+        && len.is_multiple_of(CHUNK)
+        && !writer.is_streamed()
+    {
+        by_register(lanes, op, feeds, len, writer.take(count));
+        return true;
+    }
     let mut cycles = [const { Cycle([T::NOUGHT; CHUNK + 2 * PERIOD]) }; 2];
     for number in 0..if count == len { count.min(1) } else { count / len } {
         let mut rows = [Row { values: None, mask: usize::MAX }; 2];
@@ -124,6 +133,33 @@ fn zip<T: Number, I: Isa>(
         }
     }
     true
+}
+
+/// Rows of whole chunks, where one operand is dense and the other repeats one value or a pair. That one stays
+/// in a register, and a row costs next to nothing to start.
+#[inline(always)]
+fn by_register<V: Lanes>(
+    lanes: V,
+    op: Basic,
+    feeds: &[Feed<'_, V::Scalar>; 2],
+    len: usize,
+    out: &mut [V::Scalar],
+) {
+    let is_left = feeds[0].period > 0;
+    let (short, dense) = (feeds[usize::from(!is_left)], feeds[usize::from(is_left)]);
+    let (pairs, values) = (short.data.unwrap_or_default(), dense.data.unwrap_or_default());
+    for (number, out) in out.chunks_exact_mut(len.max(1)).enumerate() {
+        let start = step(short.start, number, short.pitch);
+        let [pair, _] =
+            lanes.splat(pairs[start]).interleave(lanes.splat(pairs[start + short.period - 1]));
+        let (pair, x) =
+            (Two::of(Two::of(pair)), &values[step(dense.start, number, dense.pitch)..][..len]);
+        for (x, out) in x.chunks_exact(pair.len()).zip(out.chunks_exact_mut(pair.len())) {
+            write_ahead(out);
+            let [a, b] = if is_left { [pair, pair.load(x)] } else { [pair.load(x), pair] };
+            op.lanes(a, b).store(out);
+        }
+    }
 }
 
 /// With no vectors of ours, the compiler does best with `run` over plain slices. It says whether its

@@ -12,10 +12,20 @@ use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 #[inline(always)]
 fn polynomial<V: FloatLanes>(x: V, coefficients: &[V::Scalar]) -> V {
-    let last = coefficients.len() - 1;
-    let mut sum = x.splat(coefficients[last]);
-    for &coefficient in coefficients[..last].iter().rev() {
-        sum = sum.mul_add(x, x.splat(coefficient));
+    if V::LEN == 1 || coefficients.len() < 7 {
+        return horner(x, coefficients, 1);
+    }
+    // Two chains of half the length, which a processor runs side by side.
+    horner(x * x, &coefficients[1..], 2).mul_add(x, horner(x * x, coefficients, 2))
+}
+
+/// The polynomial of the first coefficient and those `step` apart from it.
+#[inline(always)]
+fn horner<V: FloatLanes>(x: V, coefficients: &[V::Scalar], step: usize) -> V {
+    let last = (coefficients.len() - 1) / step;
+    let mut sum = x.splat(coefficients[last * step]);
+    for k in (0..last).rev() {
+        sum = sum.mul_add(x, x.splat(coefficients[k * step]));
     }
     sum
 }

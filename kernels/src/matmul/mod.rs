@@ -10,6 +10,8 @@ mod dots;
 mod long;
 #[forbid(unsafe_code)]
 mod pack;
+#[forbid(unsafe_code)]
+mod thin;
 mod tile;
 #[forbid(unsafe_code)]
 mod tiny;
@@ -223,7 +225,7 @@ impl<T: Number> Product<'_, T> {
                 // A column of results is also a row, and rows are what vectorise.
                 (self.a, self.b) = (self.b.transposed(), self.a.transposed());
             }
-            if !dots::multiply(&mut self) {
+            if !thin::multiply(&mut self) && !dots::multiply(&mut self) {
                 dispatch!(isa => blocked::multiply(isa, &mut self, scratch, foresight.as_mut()));
             }
         } else {

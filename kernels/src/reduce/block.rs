@@ -3,14 +3,14 @@
 //! Outputs are computed a block at a time. A block of one output vectorises *along* the reduced
 //! axes. A block of many vectorises *across* its outputs, which suits an outer or a short axis.
 
-use super::fold::{Plain, Term, Total, fold_tiles};
+use super::fold::{Plain, Term, Total, fold_row, fold_tiles};
 use super::rows::{BATCH, batch};
 use super::short;
 use crate::copy::{Axis, copy_line};
 use crate::elementwise::stage;
 use crate::number::Number;
-use crate::op::{Extreme, ReduceOp};
-use crate::simd::{Single, dispatch};
+use crate::op::{Extreme, ReduceOp, Sum};
+use crate::simd::{Level, Single, cache::leads_runs, dispatch};
 use crate::view::Line;
 use crate::{ROOMY, Result, TILE, View};
 use core::cmp::Reverse;
@@ -120,7 +120,11 @@ impl<'a, T: Number> Walk<'a, T> {
             }
         }
         if const { ROOMY && T::IS_FLOAT && R::ADDS } && self.has_dense_rows() && kept.len >= 4 {
-            // Memory serves four distant rows at once faster than it serves one after another.
+            // AMD's processors that have AVX-512 run ahead of each row by themselves.
+            if Level::current() == Level::Avx512 && !leads_runs() {
+                return self.for_each_batch(out, &sum_rows);
+            }
+            // For the others, memory serves four distant rows at once faster than one after another.
             let quarter = kept.len.div_ceil(4);
             for (start, out) in kept_starts.offsets().zip(out.chunks_mut(kept.len)) {
                 dispatch!(isa => for first in 0..quarter {
@@ -164,6 +168,15 @@ fn fold_narrow<T: Number, R: ReduceOp>(x: &[T], out: &mut [T]) {
         rows = rows.div_ceil(2);
     }
     out.copy_from_slice(&parts[..len]);
+}
+
+#[inline(never)]
+fn sum_rows<T: Number>(rows: &[&[T]]) -> [T; BATCH] {
+    let mut sums = [T::NOUGHT; BATCH];
+    dispatch!(if T::IS_FLOAT, isa => for (row, sum) in rows.iter().zip(&mut sums) {
+        *sum = fold_row::<Sum, Plain, _>(row, [T::NOUGHT.spread(isa); 2]);
+    });
+    sums
 }
 
 /// The position of the best element in each of `rows`.

@@ -5,13 +5,27 @@
 
 use super::block::read;
 use super::fold::{Plain, add_compensated, fold_tiles};
-use super::rows::Peak;
 use crate::fused::{Grid, Plane, Tile};
 use crate::op::sealed::Reduce;
 use crate::simd::{FloatLanes, Lanes, Two, dispatch};
 use crate::view::Line;
-use crate::{Error, Float, Result, TILE, View, math};
+use crate::{Error, Float, Number, Result, TILE, View, math};
 use keepdim_shape::{AxisSet, Need};
+
+/// The greatest element that is not NaN, which takes fewer instructions than `Max`.
+struct Peak;
+
+impl Reduce for Peak {
+    #[inline(always)]
+    fn identity<T: Number>() -> T {
+        T::LOWEST
+    }
+
+    #[inline(always)]
+    fn combine<V: Lanes>(a: V, b: V) -> V {
+        V::select(a.less(b), b, a)
+    }
+}
 
 /// Running results. Each has its peak, its total, and what rounding has taken from that.
 #[derive(Debug)]
@@ -65,9 +79,10 @@ impl<T: Float> Powers<'_, T> {
             let [leader] = fold_tiles::<Peak, Plain, _, 1>([tile], [lowest; 2]);
             let old = lowest.splat(self.peaks[at]);
             let peak = Peak::combine(old, lowest.splat(leader)).at_most(old.splat(T::max_value()));
-            let mut part = Two::of(peak.constant(0.0));
-            for x in tile.chunks(part.len()) {
-                part = part + math::exp(Two::of(lowest).load_some(x) - Two::of(peak));
+            let (mut part, peaks) = (Two::of(peak.constant(0.0)), Two::of(Two::of(peak)));
+            for x in tile.chunks(peaks.len()) {
+                let powers = math::exp(peaks.splat(T::LOWEST).load_some(x) - peaks);
+                part = part + (powers.0 + powers.1);
             }
             let total = [old.splat(self.totals[at]), old.splat(self.lost[at])];
             let (total, lost) =

@@ -3,14 +3,13 @@
 //! Each pass ends in a long wait for one number. Short rows take each pass several at a time, so that
 //! those waits overlap.
 
-use super::fold::{Plain, Total, fold_row};
+use super::fold::add_compensated;
 use super::variance::moments;
 use crate::copy::{Axis, copy_line};
-use crate::op::{Sum, sealed::Reduce};
-use crate::simd::cache::write_ahead;
-use crate::simd::{FloatLanes, Isa, Lanes, Two, dispatch};
+use crate::simd::cache::{read_ahead, write_ahead};
+use crate::simd::{FloatLanes, Lanes, MAX_LANES, Two, dispatch};
 use crate::view::Line;
-use crate::{Error, Float, Number, ROOMY, Result, TILE, View, math};
+use crate::{Error, Float, ROOMY, Result, TILE, View, math};
 
 /// The most rows that go together.
 pub(super) const BATCH: usize = if ROOMY { 8 } else { 1 };
@@ -48,28 +47,51 @@ impl<T: Float> Row<'_, T> {
         self.input = None;
     }
 
-    /// The sum of `exp(x - max)`. If it `stores`, the terms go to the output.
+    /// A vector whose greatest lane is the greatest element. A NaN may or may not count.
     #[inline(always)]
-    fn sum_of_powers(&mut self, isa: impl Isa, max: T, stores: bool) -> T {
-        let max = Two::of(max.spread_float(isa));
-        let mut total = Total::new::<Sum>();
-        let tile = TILE.min(64 * max.len());
-        for (number, out) in self.out.chunks_mut(tile).enumerate() {
-            let input = self.input.map(|input| &input[number * tile..][..out.len()]);
-            let mut sum = max.constant(0.0);
-            Row { input, out }.map(
-                max.splat(T::LOWEST),
-                #[inline(always)]
-                |x| {
-                    let power = math::exp_down(x - max);
-                    sum = sum + power;
-                    if stores { power } else { x }
-                },
-            );
-            total = total.with::<Sum>((sum.0 + sum.1).sum_lanes());
+    fn peaks<V: FloatLanes<Scalar = T>>(&self, lowest: V) -> V {
+        let (mut peaks, groups) = (Two::of(lowest), self.input().chunks_exact(2 * V::LEN));
+        for x in groups.remainder().chunks(V::LEN) {
+            peaks.0 = lowest.load_some(x).at_least(peaks.0);
         }
-        self.input = None;
-        total.get::<Sum>()
+        for x in groups {
+            read_ahead(x);
+            peaks = peaks.load(x).at_least(peaks);
+        }
+        peaks.0.at_least(peaks.1)
+    }
+
+    /// A vector whose lanes add up to the sum of `exp(x - max)`. If it `stores`, the terms go to the output.
+    #[inline(always)]
+    fn powers<V: FloatLanes<Scalar = T>>(&mut self, max: V, stores: bool) -> V {
+        let (zero, maxima, len) = (max.constant(0.0), Two::of(Two::of(max)), self.out.len());
+        let (mut total, mut lost, mut part) = (zero, zero, zero);
+        let groups = if ROOMY { len / maxima.len() } else { 0 };
+        for group in 0..groups {
+            let place = group * maxima.len()..(group + 1) * maxima.len();
+            let powers = math::exp_down(maxima.load(&self.input()[place.clone()]) - maxima);
+            if stores {
+                write_ahead(&self.out[place.clone()]);
+                powers.store(&mut self.out[place]);
+            }
+            part = part + ((powers.0.0 + powers.0.1) + (powers.1.0 + powers.1.1));
+            if group % 16 == 15 {
+                ((total, lost), part) = (add_compensated(total, lost, part), zero);
+            }
+        }
+        for start in (groups * maxima.len()..len).step_by(V::LEN) {
+            let powers =
+                math::exp_down(max.splat(T::LOWEST).load_some(&self.input()[start..]) - max);
+            if stores {
+                powers.store_some(&mut self.out[start..]);
+            }
+            part = part + powers;
+            if !ROOMY && start % 16 == 15 {
+                ((total, lost), part) = (add_compensated(total, lost, part), zero);
+            }
+        }
+        self.input = self.input.filter(|_| !stores);
+        total + (lost + part)
     }
 }
 
@@ -98,39 +120,25 @@ fn for_each_batch<T: Copy>(
     Ok(())
 }
 
-/// The greatest element that is not NaN, which takes fewer instructions than `Max`.
-pub(super) struct Peak;
-
-impl Reduce for Peak {
-    #[inline(always)]
-    fn identity<T: Number>() -> T {
-        T::LOWEST
-    }
-
-    #[inline(always)]
-    fn combine<V: Lanes>(a: V, b: V) -> V {
-        V::select(a.less(b), b, a)
-    }
-}
-
 /// Softmax, or its logarithm.
 fn shares<T: Float>(rows: &mut [Row<'_, T>], is_log: bool) {
     dispatch!(isa => {
         let one = T::UNIT.spread_float(isa);
-        let [mut maxima, mut sums] = [[T::UNIT; BATCH]; 2];
-        for (row, max) in rows.iter().zip(&mut maxima) {
-            *max = fold_row::<Peak, Plain, _>(row.input(), [one; 2]);
-        }
-        for ((row, &max), sum) in rows.iter_mut().zip(&maxima).zip(&mut sums) {
-            *sum = row.sum_of_powers(isa, max, !is_log);
-        }
-        for ((row, max), sum) in rows.iter_mut().zip(maxima).zip(sums) {
-            if is_log {
-                let (max, log) = (one.splat(max), math::log(one.splat(sum)));
-                row.map(one, #[inline(always)] |x| x - max - log);
-            } else {
-                let scale = Two::of(one.splat(sum.recip()));
-                row.map(scale, #[inline(always)] |x| x * scale);
+        // Each lane of a vector finishes the maximum, and then the sum, of a row of its own.
+        for rows in rows.chunks_mut(one.len()) {
+            let (mut vectors, [mut maxima, mut factors]) = ([one; MAX_LANES], [[T::UNIT; MAX_LANES]; 2]);
+            for (row, peaks) in rows.iter().zip(&mut vectors) {
+                *peaks = row.peaks(one.splat(T::LOWEST));
+            }
+            Lanes::fold_each(vectors, #[inline(always)] |a, b| a.at_least(b)).store(&mut maxima);
+            for ((row, &max), powers) in rows.iter_mut().zip(&maxima).zip(&mut vectors) {
+                *powers = row.powers(one.splat(max), !is_log);
+            }
+            let sums = Lanes::fold_each(vectors, #[inline(always)] |a, b| a + b);
+            (if is_log { math::log(sums) } else { one / sums }).store(&mut factors);
+            for ((row, max), factor) in rows.iter_mut().zip(maxima).zip(factors) {
+                let [max, factor] = [Two::of(one.splat(max)), Two::of(one.splat(factor))];
+                row.map(max, #[inline(always)] |x| if is_log { x - max - factor } else { x * factor });
             }
         }
     });

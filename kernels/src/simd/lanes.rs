@@ -191,16 +191,12 @@ pub(crate) fn map_lanes<V: Lanes>(
     mut hints: Hints,
     f: impl Fn(V) -> V,
 ) {
-    let (x, mut out) = (x.chunks_exact(V::LEN), out.chunks_exact_mut(V::LEN));
-    let rest = x.remainder();
-    for (x, out) in x.zip(&mut out) {
-        if V::LEN > 2 {
+    let len = x.len().min(out.len());
+    for start in (0..len).step_by(V::LEN) {
+        if V::LEN > 4 {
             hints.advance(size_of::<V>());
         }
-        f(lanes.load(x)).store(out);
-    }
-    if !rest.is_empty() {
-        f(lanes.load_part(rest)).store_part(out.into_remainder());
+        f(lanes.load_some(&x[start..len])).store_some(&mut out[start..len]);
     }
 }
 

@@ -130,7 +130,7 @@ impl Isa for Portable {
 /// kernels, which the baseline vectorises well enough, from tripling the build time.
 ///
 /// With `narrow if CONDITION,` AVX-512 runs the code of AVX2. That is for loops which the compiler
-/// vectorises and the memory limits.
+/// vectorises and the memory limits. `narrow isa =>` does the same for a loop that cannot fill wider vectors.
 macro_rules! dispatch {
     (narrow if $vectorise:expr, $body:expr) => {{
         #[allow(unused_labels, reason = "only x86 has wider vectors than its baseline")]
@@ -138,6 +138,14 @@ macro_rules! dispatch {
             if const { $vectorise } {
                 $crate::simd::native_dispatch!('dispatch, narrow $body);
             }
+            $body
+        }
+    }};
+    (narrow $isa:ident => $body:expr) => {{
+        #[allow(unused_labels, reason = "a processor with no vector level never breaks")]
+        'dispatch: {
+            $crate::simd::native_dispatch!('dispatch, narrow $isa => $body);
+            let $isa = $crate::simd::Portable;
             $body
         }
     }};

@@ -7,6 +7,7 @@ pub(super) fn has(_: Level) -> bool {
 }
 
 macro_rules! native_dispatch {
+    ($done:lifetime, narrow $isa:ident => $body:expr) => {};
     ($done:lifetime, $isa:ident => $body:expr) => {};
     ($done:lifetime, narrow $body:expr) => {};
 }

@@ -74,6 +74,9 @@ pub(crate) fn current() -> Option<Neon> {
 }
 
 macro_rules! native_dispatch {
+    ($done:lifetime, narrow $isa:ident => $body:expr) => {
+        $crate::simd::native_dispatch!($done, $isa => $body)
+    };
     ($done:lifetime, narrow $body:expr) => {};
     ($done:lifetime, $isa:ident => $body:expr) => {
         if let Some($isa) = $crate::simd::current() {

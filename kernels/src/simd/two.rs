@@ -69,9 +69,16 @@ impl<V: Lanes> Lanes for Two<V> {
         }
 
         fn store_part(self, values: &mut [V::Scalar]) {
-            let (first, second) = values.split_at_mut(V::LEN.min(values.len()));
-            self.0.store_part(first);
-            self.1.store_part(second);
+            // A masked store is slow on some processors, even one that stores nothing.
+            match values.split_at_mut_checked(V::LEN) {
+                Some((first, second)) => {
+                    self.0.store(first);
+                    if !second.is_empty() {
+                        self.1.store_part(second);
+                    }
+                }
+                None => self.0.store_part(values),
+            }
         }
 
         fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self {

@@ -3,6 +3,30 @@ use keepdim_kernels::shape::Shape;
 use keepdim_kernels::*;
 
 #[test]
+fn rows_of_whole_chunks_beside_a_repeated_value_or_pair() {
+    check(30, |mut random| {
+        let (period, len) = (1 + random.below(2), random.pick(&[64, 66, 192, 256]));
+        let shape = [3, 2, len / period, period];
+        let (short, dense) =
+            (random.array::<f32>(&[3, 2, 1, period]), random.array::<f32>(&shape[1..]));
+        for (a, b) in [(&short, &dense), (&dense, &short)] {
+            let expected = tabulate(&shape, |index| a.at(index) - b.at(index));
+            assert_writes(&expected, |out| binary(op::Sub, a.view(), b.view(), out));
+        }
+    });
+}
+
+#[test]
+fn planes_are_interleaved() {
+    check(30, |mut random| {
+        let shape = [2, 2 + random.below(4), random.pick(&[15, 16, 77])];
+        let x = random.array::<f32>(&shape);
+        let expected = tabulate(&[2, shape[2], shape[1]], |at| x.at(&[at[0], at[2], at[1]]));
+        assert_writes(&expected, |out| copy(x.view().arrange(|x| x.permute([0, 2, 1]))?, out));
+    });
+}
+
+#[test]
 fn maps_of_one_operand() {
     check(150, |mut random| {
         let rank = random.below(5);

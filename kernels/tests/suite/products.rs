@@ -55,6 +55,23 @@ fn batches_of_tiny_matrices() {
 }
 
 #[test]
+fn a_few_rows_times_a_transposed_matrix() {
+    fn property<T: Number + From<i8> + Add<Output = T> + Mul<Output = T>>(mut random: Random) {
+        let (rows, depth) = (4 + random.below(6), random.pick(&[1, 7, 40, 256, 259]));
+        let columns = random.pick(&[15, 16, 21, 43]);
+        let a = random.array::<T>(&[rows, depth]);
+        let b = Vec::from_iter((0..columns * depth).map(|_| T::from(random.below(17) as i8 - 8)));
+        let expected = tabulate(&[rows, columns], |out| {
+            (0..depth).fold(T::from(0), |sum, k| sum + a.at(&[out[0], k]) * b[out[1] * depth + k])
+        });
+        let b = View::new(&b, [columns, depth]).unwrap().arrange(|b| b.permute([1, 0])).unwrap();
+        assert_writes(&expected, |out| matmul(a.view(), b, out, &mut []));
+    }
+    check(40, property::<f32>);
+    check(20, property::<f64>);
+}
+
+#[test]
 fn products_of_several_blocks_and_beyond_the_cache() {
     check(6, |mut random| {
         let (batch, sizes) =

@@ -55,11 +55,14 @@ pub(crate) fn narrow() -> Option<Avx2> {
 }
 
 macro_rules! native_dispatch {
-    ($done:lifetime, narrow $body:expr) => {
-        if let Some(isa) = $crate::simd::narrow() {
-            let result = $crate::simd::Isa::vectorize(isa, #[inline(always)] || $body);
+    ($done:lifetime, narrow $isa:ident => $body:expr) => {
+        if let Some($isa) = $crate::simd::narrow() {
+            let result = $crate::simd::Isa::vectorize($isa, #[inline(always)] || $body);
             break $done result;
         }
+    };
+    ($done:lifetime, narrow $body:expr) => {
+        $crate::simd::native_dispatch!($done, narrow isa => $body)
     };
     ($done:lifetime, $isa:ident => $body:expr) => {
         match $crate::simd::current() {
