@@ -57,6 +57,28 @@ fn pairwise_reductions_take_linear_memory() {
         }
     }
 
+    // Attention stores no scores, with or without a mask.
+    let (heads, seen) = (
+        [(); 3].map(|()| Tensor::normal([2, POINTS, 8], F32, rng)),
+        Tensor::from_fn([POINTS], |k| k % 9 > 0),
+    );
+    for options in [keepdim::Attention::new().causal(), keepdim::Attention::new().with_mask(&seen)]
+    {
+        let loss = |[q, k, v]: &[Tensor; 3]| options.apply(q, k, v).square().sum(..);
+        let peaks = [
+            peak(|| loss(&heads)),
+            peak(|| grad(loss, &heads)),
+            peak(|| jit(|x| grad(loss, x)).call(&heads)),
+        ];
+        assert!(peaks.iter().all(|&peak| peak < limit), "attention took {peaks:?}");
+    }
+
+    // The plans for several shapes share one packed copy of the weights.
+    let weight = Tensor::normal([512, 512], F32, rng);
+    let layer = jit(|x: &Tensor| x.linear(&weight, None));
+    let peaks = [1, 2, 3].map(|rows| peak(|| layer.call(&Tensor::ones([rows, 512], F32))) >> 20);
+    assert_eq!(peaks, [1, 0, 0]);
+
     // An eager distance stores its result, and nothing for each coordinate.
     let points = [[300, 64]; 2].map(|shape| Tensor::normal(shape, F32, rng));
     let eager: [fn(&[Tensor; 2]) -> Tensor; 3] = [

@@ -20,7 +20,32 @@ fn results() -> Vec<Vec<u32>> {
     let gauss =
         |(x, y): &(Tensor, Tensor)| (-(x.lazy().unsqueeze(1) - y).square().sum(-1)).exp().sum(1);
     let (by_x, by_y) = grad(|points| gauss(points).sum(..), &points);
+    let heads = [(); 3].map(|()| draw(&[5, 130, 24]));
+    let attend = |[q, k, v]: &[Tensor; 3]| keepdim::Attention::new().causal().apply(q, k, v);
+    let layers = [[32, 8, 3, 3], [32, 32, 3, 3], [32, 1, 3, 3], [200, 32, 1, 1], [170, 200, 3, 3]]
+        .map(|shape| draw(&shape) / 9);
+    let network = jit(|x: &Tensor| {
+        let convolve = |x: Tensor, k: usize, stride: usize, groups: usize| {
+            x.conv2d(
+                &layers[k],
+                Window::new().with_stride([stride; 2]).with_padding([1, 1]),
+                groups,
+            )
+            .silu()
+        };
+        let x = convolve(convolve(convolve(x.clone(), 0, 1, 1), 1, 1, 1), 2, 2, 32);
+        convolve(
+            convolve(x.max_pool2d([2, 2], Window::new().with_stride([2, 2])), 3, 2, 1),
+            4,
+            1,
+            1,
+        )
+    });
     let results = [
+        attend(&heads),
+        Tensor::stack(&grad(|x| attend(x).square().sum(..), &heads), 0),
+        network.call(&draw(&[1, 8, 45, 50])),
+        network.call(&draw(&[3, 8, 20, 20])),
         (&x * x.index(0) + 1).exp(),
         x.flip(0).map(scalar_fn!(|x| x.sin())),
         x.sum(..),

@@ -161,8 +161,5 @@ fn powers<V: FloatLanes>(zero: V, scores: &mut [V::Scalar], shift: V::Scalar) ->
         }
         sums = sums + powers;
     }
-    (sums.0 + sums.1).fold_lanes(
-        #[inline(always)]
-        |a, b| a + b,
-    )
+    (sums.0 + sums.1).sum_lanes()
 }

@@ -1,7 +1,8 @@
 //! Activations beyond a clamp. They are applied in place, to results that are still in the cache.
 
-use crate::math;
+use crate::TILE;
 use crate::number::Format;
+use crate::op::{self, sealed::Unary};
 use crate::simd::{FloatLanes, Lanes, Two, dispatch};
 
 /// A function of one element `x`.
@@ -37,7 +38,7 @@ pub struct Smooth {
     pub factor: Option<[f32; 2]>,
 }
 
-/// An S-shaped function.
+/// A function that has an eager kernel.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Curve {
     /// `1 / (1 + e^-x)`.
@@ -46,6 +47,8 @@ pub enum Curve {
     Tanh,
     /// The error function.
     Erf,
+    /// GELU in its exact form.
+    Gelu,
 }
 
 impl Activation {
@@ -71,37 +74,39 @@ impl Activation {
 }
 
 impl Smooth {
-    /// The curve is a pass of its own, as the eager kernel has it. With the rest inlined, its constants would not
-    /// fit the registers.
+    /// The curve is a call of its eager kernel. With the rest inlined, its constants would not fit the registers.
     fn apply(&self, values: &mut [f32]) {
         let Self { within, polynomial: [constant, linear, cubic], curve, line, factor } = *self;
-        let mut room = [0.0; 1024];
-        for values in values.chunks_mut(room.len()) {
-            let inner = &mut room[..values.len()];
-            dispatch!(isa => {
-                let zero = Two::of(0_f32.spread_float(isa));
-                zip(zero, inner, values, #[inline(always)] |_, x| {
+        let is_plain =
+            (within, self.polynomial) == ([f32::NEG_INFINITY, f32::INFINITY], [0.0, 1.0, 0.0]);
+        let mut room = Room([[0.0; TILE]; 2]);
+        for values in values.chunks_mut(TILE) {
+            let [inner, curved] = room.0.each_mut().map(|room| &mut room[..values.len()]);
+            if !is_plain {
+                dispatch!(isa => zip(Two::of(0_f32.spread_float(isa)), inner, values, #[inline(always)] |_, x| {
                     let t = clamped(x, within);
                     // A coefficient of 0 would turn an infinity into NaN.
                     let slope = if cubic == 0.0 { x.splat(linear) } else { on_line(t * t, [linear, cubic]) };
                     t.mul_add(slope, x.splat(constant))
-                });
-            });
-            dispatch!(isa => {
-                let zero = Two::of(0_f32.spread_float(isa));
-                match curve {
-                    Curve::Sigmoid => in_place(zero, inner, #[inline(always)] |x| math::sigmoid(x)),
-                    Curve::Tanh => in_place(zero, inner, #[inline(always)] |x| math::tanh(x)),
-                    Curve::Erf => in_place(zero, inner, #[inline(always)] |x| math::erf(x)),
-                }
-                zip(zero, values, inner, #[inline(always)] |x, curved| match factor {
-                    Some(range) => on_line(curved, line) * clamped(x, range),
-                    None => on_line(curved, line),
-                });
-            });
+                }));
+            }
+            let run = match curve {
+                Curve::Sigmoid => op::Sigmoid::run,
+                Curve::Tanh => op::Tanh::run,
+                Curve::Erf => op::Erf::run,
+                Curve::Gelu => op::Gelu::run,
+            };
+            run(if is_plain { &*values } else { &*inner }, curved);
+            dispatch!(isa => zip(Two::of(0_f32.spread_float(isa)), values, curved, #[inline(always)] |x, curved| match factor {
+                Some(range) => on_line(curved, line) * clamped(x, range),
+                None => on_line(curved, line),
+            }));
         }
     }
 }
+
+#[repr(align(64))]
+struct Room([[f32; TILE]; 2]);
 
 #[inline(always)]
 fn leaky<V: FloatLanes<Scalar = f32>>(x: V, slope: f32) -> V {

@@ -367,11 +367,7 @@ fn gather<V: FloatLanes>(
         }
         total = total + own.first_lanes(len, zero);
     }
-    let total = total.fold_lanes(
-        #[inline(always)]
-        |a, b| a + b,
-    );
-    total == zero.first()
+    total.sum_lanes() == zero.first()
 }
 
 /// Gathers the gradient of the spread weights in `sums`, and adds it to `out`, which is `[filters, channels, 3, 3]`.

@@ -39,7 +39,9 @@ fn an_index_outside_the_axis_is_named() {
 #[test]
 fn each_window_gives_its_first_greatest() {
     check(100, |mut random| {
-        let (shape, taps) = ([2, 3 + random.below(6), 3 + random.below(6)], [2, 3]);
+        let planes = random.pick(&[1, 2, 3, 9, 33, 70]);
+        let height = if planes == 3 { 150 } else { 3 + random.below(6) };
+        let (shape, taps) = ([planes, height, 3 + random.below(16)], [2, 3]);
         let (stride, padding) = ([1 + random.below(3), 2], [random.below(2), random.below(3)]);
         let slides = Window::new()
             .with_stride(stride)
@@ -47,7 +49,7 @@ fn each_window_gives_its_first_greatest() {
             .slides([shape[1], shape[2]], taps)
             .unwrap();
         let x = random.array::<i32>(&shape);
-        let expected = tabulate(&[2, slides[0].outputs(), slides[1].outputs()], |out| {
+        let expected = tabulate(&[planes, slides[0].outputs(), slides[1].outputs()], |out| {
             let cells = tabulate(&taps, |tap| {
                 [0, 1].map(|k| (out[k + 1] * stride[k] + tap[k]).wrapping_sub(padding[k]))
             });
@@ -57,6 +59,16 @@ fn each_window_gives_its_first_greatest() {
                 inside.min_by_key(|&[row, column]| -x.at(&[out[0], row, column])).unwrap();
             (row * shape[2] + column) as i64
         });
+        // The same order among floats, in which NaN is the greatest.
+        let float = |&k: &i32| match k {
+            8 => f32::NAN,
+            7 => f32::INFINITY,
+            -8 => f32::NEG_INFINITY,
+            _ => k as f32,
+        };
+        let floats = Strided { data: x.data.iter().map(float).collect(), layout: x.layout };
+        let scratch = &mut vec![77.0; window_argmax_scratch(x.layout.shape(), &slides)];
+        assert_writes(&expected, |out| window_argmax_with(floats.view(), &slides, out, scratch));
         assert_writes(&expected, |out| window_argmax(x.view(), &slides, out));
     });
 }

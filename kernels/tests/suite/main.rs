@@ -1,5 +1,6 @@
 //! Each kernel against a naive loop, on seeded random strided inputs, at every level.
 
+mod attention;
 mod elementwise;
 mod float;
 mod fused;
@@ -7,6 +8,7 @@ mod index;
 mod int8;
 mod math;
 mod numerics;
+mod packed;
 mod products;
 mod reduce;
 mod signal;

@@ -250,3 +250,44 @@ fn a_convolution_of_several_bands_equals_the_plain_loops() {
         assert_writes(&dw, |out| convolve_weight_adjoint(&plan, x, y, out, scratch));
     });
 }
+
+#[test]
+fn depthwise_convolutions() {
+    check(60, |mut random| {
+        let (images, channels) =
+            random.pick(&[(1, 1), (3, 3), (1, 4), (9, 1), (2, 13), (1, 37), (3, 24)]);
+        let sizes = match channels {
+            ..=4 => random.pick(&[[1, 300], [40, 63], [9, 67], [5, 3]]),
+            _ => random.pick(&[[1, 130], [7, 7], [12, 5], [2, 3]]),
+        };
+        let [taps, stride, dilation] =
+            [5, 3, 2].map(|most| [(); 2].map(|()| 1 + random.below(most)));
+        let padding = [0, 1].map(|k| {
+            let (before, span) = (random.below(4), (taps[k] - 1) * dilation[k] + 1);
+            (before, span.saturating_sub(before + sizes[k]) + random.below(3))
+        });
+        let x = random.array::<f32>(&[images, channels, sizes[0], sizes[1]]);
+        let w = random.array::<f32>(&[channels, 1, taps[0], taps[1]]);
+        assert_convolves(&mut random, [x, w], [stride, dilation], padding, channels);
+    });
+}
+
+#[test]
+fn bands_of_several_images_and_of_several_runs_of_channels() {
+    check(16, |mut random| {
+        // On either side of a band's places, of the taps that are unfolded together, and of Winograd's least image.
+        let (input, taps) = random.pick(&[
+            ([19, 3, 4, 5], 3),
+            ([3, 2, 16, 16], 2),
+            ([2, 2, 1, 530], 1),
+            ([2, 45, 3, 6], 3),
+            ([9, 17, 7, 9], 3),
+            ([8, 17, 8, 8], 3),
+            ([1, 400, 9, 8], 3),
+        ]);
+        let (filters, stride) = (random.pick(&[2, 7, 16, 19]), 1 + random.below(4) / 3);
+        let (x, w) =
+            (random.array::<f32>(&input), random.array::<f32>(&[filters, input[1], taps, taps]));
+        assert_convolves(&mut random, [x, w], [[stride; 2], [1; 2]], [(1, 1); 2], 1);
+    });
+}

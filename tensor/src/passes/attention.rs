@@ -4,7 +4,7 @@
 //! at every step.
 
 use super::rewrite::{Builder, Editor, rewrite};
-use super::stored::{Stored, constant};
+use super::stored::Stored;
 use crate::ir::{Graph, Id, Kind};
 use keepdim_autodiff::backend::Op;
 
@@ -35,7 +35,8 @@ fn unscaled(graph: &mut Editor<'_>, id: Id) -> Option<(Id, f64)> {
     let product = graph.get(&base);
     matches!(product.op()?, Op::Mul { .. }).then_some(())?;
     let number = |side: usize| {
-        Some((product.inputs[1 - side], constant(graph.graph, product.inputs[side])?.uniform()?))
+        let constant = Stored::of(graph.graph, product.inputs[side]).base;
+        Some((product.inputs[1 - side], graph.get(&constant).uniform()?))
     };
     let (mut x, factor) =
         number(1).or_else(|| number(0)).filter(|it| (1e-6..1e6).contains(&it.1))?;

@@ -41,6 +41,8 @@ pub(super) fn takes(op: &Op, input: &Value) -> bool {
         (Op::Distances { .. }, state) => {
             matches!(state, State::Dense(_)) && shape().last() >= Some(&FEWEST_DIMENSIONS)
         }
+        // Its composite has products, which need their inputs in memory too.
+        (Op::Attend { .. }, _) => true,
         _ if op.is_elementwise() => true,
         // The others need their input in memory, which an expanded input should never be. Their composites fuse.
         _ => !Dyn::is_expanded(input),

@@ -8,7 +8,8 @@ use keepdim::prelude::*;
 /// PyTorch gave these their results and gradients.
 const EXPORTED: [&str; 4] = ["classifier", "transformer", "boards/recurrent", "boards/decoder"];
 /// ONNX Runtime gave these their results.
-const WRITTEN: [&str; 9] = [
+const WRITTEN: [&str; 10] = [
+    "attention",
     "boards/functions",
     "boards/control",
     "old_opset",
@@ -160,4 +161,16 @@ fn export_needs_fixed_sizes_and_keeps_a_sequence_as_a_loop() {
         model.operators().iter().map(|it| it.macs()).sum::<u64>(),
         12 * (2 * 16 * 7 + 9 * 11)
     );
+}
+
+#[test]
+fn attention_is_recovered_with_its_gradient() {
+    let (model, arrays) = load("attention");
+    let x = arrays.get("x").unwrap();
+    let plan = jit(|x: &Tensor| model.forward(x)).plan(x).unwrap().to_string();
+    assert_eq!(plan.matches("Attend(").count(), 3, "{plan}");
+    // Central differences, along one direction.
+    let (direction, loss) = (x.cos(), |x: &Tensor| model.forward(x).slice(..3, 0).sin().sum(..));
+    let slope = (loss(&(x + &direction * 0.004)) - loss(&(x - &direction * 0.004))) / 0.008;
+    assert_near(&(grad(loss, x) * direction).sum(..), &slope, 2e-3, "the slope");
 }

@@ -1,11 +1,13 @@
 //! Tests of `Tensor` through the public API. The values of each op are in the conformance cases.
 
+mod attention;
 mod creation;
 mod derivatives;
 mod errors;
 mod export;
 mod fast_paths;
 mod fusion;
+mod inference;
 mod jit;
 mod long_sums;
 mod loops;

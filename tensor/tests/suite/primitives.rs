@@ -157,6 +157,8 @@ const CHECKS: &[(&str, Function)] = &[
     ("Softmax", |a, _| a.softmax(-1)),
     ("LogSoftmax", |a, _| a.log_softmax(-1)),
     ("Standardize", |a, _| a.standardize(-1, 0.1)),
+    ("Attend", |a, b| keepdim::Attention::new().causal().apply(a, b, &(a * b))),
+    ("AttendAdjoint", |a, b| grad(|a| (a.attention(&(a * b), b, None) * b).sum(..), a)),
 ];
 
 #[test]

@@ -102,6 +102,25 @@ GOOD = {
         }> (turns, "")
     }"""),
     "unsorted": (18, f"{VECTORS} {{ y = Sub (a, b) b = Exp (a) a = Neg (x) }}"),
+    # The first three run in tiles. The others only look as if they could.
+    "attention": (18, """(float[2, 3, 4] x) => (float[6, 2, 3, 4] y) <
+        float two = {2}, float low = {-1e4}, float zero = {0},
+        float[3] bias = {0.5, -1, 2}, bool[3, 3] seen = {0, 0, 0, 1, 1, 0, 1, 0, 1}
+    > {
+        keys = Transpose <perm = [0, 2, 1]> (x)
+        a1 = MatMul (x, keys) a2 = Div (a1, two) a3 = Add (bias, a2) a4 = Softmax (a3)
+        a5 = IsNaN (a4) a6 = Where (a5, zero, a4) a = MatMul (a6, x)
+        b1 = MatMul (a, keys) b2 = Mul (two, b1) b3 = Where (seen, b2, low) b4 = Add (b3, bias)
+        b5 = Softmax <axis = 2> (b4) b = MatMul (b5, a)
+        c1 = MatMul (b, keys) c2 = Where (seen, low, c1) c3 = Softmax (c2) c = MatMul (c3, x)
+        d1 = MatMul (x, keys) d2 = Softmax <axis = 1> (d1) d = MatMul (d2, x)
+        e1 = MatMul (x, keys) e2 = Add (e1, bias) e3 = Mul (e2, two) e4 = Softmax (e3)
+        e5 = IsNaN (e4) e6 = Where (e5, zero, e4) e = MatMul (e6, x)
+        f1 = MatMul (x, keys) f2 = Div (two, f1) f3 = Softmax (f2) f = MatMul (f3, x)
+        joined = Concat <axis = 0> (a, b, c, d, e, f)
+        shape = Constant <value_ints = [6, 2, 3, 4]> ()
+        y = Reshape (joined, shape)
+    }"""),
 }  # fmt: skip
 
 ENDLESS = "turn (int64 k, bool on, float[4] a) => (bool on, float[4] b) { b = Neg (a) }"

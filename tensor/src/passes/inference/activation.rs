@@ -79,6 +79,7 @@ impl Form {
             Op::Sigmoid { .. } => curved(Curve::Sigmoid),
             Op::Tanh { .. } => curved(Curve::Tanh),
             Op::Erf { .. } => curved(Curve::Erf),
+            Op::Gelu { .. } => curved(Curve::Gelu),
             Op::Relu { .. } => form(0)?.bounded(0.0, true),
             Op::Maximum { .. } => pair().and_then(|(form, bound)| form.bounded(bound, true)),
             Op::Minimum { .. } => pair().and_then(|(form, bound)| form.bounded(bound, false)),
