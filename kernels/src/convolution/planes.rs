@@ -142,17 +142,30 @@ fn interleave<V: Lanes>(
     out: &mut [V::Scalar],
 ) {
     for (group, own) in starts.chunks_exact(V::LEN).enumerate() {
+        // Slices of one length share one bounds check.
+        let mut planes: [&[V::Scalar]; MAX_LANES] = [&[]; MAX_LANES];
+        for k in 0..V::LEN {
+            planes[k] = &data[own[k].wrapping_add(first)..][..count];
+        }
         for place in vectors(count, V::LEN) {
             let mut square = [zero; MAX_LANES];
             for k in 0..V::LEN {
-                square[k] = zero.load(&data[own[k].wrapping_add(first) + place..]);
+                square[k] = zero.load(&planes[k][place..]);
             }
-            let (square, out) =
-                (V::transposed(square), &mut out[place * starts.len() + group * V::LEN..]);
-            for k in 0..V::LEN {
-                square[k].store(&mut out[k * starts.len()..]);
-            }
+            store_transposed(
+                square,
+                &mut out[place * starts.len() + group * V::LEN..],
+                starts.len(),
+            );
         }
+    }
+}
+
+#[inline(always)]
+fn store_transposed<V: Lanes>(square: [V; MAX_LANES], out: &mut [V::Scalar], apart: usize) {
+    let (square, out) = (V::transposed(square), &mut out[..(V::LEN - 1) * apart + V::LEN]);
+    for k in 0..V::LEN {
+        square[k].store(&mut out[k * apart..]);
     }
 }
 
@@ -187,14 +200,11 @@ fn transpose<V: Lanes>(
     out: &mut [V::Scalar],
     apart: usize,
 ) {
-    let mut square = [zero; MAX_LANES];
+    let (mut square, x) = ([zero; MAX_LANES], &x[..(V::LEN - 1) * pitch + V::LEN]);
     for k in 0..V::LEN {
         square[k] = zero.load(&x[k * pitch..]);
     }
-    let square = V::transposed(square);
-    for k in 0..V::LEN {
-        square[k].store(&mut out[k * apart..]);
-    }
+    store_transposed(square, out, apart);
 }
 
 /// A depthwise convolution, and its adjoints.

@@ -305,8 +305,8 @@ fn tile<V: FloatLanes<Scalar: Float>, F: Fold<V::Scalar>, const P: usize, const 
         let mut at = corner;
         for _ in 0..taps[1] {
             let (factors, inputs) = (F::factors(zero, weights, at), image.load(zero, at[0]));
-            for k in 0..N {
-                for p in 0..P {
+            for p in 0..P {
+                for k in 0..N {
                     states[p][k] = F::add(states[p][k], inputs[p][k], factors[k]);
                 }
             }

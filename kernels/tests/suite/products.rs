@@ -273,6 +273,21 @@ fn depthwise_convolutions() {
 }
 
 #[test]
+fn wide_windows_that_lie_far_apart() {
+    check(12, |mut random| {
+        let (taps, stride) =
+            ([1 + random.below(3), random.pick(&[7, 8, 19])], [2, random.pick(&[3, 16])]);
+        let (height, width) = (random.pick(&[3, 40]), random.pick(&[19, 90]));
+        let (x, w) = (
+            random.array::<f32>(&[2, 3, height, width]),
+            random.array::<f32>(&[5, 3, taps[0], taps[1]]),
+        );
+        let padding = [(0, 0), (0, random.below(4) / 3 * 9)];
+        assert_convolves(&mut random, [x, w], [stride, [1; 2]], padding, 1);
+    });
+}
+
+#[test]
 fn bands_of_several_images_and_of_several_runs_of_channels() {
     check(16, |mut random| {
         // On either side of a band's places, of the taps that are unfolded together, and of Winograd's least image.
