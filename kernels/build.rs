@@ -1,4 +1,4 @@
-//! Chooses the inner loops for Arm's microcontrollers.
+//! Chooses the inner loops of the int8 kernels: a host's vectors, or those for Arm's microcontrollers.
 //!
 //! Stable Rust shows neither the `dsp` nor the `mve` (Helium) target feature to `cfg`. So this asks the
 //! compiler about Helium, and goes by the target's name for the DSP instructions. Every Armv7E-M chip has
@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(dsp, helium, helium_float, thumb, thumb1)");
+    println!("cargo::rustc-check-cfg=cfg(dsp, helium, helium_float, thumb, thumb1, vectors)");
     for name in choose() {
         println!("cargo::rustc-cfg={name}");
     }
@@ -24,6 +24,7 @@ fn choose() -> &'static [&'static str] {
         Some("thumbv8m.main") => (".cpu cortex-m33", false),
         Some("thumbv7m") => return &["thumb"],
         Some("thumbv6m" | "thumbv8m.base") => return &["thumb", "thumb1"],
+        _ if has_vectors() => return &["vectors"],
         _ => return &[],
     };
     println!("cargo::rerun-if-env-changed=KEEPDIM_DSP");
@@ -42,6 +43,16 @@ fn choose() -> &'static [&'static str] {
         Some(1) => &["helium"],
         _ if uses_dsp => &["dsp"],
         _ => &["thumb"],
+    }
+}
+
+/// Whether the target may have AVX2 or NEON. Those loops read packed words as bytes, from the low one up.
+fn has_vectors() -> bool {
+    let has = |feature| read("CARGO_CFG_TARGET_FEATURE").split(',').any(|it| it == feature);
+    match read("CARGO_CFG_TARGET_ARCH").as_str() {
+        "x86_64" => has("sse2"),
+        "aarch64" => has("neon") && read("CARGO_CFG_TARGET_ENDIAN") == "little",
+        _ => false,
     }
 }
 

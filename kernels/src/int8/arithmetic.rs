@@ -91,6 +91,10 @@ impl Add {
     }
 
     fn run_rows(&self, a: &[i8], b: &[i8], out: &mut [i8]) {
+        #[cfg(vectors)]
+        if let Some(isa) = super::vector::current() {
+            return super::vector::add(isa, self, [a, b], out);
+        }
         if !inner::add(self, a, b, out) {
             zip(a, b, out, *self, Self::apply);
         }
@@ -173,6 +177,10 @@ impl Mul {
     }
 
     fn run_rows(&self, a: &[i8], b: &[i8], out: &mut [i8]) {
+        #[cfg(vectors)]
+        if let Some(isa) = super::vector::current() {
+            return super::vector::mul(isa, self, [a, b], out);
+        }
         if !inner::mul(self, a, b, out) {
             zip(a, b, out, *self, Self::apply);
         }

@@ -45,6 +45,11 @@ pub fn convolve(
     let plan = Plan::new(geometry, filters)?;
     geometry.check_slices(input, out, filters.count())?;
     let scratch = plan.scratch(filters).take(scratch)?;
+    #[cfg(vectors)]
+    if let Some(isa) = super::vector::current().filter(|_| !out.is_empty()) {
+        super::vector::convolve(isa, &plan, filters, input, out);
+        return Ok(());
+    }
     let (groups, count) = (geometry.channels / plan.channels, filters.count());
     for group in 0..if out.is_empty() { 0 } else { groups } {
         let first = group * (count / groups);
@@ -82,7 +87,7 @@ pub(super) struct Plan {
     pub geometry: Geometry,
     pub windows: usize,
     /// The number of channels in a group.
-    channels: usize,
+    pub channels: usize,
     /// The number of runs in a row, and their length.
     pub runs: usize,
     pub run_len: usize,

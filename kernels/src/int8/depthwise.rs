@@ -47,6 +47,13 @@ pub fn convolve_depthwise(
     }
     geometry.check_slices(input, out, filters.count())?;
     if !out.is_empty() {
+        #[cfg(vectors)]
+        if let Some(isa) = super::vector::current()
+            && filters.depth <= super::vector::MOST_TAPS
+        {
+            super::vector::convolve_depthwise(isa, geometry, filters, input, out);
+            return Ok(());
+        }
         run(geometry, filters, input, out, words);
     }
     inner::settle(filters, out);

@@ -46,7 +46,8 @@
 //! # Processors
 //!
 //! The `thumbv7em` targets (Cortex-M4 and M7) use Arm's DSP instructions, and load unaligned words.
-//! Every other target runs portable loops, with the same results.
+//! A host uses AVX2 or NEON, as its [`Level`](crate::Level) says, and then takes up to 64 KiB of stack.
+//! Every other target runs portable loops. The results are always the same.
 //!
 //! On `thumbv8m.main` (Cortex-M33 and later) those instructions are optional. If your chip has them,
 //! build with the environment variable `KEEPDIM_DSP=1`, for example from the `[env]` table of
@@ -84,6 +85,9 @@ mod scratch;
 mod softmax;
 #[forbid(unsafe_code)]
 mod table;
+#[cfg(vectors)]
+#[forbid(unsafe_code)]
+mod vector;
 
 // The inner loops. `portable` documents them, and `dsp` has the same items. So has `helium`, apart from
 // those that widen.

@@ -117,6 +117,10 @@ impl Plan {
 
 /// Applies every filter to `row`, which is widened into `wide` as much at a time as fits.
 pub(super) fn multiply_row(filters: &Filters<'_>, row: &[i8], out: &mut [i8], wide: &mut [u32]) {
+    #[cfg(vectors)]
+    if let Some(isa) = super::vector::current() {
+        return super::vector::multiply_row(isa, filters, &row[..filters.depth], out);
+    }
     let (words, most) = (filters.words(), wide.len() / 2);
     let mut sums = [0; BLOCK];
     let mut first = 0;
@@ -144,6 +148,10 @@ impl Filters<'_> {
     #[inline(never)]
     pub(crate) fn sum_row(&self, first: usize, row: &[i8], sums: &mut [i32]) {
         const PIECE: usize = 32;
+        #[cfg(vectors)]
+        if let Some(isa) = super::vector::current() {
+            return super::vector::sum_row(isa, self, first, row, sums);
+        }
         let (block, mut wide) = (self.part(first, sums.len()), [0; 2 * PIECE]);
         for (index, piece) in row.chunks(4 * PIECE).enumerate() {
             let wide = &mut wide[..2 * piece.len().div_ceil(4)];

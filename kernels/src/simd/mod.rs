@@ -8,11 +8,16 @@ macro_rules! inlined {
 }
 
 pub(crate) mod cache;
+#[cfg(vectors)]
+#[forbid(unsafe_code)]
+pub(crate) mod integers;
 #[forbid(unsafe_code)]
 mod lanes;
 #[cfg_attr(all(target_arch = "x86_64", target_feature = "sse2"), path = "x86/mod.rs")]
 #[cfg_attr(all(target_arch = "aarch64", target_feature = "neon"), path = "neon.rs")]
 mod native;
+#[cfg(all(vectors, target_arch = "aarch64"))]
+mod neon_integers;
 pub(crate) mod root;
 #[forbid(unsafe_code)]
 mod two;

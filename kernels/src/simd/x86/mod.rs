@@ -4,6 +4,7 @@
 
 mod avx2;
 mod avx512;
+mod integers;
 mod vector;
 
 use super::Level;

@@ -3,13 +3,16 @@
 mod hostile;
 mod naive;
 mod oracle;
+mod vectors;
+
+use crate::support::at_every_level;
 
 /// Each check of `naive`, which the emulated boards run too.
 macro_rules! against_naive_loops {
     ($($check:ident),*) => {$(
         #[test]
         fn $check() {
-            naive::$check(2000);
+            at_every_level(|| naive::$check(2000));
         }
     )*};
 }

@@ -52,7 +52,7 @@ impl Random {
     }
 
     /// A multiplier of about `2^shift`. A mantissa with few bits makes many ties.
-    fn multiplier(&mut self, shift: i32) -> Multiplier {
+    pub fn multiplier(&mut self, shift: i32) -> Multiplier {
         let mantissa = (self.next() >> 2 | 1 << 30) as i32;
         match self.within(0, 39) {
             0 => Multiplier::new(0, 0),
@@ -123,7 +123,7 @@ fn scale(x: i32, by: Multiplier) -> i64 {
     (high + high.signum() * (divisor / 2)) / divisor
 }
 
-fn finish(x: i32, by: Multiplier, output: Output) -> i8 {
+pub fn finish(x: i32, by: Multiplier, output: Output) -> i8 {
     let q = scale(x, by) + i64::from(output.zero_point());
     q.clamp(output.min().into(), output.max().into()) as i8
 }

@@ -1,6 +1,7 @@
 //! Preparation and running together, against the outputs that `xtask/python/int8_cases.py` took
 //! from TensorFlow Lite Micro.
 
+use crate::support::at_every_level;
 use keepdim_kernels::Result;
 use keepdim_kernels::int8::{self, *};
 use keepdim_kernels::shape::{Padding, Window};
@@ -94,6 +95,10 @@ fn geometry() -> Result<Geometry> {
 
 #[test]
 fn every_operator_equals_tflite_micro() {
+    at_every_level(compare_every_case);
+}
+
+fn compare_every_case() {
     let mut operators = BTreeSet::new();
     for (number, line) in (1..).zip(include_str!("oracle.txt").lines()) {
         let (operator, fields) = line.split_once(' ').unwrap();
