@@ -1,6 +1,6 @@
 //! Files that must not load, and runs that must stop.
 
-use crate::data;
+use crate::{data, field};
 use keepdim::onnx::{Error, ErrorKind, Model};
 use keepdim::prelude::*;
 use std::fs;
@@ -43,13 +43,6 @@ fn graphs_that_contradict_themselves_do_not_load() {
     );
     assert_is(bad("wordy").unwrap_err(), ErrorKind::TooLarge, "64 times its size");
     assert_is(bad("hollow").unwrap_err(), ErrorKind::Malformed, "too few elements");
-}
-
-/// A protobuf field that holds `content`.
-fn field(tag: u8, content: &[u8]) -> Vec<u8> {
-    let mut bytes = vec![tag << 3 | 2];
-    prost::encode_length_delimiter(content.len(), &mut bytes).unwrap();
-    [bytes, content.into()].concat()
 }
 
 #[test]

@@ -124,25 +124,72 @@ fn per_row(values: &Tensor) -> Result<Tensor> {
     })
 }
 
-/// The operands and their zero points are at these positions. It is computed in `f64`, which holds every sum exactly.
-fn integer_product(x: &Inputs<'_>, [a, b]: [usize; 2], zeros: [usize; 2]) -> Result<Tensor> {
-    let left = centred(&x[a], x.get(zeros[0]).map(per_row).transpose()?, F64);
-    Ok(super::product::matmul(x, &left, &centred(&x[b], x.get(zeros[1]).cloned(), F64))?.cast(I32))
+/// The most terms of a sum that `f32` holds exactly, in any order. Each is a product of two bytes less their zero points,
+/// and so at most 255², which keeps the sum below 2²⁴.
+const EXACT_TERMS: usize = 256;
+
+/// Whether the inputs at these positions, where given, are bytes of one type. An operand is then within 255 of its zero point.
+fn are_bytes(x: &Inputs<'_>, operands: [usize; 2], zeros: [usize; 2]) -> bool {
+    operands.into_iter().zip(zeros).all(|(operand, zero)| {
+        let dtype = x[operand].dtype().ok().filter(|dtype| matches!(dtype, DType::I8 | DType::U8));
+        dtype.is_some() && x.get(zero).is_none_or(|zero| zero.dtype().ok() == dtype)
+    })
 }
 
-/// As [`integer_product`].
+/// The `i32` total of `product` over the pieces of an axis that both operands have. Each piece is short enough for `f32`, whose
+/// products are twice as fast as those of `f64`.
+fn in_exact_pieces(
+    [(a, a_axis), (b, b_axis)]: [(&Tensor, i64); 2],
+    product: impl Fn(&Tensor, &Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let depth = a.shape()?.size(a_axis)?;
+    // With sizes that differ, the product itself gives the error.
+    if depth <= EXACT_TERMS || depth != b.shape()?.size(b_axis)? {
+        return Ok(product(a, b)?.cast(I32));
+    }
+    let step = depth.div_ceil(depth.div_ceil(EXACT_TERMS));
+    let piece = |start: usize| {
+        let range = start..depth.min(start + step);
+        Ok(product(&a.slice(range.clone(), a_axis), &b.slice(range, b_axis))?.cast(I32))
+    };
+    (step..depth).step_by(step).fold(piece(0), |total: Result<_>, start| Ok(total? + piece(start)?))
+}
+
+/// The operands and their zero points are at these positions. Wider integers go through `f64`.
+fn integer_product(x: &Inputs<'_>, [a, b]: [usize; 2], zeros: [usize; 2]) -> Result<Tensor> {
+    let dtype = if are_bytes(x, [a, b], zeros) { F32 } else { F64 };
+    let left = centred(&x[a], x.get(zeros[0]).map(per_row).transpose()?, dtype);
+    let right = centred(&x[b], x.get(zeros[1]).cloned(), dtype);
+    let product = |a: &Tensor, b: &Tensor| super::product::matmul(x, a, b);
+    if dtype == F64 {
+        return Ok(product(&left, &right)?.cast(I32));
+    }
+    in_exact_pieces([(&left, -1), (&right, if rank(&right)? > 1 { -2 } else { -1 })], product)
+}
+
+/// As [`integer_product`]. Only 1×1 and depthwise convolutions take `f32`. Another may run as Winograd's, whose
+/// intermediate values need the precision of `f64`.
 fn integer_convolution(
     convolve: impl Fn(&Inputs<'_>, &Tensor, &Tensor) -> Result<Tensor>,
     x: &Inputs<'_>,
     operands: [usize; 2],
     zeros: [usize; 2],
 ) -> Result<Tensor> {
+    let (image, filters) = (x[operands[0]].shape()?, x[operands[1]].shape()?);
+    let (channels, taps) = (filters.size(1)?, filters[2..].iter().product::<usize>());
+    let is_exact =
+        if channels == 1 { taps <= EXACT_TERMS } else { taps == 1 && channels == image.size(1)? };
+    let dtype = if is_exact && are_bytes(x, operands, zeros) { F32 } else { F64 };
     let operand = |k: usize, axis| -> Result<Tensor> {
         let zero =
             x.get(zeros[k]).map(|zero| spread(zero, &x[operands[k]], axis, 0)).transpose()?;
-        Ok(centred(&x[operands[k]], zero, F64))
+        Ok(centred(&x[operands[k]], zero, dtype))
     };
-    Ok(convolve(x, &operand(0, 1)?, &operand(1, 0)?)?.round().cast(I32))
+    let (image, filters) = (operand(0, 1)?, operand(1, 0)?);
+    if dtype == F64 {
+        return Ok(convolve(x, &image, &filters)?.round().cast(I32));
+    }
+    in_exact_pieces([(&image, 1), (&filters, 1)], |image, filters| convolve(x, image, filters))
 }
 
 /// `sums` of this `scale`, in the output's quantisation.
