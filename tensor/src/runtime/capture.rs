@@ -1,7 +1,7 @@
 //! Turns lazy values into a graph, and computes them.
 
+use super::cache;
 use super::lazy::Lazy;
-use crate::cpu::fused::Executable;
 use crate::ir::{Graph, Id, Kind, Value};
 use crate::passes::Interner;
 use crate::storage::Dense;
@@ -11,10 +11,10 @@ use std::sync::Arc;
 
 /// Computes `outputs` together.
 pub(super) fn evaluate(outputs: Vec<Arc<Lazy>>) -> Result<Vec<Arc<Dense>>> {
-    let executable = Executable::new(graph(&outputs, None)?)?;
+    let graph = graph(&outputs, None)?;
     // A constant that only the formulas held is now freed as soon as the run is done with it.
     drop(outputs);
-    executable.run_once()
+    cache::run(graph)
 }
 
 /// The graph of `outputs`, in the order of the program, with equal values shared.

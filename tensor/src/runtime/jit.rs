@@ -41,8 +41,9 @@ pub fn jit<X, Y, F: Fn(&X) -> Y>(f: F) -> Jit<X, Y, F> {
 ///   is [`Parameters`], and by `==` if it is `PartialEq + Clone + Send + Sync` and borrows nothing. If
 ///   it cannot be compared, every call traces again.
 /// - Under a derivative, whether of an argument or of a captured tensor, the function is called again
-///   each time, on lazy tensors, so that the tape sees it. Both passes are still fused, but they are
-///   planned at each call: `jit(|x| grad(f, x))` is the faster order. The same holds under `vmap`.
+///   each time, on lazy tensors, so that the tape sees it. Both passes are still fused, and are planned
+///   only at the first call. `jit(|x| grad(f, x))` also saves building their formulas, and so is the
+///   faster order on small tensors. The same holds under `vmap`.
 /// - Given a lazy argument, as inside another trace, it gives a lazy result.
 #[must_use]
 pub struct Jit<X, Y, F = fn(&X) -> Y> {

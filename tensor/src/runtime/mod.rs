@@ -2,6 +2,7 @@
 //! Tracing and `jit` are built on the lazy kind.
 
 mod backend;
+mod cache;
 mod capture;
 mod fast_paths;
 mod jit;

@@ -20,6 +20,11 @@ enum Memory {
     Own(Buffer),
     /// The array that holds the buffer. It is never a view itself.
     Of(Arc<Dense>),
+    /// None, since the array is a [stand-in](Dense::stand_in).
+    Absent {
+        position: usize,
+        uniform: Option<f64>,
+    },
 }
 
 impl Dense {
@@ -53,6 +58,17 @@ impl Dense {
         Arc::new(Self { dtype: ty.dtype(), layout, memory: Memory::Own(buffer) })
     }
 
+    /// An array of this type and layout with no elements, for which a plan can be made but not run. It stands for the
+    /// one at `position` among those that the plan will be given. Planning knows only whether it is `uniform`, and with what value.
+    pub fn stand_in(&self, position: usize, uniform: Option<f64>) -> Arc<Self> {
+        Arc::new(Self { memory: Memory::Absent { position, uniform }, ..*self })
+    }
+
+    /// The position that it stands for, if it is a [stand-in](Self::stand_in).
+    pub fn stands_for(&self) -> Option<usize> {
+        if let Memory::Absent { position, .. } = self.memory { Some(position) } else { None }
+    }
+
     #[inline]
     pub fn ty(&self) -> Type {
         Type::new(self.dtype, *self.layout.shape())
@@ -73,11 +89,15 @@ impl Dense {
         match &self.memory {
             Memory::Own(buffer) => buffer,
             Memory::Of(owner) => owner.bytes(),
+            Memory::Absent { .. } => &[],
         }
     }
 
     /// The one element in its memory, if that is a float.
     pub fn only_float(&self) -> Option<f64> {
+        if let Memory::Absent { uniform, .. } = self.memory {
+            return uniform.filter(|_| self.dtype.is_float());
+        }
         match self.dtype {
             DType::F32 => self.bytes().try_into().ok().map(f32::from_ne_bytes).map(f64::from),
             DType::F64 => self.bytes().try_into().ok().map(f64::from_ne_bytes),
@@ -93,6 +113,9 @@ impl Dense {
             let mut values = distinct.offsets().map(|at| elements[at]);
             let first = values.next()?;
             values.all(|value| value == first).then(|| first.into())
+        }
+        if let Memory::Absent { uniform, .. } = self.memory {
+            return uniform;
         }
         match self.dtype {
             DType::F32 => of::<f32>(self),
@@ -119,11 +142,12 @@ impl Dense {
         if layout == self.layout {
             return self.clone();
         }
-        let owner = match &self.memory {
-            Memory::Own(_) => self,
-            Memory::Of(owner) => owner,
+        let memory = match self.memory {
+            Memory::Own(_) => Memory::Of(self.clone()),
+            Memory::Of(ref owner) => Memory::Of(owner.clone()),
+            Memory::Absent { position, uniform } => Memory::Absent { position, uniform },
         };
-        Arc::new(Self { dtype: self.dtype, layout, memory: Memory::Of(owner.clone()) })
+        Arc::new(Self { dtype: self.dtype, layout, memory })
     }
 
     /// All its memory, if nothing else can see that, and it is exactly this array in row-major order.
@@ -137,6 +161,7 @@ impl Dense {
         match &mut Arc::get_mut(self)?.memory {
             Memory::Own(buffer) => Some(buffer),
             Memory::Of(owner) => owner.exclusive(),
+            Memory::Absent { .. } => None,
         }
     }
 

@@ -271,3 +271,16 @@ fn random_numbers_are_drawn_at_each_call() {
         Dropout::new(0.5).forward_with_noise(&Tensor::new([1.0, 2.0]), &Tensor::new([0.4, 0.5]));
     assert_eq!(values(&dropped), [0.0, 4.0]);
 }
+
+#[test]
+fn formulas_that_could_share_a_plan_blame_their_own_lines() {
+    let x = Tensor::new([1.0, 2.0, 3.0, 4.0]);
+    let first = |picks: &Tensor| ((-x.lazy()).take(picks, 0).eval(), line!());
+    let second = |picks: &Tensor| ((-x.lazy()).take(picks, 0).eval(), line!());
+    let (good, bad) = (Tensor::new([3_i64, 2]), Tensor::new([0_i64, 9]));
+    assert!(first(&good).0.is_ok());
+    for (result, line) in [first(&bad), second(&bad)] {
+        assert_eq!(result.unwrap_err().caller().unwrap().location().line(), line);
+    }
+    assert_eq!(values(&first(&good).0.unwrap()), [-4.0, -3.0]);
+}

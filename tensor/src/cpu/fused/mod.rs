@@ -58,10 +58,16 @@ impl Executable {
         self.run_on(self.first_buffers(arguments)?)
     }
 
-    /// The outputs of a graph that has no arguments. Each constant is freed after its last use.
-    pub fn run_once(mut self) -> Result<Vec<Arc<Dense>>> {
-        let buffers = self.first_buffers(&[])?;
-        self.given.clear();
+    /// The outputs of a graph that has no arguments, with `arrays` in place of its [stand-ins](Dense::stand_in). Each of
+    /// those is freed after its last use.
+    pub fn run_for(&self, arrays: Vec<Arc<Dense>>) -> Result<Vec<Arc<Dense>>> {
+        let mut buffers = self.first_buffers(&[])?;
+        for dense in buffers.0.iter_mut().flatten() {
+            if let Some(position) = dense.stands_for() {
+                *dense = arrays[position].clone();
+            }
+        }
+        drop(arrays);
         self.run_on(buffers)
     }
 
