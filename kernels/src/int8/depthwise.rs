@@ -41,19 +41,22 @@ pub fn convolve_depthwise(
     scratch: &mut [i8],
 ) -> Result {
     let words = Scratch::convolve_depthwise(geometry, filters)?.take(scratch)?;
+    #[cfg(vectors)]
+    if let Some(isa) = super::vector::current()
+        && super::vector::takes_depthwise(geometry, filters, input)
+    {
+        geometry.check_slices(input, out, filters.count())?;
+        if !out.is_empty() {
+            super::vector::convolve_depthwise(isa, geometry, filters, input, out);
+        }
+        return Ok(());
+    }
     // The tables of taps hold 32-bit positions.
     if geometry.channels < inner::FEWEST_CHANNELS || u32::try_from(input.len()).is_err() {
         return convolve(geometry, filters, input, out, scratch);
     }
     geometry.check_slices(input, out, filters.count())?;
     if !out.is_empty() {
-        #[cfg(vectors)]
-        if let Some(isa) = super::vector::current()
-            && filters.depth <= super::vector::MOST_TAPS
-        {
-            super::vector::convolve_depthwise(isa, geometry, filters, input, out);
-            return Ok(());
-        }
         run(geometry, filters, input, out, words);
     }
     inner::settle(filters, out);

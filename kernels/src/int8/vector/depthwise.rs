@@ -3,18 +3,22 @@
 //! The weights of several [panels](super::panel) of channels are transposed, and then every window passes under them.
 
 use super::panel::{Ends, Panel, Weights};
-use super::{WIDTH, write};
+use super::{WIDTH, read, write};
 use crate::int8::geometry::{Patch, Region};
 use crate::int8::{Filters, Geometry};
 use crate::simd::integers::{Integers, LANES};
 
 /// A larger window is left to the portable loops.
-pub const MOST_TAPS: usize = 256;
+const MOST_TAPS: usize = 256;
 /// The most panels at a time. Their channels fill two cache lines of each pixel.
 const PANELS: usize = 8;
 
-/// [`convolve_depthwise`](crate::int8::convolve_depthwise), for at least [`LANES`] channels, an input whose length fits a
-/// `u32`, and an output that is not empty.
+/// Whether these loops suit a layer. One channel would fill only one lane, and the offsets of taps have 32 bits.
+pub fn takes_depthwise(geometry: &Geometry, filters: &Filters<'_>, input: &[i8]) -> bool {
+    geometry.channels > 1 && filters.depth <= MOST_TAPS && u32::try_from(input.len()).is_ok()
+}
+
+/// [`convolve_depthwise`](crate::int8::convolve_depthwise), for an output that is not empty.
 pub fn convolve_depthwise<I: Integers>(
     isa: I,
     geometry: &Geometry,
@@ -23,7 +27,7 @@ pub fn convolve_depthwise<I: Integers>(
     out: &mut [i8],
 ) {
     let (channels, step) = (geometry.channels, filters.count() / geometry.channels);
-    let width = if channels < WIDTH { LANES } else { WIDTH };
+    let width = if channels < WIDTH { channels.min(LANES) } else { WIDTH };
     let length = filters.depth.div_ceil(2).next_multiple_of(LANES);
     let mut weights = [[isa.repeat(&[0; 2]); 2]; MOST_TAPS / 2];
     let mut panels = [(0, Panel { filters, first: 0, step }.ends(isa)); PANELS];
@@ -76,7 +80,8 @@ impl<I: Integers> Staged<'_, I> {
         isa.vectorize(
             #[inline(always)]
             move || {
-                let output = filters.output;
+                let (output, [mut spare_a, mut spare_b]) = (filters.output, [[0; WIDTH]; 2]);
+                let width = if HALVES == 2 { WIDTH } else { geometry.channels.min(LANES) };
                 for y in 0..region.sizes[0] {
                     let first = (region.first[0] + y) * geometry.across.outputs + region.first[1];
                     for (number, (channel, ends)) in panels.iter().enumerate() {
@@ -88,8 +93,10 @@ impl<I: Integers> Staged<'_, I> {
                             let (window, mut sums) =
                                 (image.get(start..).unwrap_or_default(), ends.bias);
                             for (&[a, b], weights) in offsets.iter().zip(weights) {
-                                let (a, b) =
-                                    (pixel(window, a, &padding), pixel(window, b, &padding));
+                                let (a, b) = (
+                                    pixel(window, a, &padding, &mut spare_a),
+                                    pixel(window, b, &padding, &mut spare_b),
+                                );
                                 for half in 0..HALVES {
                                     sums[half] = isa.dot(
                                         sums[half],
@@ -101,9 +108,9 @@ impl<I: Integers> Staged<'_, I> {
                             let bytes = ends.finish::<HALVES>(isa, sums, output);
                             let out = &mut out[(first + x) * count + channel * step..];
                             if step == 1 {
-                                write(bytes, &mut out[..HALVES * LANES]);
+                                write(bytes, &mut out[..width]);
                             } else {
-                                scatter(&{ bytes }[..HALVES * LANES], step, out);
+                                scatter(&{ bytes }[..width], step, out);
                             }
                             start = start.wrapping_add(across);
                         }
@@ -131,9 +138,15 @@ fn pixel<'a, const HALVES: usize>(
     window: &'a [i8],
     offset: u32,
     padding: &'a [[i8; LANES]; HALVES],
+    spare: &'a mut [i8; WIDTH],
 ) -> &'a [[i8; LANES]] {
     match window.get(offset as usize..offset as usize + HALVES * LANES) {
         Some(bytes) => bytes.as_chunks().0,
+        // With fewer channels than lanes, the image's last pixels are too near its end for a whole vector.
+        None if HALVES == 1 && (offset as usize) < window.len() => {
+            *spare = read(window, offset as usize);
+            &spare.as_chunks().0[..HALVES]
+        }
         None => padding,
     }
 }

@@ -10,7 +10,7 @@ mod product;
 mod row;
 
 pub(super) use arithmetic::{add, mul};
-pub(super) use depthwise::{MOST_TAPS, convolve_depthwise};
+pub(super) use depthwise::{convolve_depthwise, takes_depthwise};
 pub(super) use product::convolve;
 pub(super) use row::{multiply_row, sum_row};
 

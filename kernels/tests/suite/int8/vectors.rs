@@ -82,7 +82,7 @@ fn slices_cut_padded_dilated_and_grouped_windows_anywhere() {
 #[test]
 fn depthwise_crosses_each_panel_and_length_of_window() {
     let random = &mut Random(23);
-    for channels in [7, 8, 15, 16, 17, 127, 128, 129, 265] {
+    for channels in [1, 2, 7, 8, 15, 16, 17, 127, 128, 129, 265] {
         for taps in [[3, 3], [4, 4], [1, 17], [7, 7]] {
             let count = channels * random.pick(&[1, 1, 2]);
             compare(
