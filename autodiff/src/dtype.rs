@@ -35,6 +35,7 @@ impl DType {
         &[Self::F32, Self::F64, Self::I32, Self::I64, Self::I8, Self::U8, Self::Bool, Self::I16];
 
     /// The bytes in one element.
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub const fn bytes(self) -> usize {
         with_element!(self, T => size_of::<T>())
     }
@@ -114,11 +115,13 @@ impl Type {
     }
 
     /// The dtype.
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub const fn dtype(&self) -> DType {
         self.dtype
     }
 
     /// The shape.
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub const fn shape(&self) -> &Shape {
         &self.shape
     }

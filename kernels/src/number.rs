@@ -92,6 +92,7 @@ pub trait Format: Copy + 'static {
     const SIN: &'static [Self];
     const COS: &'static [Self];
     const ATAN: &'static [Self];
+    const GELU_SLOPE: &'static [Self];
     const ERF: &'static [Self];
     /// Where `ERF` ends, and erf has rounded to 1.
     const ERF_END: f64;
@@ -167,6 +168,7 @@ macro_rules! float {
             const SIN: &'static [Self] = coefficients::$float::SIN;
             const COS: &'static [Self] = coefficients::$float::COS;
             const ATAN: &'static [Self] = coefficients::$float::ATAN;
+            const GELU_SLOPE: &'static [Self] = coefficients::$float::GELU_SLOPE;
             const ERF: &'static [Self] = coefficients::$float::ERF;
             const ERF_END: f64 = $erf_end;
 

@@ -90,6 +90,14 @@ def fits(terms: tuple[int, ...], erf_end: float) -> list[Fit]:
             (0.0, 1.0),
             terms[6],
         ),
+        Fit(
+            "GELU_SLOPE",
+            f"gelu'(-x) exp(x^2 / 2), for 0 <= x <= {1.5 * erf_end}",
+            lambda x: (mp.ncdf(-x) - x * mp.npdf(x)) * mp.exp(x**2 / 2),
+            lambda x: mp.exp(-(x**2) / 2),
+            (0.0, 1.5 * erf_end),
+            terms[7],
+        ),
     ]
 
 
@@ -103,7 +111,7 @@ def literal(value: float, dtype: str) -> str:
 
 def main() -> None:
     print("//! Polynomials, lowest power first, as `xtask/python/fit_polynomials.py` prints them.")
-    single, double = fits((5, 3, 3, 9, 3, 4, 8), 4), fits((11, 7, 8, 25, 6, 7, 20), 6)
+    single, double = fits((5, 3, 3, 9, 3, 4, 8, 12), 4), fits((11, 7, 8, 25, 6, 7, 20, 27), 6)
     for dtype, table in [("f32", single), ("f64", double)]:
         print(f"\npub(crate) mod {dtype} {{")
         for fit in table:

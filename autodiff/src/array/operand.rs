@@ -110,12 +110,21 @@ impl<B: Backend> Array<B> {
 
     /// Runs the public operation `caller`, which is this elementwise primitive.
     pub(crate) fn binary(
-        self,
+        mut self,
         caller: Caller,
         primitive: &dyn Pair<B>,
-        other: Given<B>,
+        mut other: Given<B>,
         takes: Takes,
     ) -> Self {
+        // The usual case has nothing to stretch. Firmware has no flash to spare for that shortcut.
+        if const { B::DEFERS }
+            && let Given::Array(other) = &mut other
+            && let Some(ty) = &B::type_of(&self.value)
+            && B::type_of(&other.value).as_ref() == Some(ty)
+            && takes.check(ty.dtype).is_ok()
+        {
+            return Self::apply_pair(primitive, &mut self, other, ty).blamed_on(caller);
+        }
         self.pairwise(caller, other, takes, &|a, b, ty| Self::apply_pair(primitive, a, b, ty))
     }
 

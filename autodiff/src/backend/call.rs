@@ -29,11 +29,13 @@ impl<'a> Source<'a> {
     }
 
     /// The dtype.
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
     /// The layout.
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn layout(&self) -> &'a Layout {
         self.layout
     }

@@ -530,6 +530,7 @@ impl Op {
     }
 
     /// Whether [`Primitive::evaluate`] needs the last axis of each input to be dense in memory.
+    #[inline]
     pub fn needs_dense_rows(&self) -> bool {
         matches!(
             self,

@@ -12,6 +12,7 @@ struct Scope {
 }
 
 impl Scope {
+    #[inline]
     fn is_open(&self) -> bool {
         self.level == 0 || self.openings.load(Relaxed) > 0
     }
@@ -35,6 +36,7 @@ impl Scopes {
         }
     }
 
+    #[inline]
     pub fn is_open(&self) -> bool {
         self.open().next().is_some()
     }

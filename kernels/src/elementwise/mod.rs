@@ -208,6 +208,22 @@ impl<T: Number> BinaryKernel<T> {
         }
     }
 
+    /// `O` with no layouts to plan. An operand is as long as `out`, or is one value, or is `None` for what
+    /// `out` holds.
+    #[doc(hidden)]
+    pub fn run_dense<O: BinaryOp<T>>(operands: [Option<&[T]>; 2], out: &mut [T]) -> Result {
+        let len = out.len();
+        let [a, b] = operands.map(|data| Feed {
+            period: data.is_some_and(|it| it.len() == 1 && len > 1).into(),
+            ..Feed::dense(data)
+        });
+        if T::IS_FLOAT && O::BASIC.is_some() && len <= FEW {
+            (0..len).for_each(|k| out[k] = O::apply(*a.at(k, out), *b.at(k, out)));
+            return Ok(());
+        }
+        Writer::scope(out, false, |writer| binary_rows::<T, O>(&[a, b], [len; 2], writer))
+    }
+
     fn run_tiles(&self, [a, b]: [&Operand<'_, T>; 2], out: &mut [T], run: BinaryLoop<T>) -> Result {
         a.check(out)?;
         b.check(out)?;

@@ -8,7 +8,7 @@ pub(crate) mod partial;
 
 use crate::number::{Arithmetic, Format};
 use crate::simd::FloatLanes;
-use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
+use core::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 #[inline(always)]
 fn polynomial<V: FloatLanes>(x: V, coefficients: &[V::Scalar]) -> V {
@@ -211,18 +211,20 @@ fn normal_share<V: FloatLanes>(x: V) -> V {
     V::select(x.less(zero), tail, x.constant(1.0) - tail)
 }
 
-/// Holding `x` within this keeps an infinity from being multiplied by 0.
-const FAR: f64 = 1000.0;
-
 #[inline(always)]
 pub(crate) fn gelu<V: FloatLanes>(x: V) -> V {
-    normal_share(x) * at_least(x, -FAR)
+    // The bound keeps an infinity from being multiplied by 0.
+    normal_share(x) * at_least(x, -1000.0)
 }
 
 /// The derivative of [`gelu`].
 #[inline(always)]
 pub(crate) fn gelu_slope<V: FloatLanes>(x: V) -> V {
-    let near = at_most(at_least(x, -FAR), FAR);
-    let bell = exp_down(near * near * x.constant(-0.5));
-    (near * x.constant(FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0)).mul_add(bell, normal_share(x))
+    let (zero, end) = (x.constant(0.0), 1.5 * V::Scalar::ERF_END);
+    let size = at_most(abs(x), end);
+    let bell = Split::new(size * size * x.constant(-0.5), 0);
+    let left = polynomial(size, V::Scalar::GELU_SLOPE) * bell.power * bell.fraction();
+    let left = V::select(size.equal(x.constant(end)), zero, left);
+    // The slopes at `x` and at `-x` add up to 1.
+    V::select(x.less(zero), left, x.constant(1.0) - left)
 }

@@ -1,6 +1,6 @@
 //! Operations on whole arrays that are in memory.
 
-use super::split;
+use super::{small, split};
 use crate::storage::Dense;
 use crate::{ErrorKind, Type};
 use bytemuck::cast_slice_mut;
@@ -14,6 +14,13 @@ type Result<T = Arc<Dense>> = std::result::Result<T, ErrorKind>;
 
 /// `op` of `inputs`, which has type `ty`. It is a view of the input where it can be.
 pub(crate) fn apply(op: &Op, inputs: &[&Arc<Dense>], ty: &Type) -> Result {
+    // Two scalars are left to `apply_before_broadcast`.
+    if let (Some(kernel), [a, b]) = (small::kernel(op, ty.dtype()), inputs)
+        && (a.is_whole() || b.is_whole())
+        && let operands @ [Some(_), Some(_)] = [small::operand(a), small::operand(b)]
+    {
+        return Dense::new(ty, |out| kernel(operands, out));
+    }
     if let Some(layout) = op.view(inputs[0].layout(), ty.shape()) {
         return Ok(inputs[0].view(layout));
     }
@@ -52,6 +59,14 @@ pub(crate) fn overwrite(
     position: usize,
     other: &Dense,
 ) -> Option<Result<()>> {
+    if let (Some(kernel), Some(_), operand @ Some(_)) =
+        (small::kernel(op, other.dtype()), small::operand(target), small::operand(other))
+    {
+        return Some(kernel(
+            if position == 0 { [None, operand] } else { [operand, None] },
+            target.exclusive()?,
+        ));
+    }
     target.exclusive()?;
     let (ty, layout) = (target.ty(), *target.layout());
     let mut sources = [other.source(); 2];

@@ -7,5 +7,6 @@ pub(crate) mod fused;
 mod inference;
 mod kernel;
 pub(crate) mod layers;
+mod small;
 mod split;
 mod threads;

@@ -74,6 +74,17 @@ impl Dense {
         Type::new(self.dtype, *self.layout.shape())
     }
 
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Whether it has elements, and is known to be exactly its memory in row-major order, as all but views are.
+    #[inline]
+    pub fn is_whole(&self) -> bool {
+        matches!(&self.memory, Memory::Own(buffer) if !buffer.is_empty())
+    }
+
     pub fn layout(&self) -> &Layout {
         &self.layout
     }
@@ -152,10 +163,8 @@ impl Dense {
 
     /// All its memory, if nothing else can see that, and it is exactly this array in row-major order.
     pub fn exclusive(self: &mut Arc<Self>) -> Option<&mut [u8]> {
-        if Arc::strong_count(self) > 1
-            || !self.layout.is_contiguous()
-            || self.bytes().len() != self.ty().bytes()
-        {
+        let is_dense = || self.layout.is_contiguous() && self.bytes().len() == self.ty().bytes();
+        if Arc::strong_count(self) > 1 || !(self.is_whole() || is_dense()) {
             return None;
         }
         match &mut Arc::get_mut(self)?.memory {
