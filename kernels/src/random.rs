@@ -5,7 +5,7 @@
 
 use crate::TILE;
 use crate::simd::{FloatLanes, Isa, Lanes, dispatch};
-use core::f32::consts::TAU;
+use core::f32::consts::{FRAC_2_PI, TAU};
 use core::f64::consts::FRAC_PI_2;
 
 /// Moves `state` on, and gives 64 random bits.
@@ -17,13 +17,19 @@ pub fn next(state: &mut u64) -> u64 {
     bits ^ bits >> 31
 }
 
-/// Fills `out` with floats in `[0, 1)`, from the top 24 bits of one draw each.
+/// A float in `[0, 1)`, from the top 24 bits of a draw.
+#[inline(always)]
+fn unit(state: &mut u64) -> f32 {
+    (next(state) >> 40) as i32 as f32 * (f32::EPSILON / 2.0)
+}
+
+/// Fills `out` with floats in `[0, 1)`, from one draw each.
 #[inline(never)]
 pub fn uniform(state: &mut u64, out: &mut [f32]) {
     *state = dispatch!(_isa => {
         let mut state = *state;
         for out in &mut *out {
-            *out = (next(&mut state) >> 40) as i32 as f32 * (f32::EPSILON / 2.0);
+            *out = unit(&mut state);
         }
         state
     });
@@ -32,15 +38,19 @@ pub fn uniform(state: &mut u64, out: &mut [f32]) {
 /// Fills `out` with standard normal floats, by the Box-Muller transform of two draws each.
 #[inline(never)]
 pub fn normal(state: &mut u64, out: &mut [f32]) {
-    let (mut draws, mut squares) = ([0.0; TILE], [0.0; TILE / 2]);
+    let mut squares = [0.0; TILE / 2];
     for out in out.chunks_mut(TILE / 2) {
-        uniform(state, &mut draws[..2 * out.len()]);
-        dispatch!(isa => {
-            let pairs = &draws.as_chunks().0[..out.len()];
-            for ((out, square), &[near, turn]) in out.iter_mut().zip(&mut squares).zip(pairs) {
-                (*square, *out) = (1.0 - near, TAU * turn);
+        // Each of these loops takes every other draw. Short loops let the processor overlap more of their turns.
+        *state = dispatch!(isa => {
+            let [mut first, mut second] = [*state; 2];
+            for square in &mut squares[..out.len()] {
+                *square = 1.0 - unit(&mut first);
+                next(&mut first);
             }
-            // Short loops let the processor overlap more of their turns.
+            for out in &mut *out {
+                next(&mut second);
+                *out = TAU * unit(&mut second);
+            }
             for square in &mut squares[..out.len()] {
                 *square = -2.0 * log(*square);
             }
@@ -51,6 +61,7 @@ pub fn normal(state: &mut u64, out: &mut [f32]) {
             for (out, squares) in out.chunks_mut(zero.len()).zip(squares.chunks_exact(zero.len())) {
                 (zero.load(squares).sqrt() * zero.load_some(out)).store_some(out);
             }
+            second
         });
     }
 }
@@ -79,8 +90,8 @@ fn log(x: f32) -> f32 {
 /// `libm::cosf` of an `x` from 0 to 2π.
 #[inline(always)]
 fn cos(x: f32) -> f32 {
-    /// The last float of each quadrant. The first is centred on 0.
-    const ENDS: [i32; 4] = [0x3f49_0fda, 0x4016_cbe3, 0x407b_53d1, 0x40af_eddf];
+    /// Adding this rounds to a whole number, which is left in the lowest bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
     const COS: [f64; 4] = [
         -0.499_999_997_251_031,
         0.041_666_623_323_739_06,
@@ -93,13 +104,13 @@ fn cos(x: f32) -> f32 {
         -1.983_933_483_609_663_2e-4,
         2.718_311_493_989_822e-6,
     ];
-    let quadrant: i32 = ENDS.iter().map(|&end| i32::from(x.to_bits() as i32 > end)).sum();
-    let r = f64::from(x) - f64::from(quadrant) * FRAC_PI_2;
-    let z = r * r;
+    let rounded = x * FRAC_2_PI + ROUNDER;
+    let r = f64::from(x) - f64::from(rounded - ROUNDER) * FRAC_PI_2;
+    let (quadrant, z) = (rounded.to_bits(), r * r);
     let series = |[a, b, c, d]: [f64; 4]| (1.0 + z * a) + z * z * (b + z * (c + z * d));
     let (cosine, sine) = (series(COS) as f32, (r * series(SIN)) as f32);
     let y = if quadrant & 1 == 0 { cosine } else { sine };
-    if (quadrant + 1) & 2 == 0 { y } else { -y }
+    f32::from_bits(y.to_bits() ^ ((quadrant + 1) & 2) << 30)
 }
 
 #[test]

@@ -183,7 +183,8 @@ impl<B: Backend> Array<B> {
         // The term that is taken away is 0, and so is its gradient. It keeps the higher derivatives right.
         let squares = settled((&shifted - mean.detach()).square().averaged(axes));
         let variance = squares - (&mean - mean.detach()).square();
-        let y = (shifted - &mean) * (weight / (&variance + epsilon).sqrt()) + bias;
+        let scale = weight / (&variance + epsilon).sqrt();
+        let y = shifted * &scale + (bias - &mean * scale);
         let y = if weight.is_lazy() || bias.is_lazy() { y } else { settled(y) };
         Some([y, mean + origin, variance])
     }

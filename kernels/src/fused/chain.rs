@@ -73,6 +73,23 @@ impl Opcode {
         }
         among!(Exp Expm1 Log Log1p Tanh Sigmoid Erf Gelu GeluSlope Sin Cos Sign)
     }
+
+    /// Fills the dense tile `out` with its [`function`](Self::function) of `x`, and asks for what is `ahead` meanwhile.
+    pub fn map<T: Float>(
+        self,
+        x: Plane<'_, T>,
+        [rows, len]: Tile,
+        out: &mut [T],
+        ahead: &mut Lookahead,
+    ) {
+        let function = self.function().expect("the opcode is a function");
+        let [rows, len] = if x.pitch == len { [1, rows * len] } else { [rows, len] };
+        for (row, out) in out.chunks_mut(len).take(rows).enumerate() {
+            let x = x.row(row, len);
+            function(x, out, ahead.hints(size_of_val(x), x.as_ptr().addr()));
+            ahead.advance(len);
+        }
+    }
 }
 
 /// The elements that [`Room::spill`] needs.

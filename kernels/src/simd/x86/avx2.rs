@@ -80,6 +80,17 @@ vector! {
             _mm256_permute2f128_ps _mm256_unpacklo_ps _mm256_unpackhi_ps, _mm256_shuffle_ps::<0x88>, _mm256_shuffle_ps::<0xdd>
         }
 
+        #[inline(always)]
+        fn fold_lanes(self, combine: impl Fn(Self, Self) -> Self) -> f32 {
+            // The same tree as the default's, with only one move between the halves of a register.
+            // SAFETY: `self` proves the instructions, and they touch no memory.
+            unsafe {
+                let four = combine(self, Self(_mm256_permute2f128_ps::<1>(self.0, self.0)));
+                let two = combine(four, Self(_mm256_permute_ps::<0b1110>(four.0)));
+                combine(two, Self(_mm256_permute_ps::<1>(two.0))).first()
+            }
+        }
+
         instructions! {
             // Moves between the halves of a register are slow, so this makes only one round of them.
             fn transposed(rows: [Self; MAX_LANES]) -> [Self; MAX_LANES] {

@@ -158,11 +158,13 @@ impl Machine<'_, '_, '_> {
                     floats!(instruction.dtype, T => self.chain::<T>(opcodes, instruction));
                     continue;
                 }
-                self.band.ahead.advance(self.reader.tile[0] * len);
+                if !matches!(instruction.work, Work::Function(_)) {
+                    self.band.ahead.advance(self.reader.tile[0] * len);
+                }
                 match instruction.to {
                     Place::Register(register) => {
                         let out = std::mem::take(&mut self.reader.registers[register]);
-                        self.reader.fill(instruction, out, self.band.buffers)?;
+                        self.reader.fill(instruction, out, self.band.buffers, self.band.ahead)?;
                         self.reader.registers[register] = out;
                     }
                     Place::Sink(sink) => self.drain(instruction, sink),
@@ -332,12 +334,16 @@ impl Reader<'_> {
         instruction: &Instruction,
         out: &mut [u8],
         buffers: &Buffers,
+        ahead: &mut Lookahead,
     ) -> Result<(), Error> {
         let Instruction { work, dtype, reads, .. } = instruction;
         let rank = self.tiled.nest.rank();
         match work {
             Work::Move | Work::Chain(_) => {
                 self.copy(reads[0], *dtype, out, Grid::dense(self.tile[1]))
+            }
+            Work::Function(opcode) => {
+                floats!(dtype, T => opcode.map::<T>(self.plane(reads[0]), self.tile, cast_slice_mut(out), ahead))
             }
             Work::Scatter(parts) => {
                 let (picks, values) = (picks_at(&parts.0, buffers, &self.indices, rank), &parts.1);

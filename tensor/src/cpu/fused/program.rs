@@ -39,6 +39,8 @@ pub(super) enum Work {
     Move,
     /// Each link has two of the reads.
     Chain(Vec<Opcode>),
+    /// A function such as `exp`, on the whole tile.
+    Function(Opcode),
     Call(Box<Call>),
     Scatter(Box<(Picks, Line)>),
 }
@@ -136,6 +138,12 @@ impl<'a> Assembler<'a> {
             .chain(ends)
             .for_each(|&id| readers[id] += 1);
         ends.iter().enumerate().for_each(|(sink, &id)| fed[id].push(sink));
+        // A function runs faster on a whole tile than on a piece of a chain. That outweighs the registers
+        // that it then needs, except for a lone one, whose loop may well be one chain.
+        let calls = order.iter().filter(
+            |&&id| matches!(&self.terms[id].form, Selected::Link(opcode) if is_function(opcode)),
+        );
+        let has_functions = calls.count() > 1;
         for &id in order {
             let Term { form, dtype, arguments } = &self.terms[id];
             self.states[id] = match form {
@@ -145,6 +153,10 @@ impl<'a> Assembler<'a> {
                     State::At(Place::Memory(self.program.loads.len() - 1))
                 }
                 Selected::Zero => State::Unused,
+                Selected::Link(opcode) if has_functions && is_function(opcode) => {
+                    let reads = vec![self.vector(arguments[0])];
+                    State::At(self.emit(Work::Function(*opcode), *dtype, reads))
+                }
                 Selected::Link(opcode) => State::Open(self.link(*opcode, arguments)),
                 Selected::Scatter(parts) => {
                     State::At(self.emit(Work::Scatter(parts.clone()), *dtype, Vec::new()))
@@ -322,14 +334,17 @@ impl Program {
     pub fn cost(&self) -> usize {
         let cost = |instruction: &Instruction| match &instruction.work {
             Work::Chain(opcodes) => {
-                let is_function = |opcode: &&Opcode| opcode.function::<f32>().is_some();
-                opcodes.len().div_ceil(4) + 3 * opcodes.iter().filter(is_function).count()
+                opcodes.len().div_ceil(4) + 3 * opcodes.iter().filter(|it| is_function(it)).count()
             }
-            Work::Call(_) => 3,
+            Work::Function(_) | Work::Call(_) => 3,
             _ => 1,
         };
         self.instructions.iter().map(cost).sum()
     }
+}
+
+fn is_function(opcode: &Opcode) -> bool {
+    opcode.function::<f32>().is_some()
 }
 
 /// The opcode that gives the same result when its running value and its last operand change places.
