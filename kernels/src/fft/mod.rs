@@ -205,7 +205,7 @@ impl<T: Float> Plan<'_, T> {
         out: &mut [T],
         scratch: &mut [T],
     ) -> usize {
-        let (count, mut done) = (x.len() / from, 0);
+        let mut done = 0;
         if self.fft.points() <= rows::MOST_POINTS {
             dispatch!(isa => {
                 let zero = T::NOUGHT.spread(isa);
@@ -215,10 +215,9 @@ impl<T: Float> Plan<'_, T> {
                 }
             });
         }
-        while done < count && self.fft.columns > 0 && self.table.len() >= self.fft.table_len() {
-            let (x, out) = (&x[done * from..][..from], &mut out[done * to..][..to]);
-            dispatch!(isa => vectors::run(T::NOUGHT.spread(isa), self, is_inverse, x, out, scratch));
-            done += 1;
+        if self.fft.columns > 0 && self.table.len() >= self.fft.table_len() {
+            let rows = &mut x.chunks_exact(from).zip(out.chunks_exact_mut(to)).skip(done);
+            done += dispatch!(isa => vectors::run_all(T::NOUGHT.spread(isa), self, is_inverse, rows, scratch));
         }
         done
     }

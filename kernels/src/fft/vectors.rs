@@ -51,9 +51,28 @@ fn store<V: Lanes>(vector: V, out: &mut [V::Scalar], at: usize) {
     if out.len() >= V::LEN { vector.store(out) } else { vector.store_part(out) }
 }
 
+/// Transforms each of `rows`, and says how many that was. With one lane the method gains nothing, and takes none.
+#[inline(always)]
+pub(super) fn run_all<'a, T: Float, V: Lanes<Scalar = T>>(
+    zero: V,
+    plan: &Plan<'_, T>,
+    is_inverse: bool,
+    rows: &mut dyn Iterator<Item = (&'a [T], &'a mut [T])>,
+    scratch: &mut [T],
+) -> usize {
+    let mut done = 0;
+    if const { V::LEN > 1 } {
+        for (x, out) in rows {
+            run(zero, plan, is_inverse, x, out, scratch);
+            done += 1;
+        }
+    }
+    done
+}
+
 /// Transforms one row. The inverse is the forward transform of the conjugates, conjugated and scaled.
 #[inline(always)]
-pub(super) fn run<T: Float, V: Lanes<Scalar = T>>(
+fn run<T: Float, V: Lanes<Scalar = T>>(
     zero: V,
     plan: &Plan<'_, T>,
     is_inverse: bool,

@@ -206,7 +206,7 @@ fn by_blocks<T: Float>(
             while column < last_column {
                 let vectors = match (last_column - column) / lanes {
                     // One row has too few sums to keep the processor busy, unless it is wider.
-                    8.. if rows.len() == 1 => 8,
+                    8.. if rows.len() == 1 && lanes > 1 => 8,
                     whole if whole >= widest => widest,
                     whole => whole.clamp(1, 2),
                 };

@@ -101,12 +101,12 @@ impl<T: Float> Strips<'_, T> {
             }};
         }
         match self.columns / lanes {
-            8 => {
+            8 if const { T::Floats::<I>::LEN > 1 } => {
                 strips!(1, 8, rows);
             }
             4 if const { I::REGISTERS >= 32 } => widest!(4),
-            2 if const { I::REGISTERS >= 32 } => narrow!(2),
-            2 if const { I::REGISTERS < 32 } => widest!(2),
+            2 if const { I::REGISTERS < 32 && T::Floats::<I>::LEN > 1 } => widest!(2),
+            2 if const { I::REGISTERS >= 32 || T::Floats::<I>::LEN == 1 } => narrow!(2),
             _ => narrow!(1),
         }
         debug_assert!(row == rows && ahead != 0);

@@ -6,6 +6,7 @@ pub(crate) mod eager;
 pub(crate) mod fused;
 mod inference;
 mod kernel;
+#[cfg(feature = "export")]
 pub(crate) mod layers;
 mod small;
 mod split;

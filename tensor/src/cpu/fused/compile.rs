@@ -4,7 +4,7 @@ use super::bands::Bands;
 use super::task::{Kernel, Task, Whole, Work};
 use super::tiled::TiledLoop;
 use super::{Executable, memory};
-use crate::cpu::{inference, layers};
+use crate::cpu::inference;
 use crate::ir::{Graph, Kind, Value};
 use crate::loops::{self, Fusion, Loop, Operand};
 use crate::{Error, Level, Result, Type, passes};
@@ -70,10 +70,13 @@ fn call(value: &Value, inputs: Vec<Operand>, is_kept: bool) -> Result<Work> {
     let whole = match &value.kind {
         &Kind::Op(op @ Op::SetSlice { .. }) => Whole::SetSlice(op),
         &Kind::Op(op) => return Ok(Work::Kernel(Box::new(Kernel::new(op, inputs)))),
+        #[cfg(not(feature = "export"))]
+        Kind::Layer(_) => unreachable!("only a model has quantised layers"),
+        #[cfg(feature = "export")]
         Kind::Layer(layer) => {
             let shapes = Vec::from_iter(inputs.iter().map(|input| *input.layout.shape()));
             Whole::Layer(
-                layers::Kernel::new(layer, &shapes, value.shape())
+                crate::cpu::layers::Kernel::new(layer, &shapes, value.shape())
                     .map_err(crate::ErrorKind::from)?,
             )
         }

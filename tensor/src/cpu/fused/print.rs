@@ -25,6 +25,7 @@ impl fmt::Display for Executable {
                 match work {
                     Work::Kernel(kernel) => writeln!(f, "{}({inputs})", kernel.op.name()),
                     Work::Whole(whole, operands) => match &**whole {
+                        #[cfg(feature = "export")]
                         Whole::Layer(kernel) => writeln!(f, "{}({inputs})", kernel.name()),
                         Whole::Inference { kernel, .. } => {
                             writeln!(f, "{} of ({inputs})", kernel.describe(operands.len() > 1))

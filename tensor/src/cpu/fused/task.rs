@@ -4,7 +4,7 @@ use super::machine::Excerpt;
 use super::tiled::{Sharing, TiledLoop};
 use super::{Executable, scan};
 use crate::cpu::threads::Cut;
-use crate::cpu::{accumulate, eager, inference, kernel, layers};
+use crate::cpu::{accumulate, eager, inference, kernel};
 use crate::ir::Scan;
 use crate::loops::{Operand, Slot};
 use crate::storage::Dense;
@@ -35,7 +35,8 @@ pub(super) struct Kernel {
 
 /// A value that is not a primitive, or that works in place. It takes whole arrays, and is always a step by itself.
 pub(super) enum Whole {
-    Layer(layers::Kernel),
+    #[cfg(feature = "export")]
+    Layer(crate::cpu::layers::Kernel),
     /// With the bytes that its result's buffer has room for.
     Inference {
         kernel: inference::Kernel,
@@ -179,6 +180,7 @@ fn row_axes(op: &Op, input: &Layout) -> Option<AxisSet> {
 impl Whole {
     pub fn evaluate(&self, mut inputs: Vec<Arc<Dense>>, ty: &Type) -> Result<Arc<Dense>> {
         Ok(match self {
+            #[cfg(feature = "export")]
             Self::Layer(kernel) => kernel.evaluate(&inputs, ty),
             Self::Inference { kernel, capacity } => return kernel.evaluate(&inputs, ty, *capacity),
             Self::Join(axis) => eager::join(&inputs, *axis, ty),

@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 /// How to make a value in a `const` context.
 #[derive(Clone)]
-#[cfg_attr(not(feature = "export"), allow(dead_code))]
 pub(crate) struct Constant {
     /// Its Rust type. That of a type outside `int8` is a whole path.
     pub ty: String,
@@ -17,7 +16,6 @@ pub(crate) struct Constant {
 }
 
 #[derive(Clone)]
-#[cfg_attr(not(feature = "export"), expect(dead_code))]
 pub(crate) enum Form {
     /// A size or a flag. It is part of a model's structure.
     Literal(String),
@@ -30,20 +28,17 @@ pub(crate) enum Form {
 }
 
 #[derive(Clone)]
-#[cfg_attr(not(feature = "export"), expect(dead_code))]
 pub(crate) struct Number {
     pub text: String,
     bytes: heapless::Vec<u8, 8, u8>,
 }
 
-#[cfg(feature = "export")]
 impl Number {
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-#[cfg(feature = "export")]
 impl Form {
     pub fn has_numbers(&self) -> bool {
         match self {

@@ -73,7 +73,6 @@ use keepdim_shape::{Shape, Spacing};
 use std::sync::Arc;
 
 /// A kernel with its constant arguments. It reads dense operands, unless it says otherwise.
-#[cfg_attr(not(feature = "export"), expect(dead_code))]
 pub(crate) struct Kernel {
     pub callee: Callee,
     /// Those that go before its inputs.
@@ -90,7 +89,6 @@ pub(crate) struct Kernel {
 type Run = dyn Fn(&[&[i8]], &mut [i8], &mut [i8]) -> Result + Send + Sync;
 
 /// What an exported module calls.
-#[cfg_attr(not(feature = "export"), expect(dead_code))]
 pub(crate) enum Callee {
     /// A method of `planned::Memory`, which the kernels of `int8` have. `size` goes after the inputs.
     Method { name: &'static str, size: Option<usize> },
