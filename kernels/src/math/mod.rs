@@ -1,7 +1,7 @@
 //! Branch-free elementary functions, since calls to `libm` do not vectorise.
 //!
 //! Each is within 4 ulp of `libm` in both float types, subnormals included, and gives the same
-//! infinities and NaN. Clamps let a NaN through.
+//! infinities and NaN. GELU has a bound of its own. Clamps let a NaN through.
 
 pub(crate) mod coefficients;
 pub(crate) mod partial;

@@ -10,7 +10,7 @@ use crate::copy::{Axis, copy_line};
 use crate::elementwise::stage;
 use crate::number::Number;
 use crate::op::{Extreme, ReduceOp, Sum};
-use crate::simd::{Level, Single, cache::leads_runs, dispatch};
+use crate::simd::{Single, cache::follows_rows, dispatch};
 use crate::view::Line;
 use crate::{ROOMY, Result, TILE, View};
 use core::cmp::Reverse;
@@ -120,11 +120,10 @@ impl<'a, T: Number> Walk<'a, T> {
             }
         }
         if const { ROOMY && T::IS_FLOAT && R::ADDS } && self.has_dense_rows() && kept.len >= 4 {
-            // AMD's processors that have AVX-512 run ahead of each row by themselves.
-            if Level::current() == Level::Avx512 && !leads_runs() {
+            if follows_rows() {
                 return self.for_each_batch(out, &sum_rows);
             }
-            // For the others, memory serves four distant rows at once faster than one after another.
+            // Otherwise memory serves four distant rows at once faster than one after another.
             let quarter = kept.len.div_ceil(4);
             for (start, out) in kept_starts.offsets().zip(out.chunks_mut(kept.len)) {
                 dispatch!(isa => for first in 0..quarter {

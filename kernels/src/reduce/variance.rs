@@ -9,7 +9,7 @@ use super::fold::{Deviation, Shifted, Total, add_compensated, fold_row};
 use super::rows::BATCH;
 use crate::number::Arithmetic;
 use crate::op::Sum;
-use crate::simd::cache::{READ_AHEAD, leads_runs, prefetch, prefetch_row};
+use crate::simd::cache::{READ_AHEAD, follows_rows, prefetch, prefetch_row};
 use crate::simd::{Lanes, Two, dispatch};
 use crate::{Float, ROOMY, Result, TILE, View};
 use keepdim_shape::Axes;
@@ -31,7 +31,7 @@ pub fn variance<T: Float>(
     }
     let (walk, count) = (Walk::new(&x, axes)?, x.shape().select(axes).count());
     if ROOMY && walk.has_dense_rows() {
-        walk.for_each_batch(out, &|rows| moments(rows, true, leads_runs())[1]);
+        walk.for_each_batch(out, &|rows| moments(rows, true, !follows_rows())[1]);
     } else {
         walk.for_each_block(
             out,

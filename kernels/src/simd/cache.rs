@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::Isa;
+use super::{Isa, Level};
 use crate::Number;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -21,6 +21,13 @@ pub(super) static LEADS_RUNS: AtomicBool = AtomicBool::new(false);
 #[inline(always)]
 pub(crate) fn leads_runs() -> bool {
     IS_X86 && LEADS_RUNS.load(Relaxed)
+}
+
+/// Whether the processor keeps ahead by itself of a loop that takes turns among a few distant rows. AMD's do from
+/// Zen 4 on, which are those that have AVX-512.
+#[inline]
+pub(crate) fn follows_rows() -> bool {
+    IS_X86 && Level::current() == Level::Avx512 && !leads_runs()
 }
 
 /// Where two runs of memory start, which a loop asks for at the pace of its own elements.

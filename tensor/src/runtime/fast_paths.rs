@@ -43,7 +43,6 @@ pub(super) fn takes(op: &Op, input: &Value) -> bool {
         }
         // Its composite has products, which need their inputs in memory too.
         (Op::Attend { .. }, _) => true,
-        _ if op.is_elementwise() => true,
         // The others need their input in memory, which an expanded input should never be. Their composites fuse.
         _ => !Dyn::is_expanded(input),
     }
