@@ -177,7 +177,16 @@ macro_rules! vector_unary {
 
             #[inline(never)]
             fn run_with(x: &[T], out: &mut [T], hints: Hints) {
-                dispatch!(isa => map_lanes(Two::of(Two::of(T::UNIT.spread_float(isa))), x, out, hints, #[inline(always)] |x| $function(x)))
+                #[inline(always)]
+                fn run<V: FloatLanes>(two: Two<V>, x: &[V::Scalar], out: &mut [V::Scalar], hints: Hints) {
+                    // Four vectors at a time are a tenth faster than two. Only `f32` repays their longer build.
+                    if const { V::LEN > 1 && size_of::<V::Scalar>() == 4 } {
+                        map_lanes(Two::of(two), x, out, hints, #[inline(always)] |x| $function(x));
+                    } else {
+                        map_lanes(two, x, out, hints, #[inline(always)] |x| $function(x));
+                    }
+                }
+                dispatch!(isa => run(Two::of(T::UNIT.spread_float(isa)), x, out, hints))
             }
         }
     )*};

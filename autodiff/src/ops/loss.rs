@@ -76,7 +76,7 @@ impl<B: Backend> Array<B> {
             // Picked lazily, the gradient is added in place to that of the total, and not to an array of zeros.
             let picked = self.fused_if(true, &[picks], |x| x.gathered(picks, axis));
             // An infinite logit gives NaN, as it does in `log_softmax`.
-            return picked - peak - (total.detach() * 0 + total).log();
+            return picked - peak - (total.detach() * 0.0 + total).log();
         }
         self.log_shares(AxisSet::single(axis)).gathered(picks, axis)
     }

@@ -3,6 +3,7 @@
 //! Each is within 4 ulp of `libm` in both float types, subnormals included, and gives the same
 //! infinities and NaN. GELU has a bound of its own. Clamps let a NaN through.
 
+#[expect(clippy::approx_constant, reason = "the fit of erf starts with its slope at 0")]
 pub(crate) mod coefficients;
 pub(crate) mod partial;
 

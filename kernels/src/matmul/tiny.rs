@@ -44,20 +44,26 @@ pub(super) fn multiply<T: Number>(
     (a.shape().rank().max(b.shape().rank()) > 2).then_some(())?;
     let stacks = [Stack::of(a)?, Stack::of(b)?];
     (stacks[0].sizes[0] * stacks[1].sizes[1] <= CELLS).then_some(())?;
-    Some(with_product(a.shape(), b.shape(), out, |product, _, out| {
+    let mut is_done = true;
+    let outcome = with_product(a.shape(), b.shape(), out, |product, _, out| {
         let layouts = &[&a.layout, &b.layout, &b.layout];
         let mut walk = Odometer::new(product, AxisSet::all(product.rank() - 2), layouts);
-        dispatch!(isa => run(T::NOUGHT.spread(isa), &stacks, &mut walk, out));
-    }))
+        is_done = dispatch!(isa => run(T::NOUGHT.spread(isa), &stacks, &mut walk, out));
+    });
+    is_done.then_some(outcome)
 }
 
+/// It says whether there are vectors to do it with.
 #[inline(always)]
 fn run<V: Lanes>(
     zero: V,
     stacks @ [a, b]: &[Stack<'_, V::Scalar>; 2],
     walk: &mut Odometer,
     out: &mut [V::Scalar],
-) {
+) -> bool {
+    if const { V::LEN == 1 } {
+        return false;
+    }
     let (Wheel { size: batch, strides }, size) = (walk.row(), a.sizes[0] * b.sizes[1]);
     let (mut operands, mut results) = ([[zero; CELLS]; 2], [zero; CELLS]);
     for out in out.chunks_mut(batch * size) {
@@ -94,4 +100,5 @@ fn run<V: Lanes>(
         }
         walk.next_row();
     }
+    true
 }

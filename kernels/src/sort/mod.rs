@@ -43,6 +43,19 @@ pub fn arg_top_k_with<T: Number, E: Extreme>(
     out: &mut [i64],
     scratch: &mut [i64],
 ) -> Result {
+    best_positions(&x, E::LARGEST, k, out, scratch)
+}
+
+/// A host has one copy for both orders, to shorten its build.
+#[cfg_attr(target_os = "none", inline(always))]
+#[cfg_attr(not(target_os = "none"), inline(never))]
+fn best_positions<T: Number>(
+    x: &View<'_, T>,
+    largest: bool,
+    k: usize,
+    out: &mut [i64],
+    scratch: &mut [i64],
+) -> Result {
     x.shape().require_size(-1, Need::AtLeast(k))?;
     Error::check_length(x.shape().with_size(-1, k)?.count(), out.len())?;
     let (starts, line) = Line::split_last(&x.layout);
@@ -51,9 +64,9 @@ pub fn arg_top_k_with<T: Number, E: Extreme>(
             let [x, y] = [a, b].map(|position| x.data[line.at(start, position as usize)]);
             let rising =
                 x.partial_cmp(&y).unwrap_or_else(|| x.is_unordered().cmp(&y.is_unordered()));
-            (if E::LARGEST { rising.reverse() } else { rising }).then(a.cmp(&b))
+            (if largest { rising.reverse() } else { rising }).then(a.cmp(&b))
         };
-        let row = keys::Row { data: x.data, start, line, is_descending: E::LARGEST };
+        let row = keys::Row { data: x.data, start, line, is_descending: largest };
         if ROOMY && (k == line.len || k >= line.len / WHOLE_FROM && scratch.len() / 2 >= line.len) {
             row.sort_all(best, scratch);
             continue;
@@ -63,7 +76,7 @@ pub fn arg_top_k_with<T: Number, E: Extreme>(
         while position < line.len {
             if const { ROOMY && T::IS_FLOAT } && line.stride == 1 {
                 let (rest, last) = (&x.data[start..][position..line.len], best[0] as usize);
-                position += hopeless::<T, E>(rest, x.data[start + last]);
+                position += hopeless(rest, x.data[start + last], largest);
             }
             if position < line.len && order(position as i64, best[0]).is_lt() {
                 best[0] = position as i64;
@@ -79,10 +92,11 @@ pub fn arg_top_k_with<T: Number, E: Extreme>(
 /// The number of elements at the start of `x` that are no better than `last`, the worst of the best so far.
 /// Few are better, so groups are tested whole, which vectorises.
 #[inline(never)]
-fn hopeless<T: Number, E: Extreme>(x: &[T], last: T) -> usize {
+fn hopeless<T: Number>(x: &[T], last: T, largest: bool) -> usize {
     const GROUP: usize = 64;
     // Any NaN stops it.
-    let loses = |&x: &T| if E::LARGEST { x <= last } else { x >= last };
+    let [low, high] = if largest { [T::LOWEST, last] } else { [last, T::HIGHEST] };
+    let loses = |&x: &T| (low <= x) & (x <= high);
     dispatch!(narrow if true, {
         let mut skipped = 0;
         for group in x.as_chunks::<GROUP>().0 {

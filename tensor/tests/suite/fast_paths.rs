@@ -83,7 +83,7 @@ fn logsumexp_and_cross_entropy_of_many_rows() {
     let (mut x, classes) = (positive(&[33, 2100], 1), Tensor::zeros([33], I64));
     let error = x.cross_entropy(&(&classes + 2100)).check().unwrap_err().to_string();
     assert!(error.contains("index 2100") && error.contains("cross_entropy"), "{error}");
-    x.set_slice(5..6, 1, &Tensor::new(f64::INFINITY));
+    x.set_slice(5..6, 1, Tensor::new(f64::INFINITY));
     assert!(values(&x.cross_entropy(&classes))[0].is_nan());
 }
 
@@ -144,7 +144,7 @@ fn distances_in_many_dimensions_are_accurate_for_near_and_extreme_points() {
     let mut points = [positive(&[9, 30], 1), positive(&[2, 5, 30], 2)];
     let formula = |[x, y]: &[Tensor; 2]| (x.unsqueeze(1) - y.unsqueeze(1)).square().sum(-1).sqrt();
     assert_same_orders(&|[x, y]| x.cdist(y, 2.0), &formula, &points);
-    points[0].set_slice(..2, 0, &Tensor::new([[f64::INFINITY], [f64::NAN]]));
+    points[0].set_slice(..2, 0, Tensor::new([[f64::INFINITY], [f64::NAN]]));
     let found = points[1].index(0).cdist(&points[0], 2.0).index(0);
     assert!(
         matches!(values(&found)[..3], [f64::INFINITY, nan, finite] if nan.is_nan() && finite < 9.0)
