@@ -8,6 +8,7 @@ mod zip;
 use crate::op::{BinaryOp, CompareOp, UnaryOp};
 use crate::simd::cache::{Writer, read_ahead, streaming_pays};
 use crate::simd::dispatch;
+use crate::simd::truncate::{truncate, truncates};
 use crate::{Error, Number, ROOMY, Result, TILE, View};
 use keepdim_shape::{Layout, Shape};
 use num_traits::AsPrimitive;
@@ -322,6 +323,9 @@ pub fn cast<T: Number + AsPrimitive<U>, U: Number>(x: View<'_, T>, out: &mut [U]
         &x,
         out.len(),
         erased!(|x, start| {
+            if truncates::<T, U>() {
+                return truncate(x, &mut out[start..]);
+            }
             dispatch!(narrow if U::IS_FLOAT, for (out, x) in out[start..].iter_mut().zip(x) { *out = x.as_() });
         }),
     )

@@ -19,6 +19,7 @@ mod native;
 #[cfg(all(vectors, target_arch = "aarch64"))]
 mod neon_integers;
 pub(crate) mod root;
+pub(crate) mod truncate;
 #[forbid(unsafe_code)]
 mod two;
 

@@ -163,3 +163,30 @@ fn wrong_lengths_are_errors() {
     let row = Operand::output(Shape::new([3]).unwrap());
     assert!(binary(op::Add, x, row, &mut [0.0; 6]).is_err(), "the output cannot be stretched");
 }
+
+#[test]
+fn floats_become_integers_as_rust_casts_them() {
+    let ends = (0..66)
+        .flat_map(|power| [-1.5, -1.0, -0.5, 0.0, 0.5, 1.0].map(|off| 2_f64.powi(power) + off));
+    let special = [f64::NAN, f64::INFINITY, 2_147_483_520.0, 1e-40];
+    let wide = Vec::from_iter(ends.chain(special).flat_map(|x| [x, -x]));
+    let narrow = Vec::from_iter(wide.iter().map(|&x| x as f32));
+    macro_rules! assert_casts {
+        ($($int:ty),*) => {$(
+            assert_writes(&Vec::from_iter(wide.iter().map(|&x| x as $int as i64)), |out| widened::<f64, $int>(&wide, out));
+            assert_writes(&Vec::from_iter(narrow.iter().map(|&x| x as $int as i64)), |out| widened::<f32, $int>(&narrow, out));
+        )*};
+    }
+    fn widened<T: Number + num_traits::AsPrimitive<U>, U: Number + Into<i64>>(
+        x: &[T],
+        out: &mut [i64],
+    ) -> Result {
+        let mut whole = vec![U::default(); x.len()];
+        cast(x.into(), &mut whole)?;
+        out.iter_mut().zip(whole).for_each(|(out, whole)| *out = whole.into());
+        Ok(())
+    }
+    at_every_level(|| {
+        assert_casts!(i8, u8, i16, u16, i32, u32, i64);
+    });
+}
