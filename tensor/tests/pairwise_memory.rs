@@ -73,6 +73,17 @@ fn pairwise_reductions_take_linear_memory() {
         assert!(peaks.iter().all(|&peak| peak < limit), "attention took {peaks:?}");
     }
 
+    // Lone queries that share their keys and values make no copy of those each.
+    let shared = [&[100, 1, 64][..], &[200, 64], &[200, 64]].map(|it| Tensor::normal(it, F32, rng));
+    let lookups: [fn(&[Tensor; 3]) -> Tensor; 2] = [
+        |[q, k, v]| q.attention(k, v, None),
+        |[q, k, v]| keepdim::vmap(|q: &Tensor| q.attention(k, v, None), q),
+    ];
+    for lookup in lookups {
+        let peak = peak(|| grad(|x| lookup(x).square().sum(..), &shared));
+        assert!(peak < 100 * 200 * 64, "shared keys took {peak}");
+    }
+
     // The plans for several shapes share one packed copy of the weights.
     let weight = Tensor::normal([512, 512], F32, rng);
     let layer = jit(|x: &Tensor| x.linear(&weight, None));

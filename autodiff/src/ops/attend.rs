@@ -6,6 +6,9 @@ use crate::tape::{Backward, Storage, Sweep};
 use crate::typed::floats;
 use keepdim_shape::MAX_RANK;
 
+/// About how many arrays of all the scores the composite holds at one time, under a derivative.
+const SCORE_ARRAYS: usize = 4;
+
 /// Attention, in the form that its fast path takes.
 #[doc(hidden)]
 #[derive(Clone, Debug)]
@@ -89,13 +92,21 @@ fn with_masks<B: Backend, R>(
     primitive(&heapless::Vec::<_, 7>::from_iter(all))
 }
 
+/// The number of matrices in `x`, whose batch axes are `batch`, over all the samples of any `vmap`.
+fn matrices<B: Backend>(x: &Array<B>, batch: &[usize]) -> usize {
+    let mut count = batch.iter().product::<usize>();
+    B::batches(&x.value, &mut |batch, _| count = count.saturating_mul(batch.size));
+    count
+}
+
 impl<B: Backend> Scoring<B> {
     fn primitive(&self) -> p::Attend {
         p::Attend { scale: self.scale, fill: self.fill, reach: self.reach }
     }
 
     /// The attention of `query` over `key` and `value`, whose batch axes broadcast. It is `None` if the back end does not
-    /// take the fast path, if a mask needs a gradient, or if anything is amiss, which the composite then reports.
+    /// take the fast path, if a mask needs a gradient, if the composite's gradient takes less memory, or if anything is
+    /// amiss, which the composite then reports.
     pub fn apply(&self, query: &Array<B>, key: &Array<B>, value: &Array<B>) -> Option<Array<B>> {
         let (op, masks) = (self.primitive(), [&self.allowed, &self.bias]);
         let is_taken = |x: &&Array<B>| B::takes_fast_path(&op.into(), &x.value);
@@ -122,6 +133,14 @@ impl<B: Backend> Scoring<B> {
             && fits(&self.allowed, DType::Bool)
             && fits(&self.bias, q.dtype);
         (is_valid && (!is_tracked || <B::Tape as Storage<B>>::HAS_JOINT_RULES)).then_some(())?;
+        // The adjoint gives each head its own gradient of the keys and values, even where heads share those. With few
+        // queries in a head, that is far larger than the scores.
+        if is_tracked
+            && n.saturating_mul(SCORE_ARRAYS) < d.saturating_add(e)
+            && matrices(key, k_batch).min(matrices(value, v_batch)) < matrices(query, &batch)
+        {
+            return None;
+        }
 
         let (query, key, value) = (
             query.stretch(&shape([n, d])?),
