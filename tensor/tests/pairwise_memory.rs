@@ -90,6 +90,17 @@ fn pairwise_reductions_take_linear_memory() {
     let peaks = [1, 2, 3].map(|rows| peak(|| layer.call(&Tensor::ones([rows, 512], F32))) >> 20);
     assert_eq!(peaks, [1, 0, 0]);
 
+    // The small results of an unrolled loop do not each hold a block that would fit its widest layer.
+    let weights = [[32, 1024], [1024, 32], [32, 32]].map(|shape| Tensor::normal(shape, F32, rng));
+    let unrolled = jit(|x: &Tensor| {
+        let step = |k: usize| weights.iter().fold(x.index(k), |x, weight| x.matmul(weight).relu());
+        Tensor::stack(&Vec::from_iter((0..60).map(step)), 0)
+    });
+    let sequence = Tensor::normal([60, 64, 32], F32, rng);
+    let planned = unrolled.plan(&sequence).unwrap().peak_bytes();
+    let taken = peak(|| unrolled.call(&sequence));
+    assert!(taken < 2 * planned, "a plan of {planned} bytes took {taken}");
+
     // An eager distance stores its result, and nothing for each coordinate.
     let points = [[300, 64]; 2].map(|shape| Tensor::normal(shape, F32, rng));
     let eager: [fn(&[Tensor; 2]) -> Tensor; 3] = [

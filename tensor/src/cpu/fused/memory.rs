@@ -8,6 +8,9 @@ use super::task::{Whole, Work};
 use crate::loops::Slot;
 use std::collections::HashMap;
 
+/// The most that the blocks may hold together, as a multiple of the most that their results do at one time.
+const MOST_SLACK: usize = 4;
+
 /// Sets the capacity of each layer's buffer. One that is never freed holds an output, and keeps its own size.
 pub(super) fn share_blocks(steps: &mut [Step]) {
     let freed = std::collections::HashSet::<Slot>::from_iter(
@@ -15,6 +18,7 @@ pub(super) fn share_blocks(steps: &mut [Step]) {
     );
     let (mut sizes, mut free, mut blocks) =
         (Vec::<usize>::new(), Vec::<usize>::new(), HashMap::new());
+    let (mut live, mut peak) = (0_usize, 0);
     for step in &mut *steps {
         if let Some((slot, bytes, _)) = layer_of(step).filter(|(slot, ..)| freed.contains(slot)) {
             // The block that was freed last is the most likely to be in the cache.
@@ -23,12 +27,21 @@ pub(super) fn share_blocks(steps: &mut [Step]) {
                 fitting.or(free.len().checked_sub(1)).map_or(sizes.len(), |k| free.remove(k));
             sizes.resize(sizes.len().max(block + 1), 0);
             sizes[block] = sizes[block].max(bytes);
-            blocks.insert(slot, block);
+            blocks.insert(slot, (block, bytes));
+            live = live.saturating_add(bytes);
+            peak = peak.max(live);
         }
-        free.extend(step.frees.iter().filter_map(|slot| blocks.get(slot)));
+        for &(block, bytes) in step.frees.iter().filter_map(|slot| blocks.get(slot)) {
+            free.push(block);
+            live = live.saturating_sub(bytes);
+        }
+    }
+    // Small results that live long, such as the outputs of an unrolled loop, may each have taken a large block.
+    if sizes.iter().copied().fold(0, usize::saturating_add) / MOST_SLACK > peak {
+        return;
     }
     for (slot, _, capacity) in steps.iter_mut().filter_map(layer_of) {
-        *capacity = blocks.get(&slot).map_or(0, |&block| sizes[block]);
+        *capacity = blocks.get(&slot).map_or(0, |&(block, _)| sizes[block]);
     }
 }
 
