@@ -4,7 +4,7 @@
 //! this rounds just as those do.
 
 use crate::Float;
-use crate::simd::{FloatLanes, Lanes, Two, dispatch};
+use crate::simd::{FloatLanes, Lanes, dispatch};
 
 /// The settings of one step.
 #[derive(Clone, Copy, Debug)]
@@ -33,28 +33,62 @@ pub enum Method {
 /// The most parts that a state has.
 pub const PARTS: usize = 3;
 
+/// The elements that go at a time: whole vectors at every level.
+const BLOCK: usize = 128;
+
 impl Descent {
     /// Updates `parameter` and `state`. A part that the state lacks is empty, and the rest are as long as
     /// `gradient`.
     #[inline(never)]
     pub fn apply<T: Float>(&self, parameter: &mut [T], gradient: &[T], state: [&mut [T]; PARTS]) {
-        let (step, [first, second, third]) = (*self, state);
-        let has = [!first.is_empty(), !second.is_empty(), !third.is_empty()];
+        let (has, whole) =
+            (state.each_ref().map(|part| !part.is_empty()), gradient.len() / BLOCK * BLOCK);
+        let [first, second, third] = state;
+        let mut arrays = [parameter, first, second, third];
+        self.run(
+            arrays.each_mut().map(|array| array.as_chunks_mut().0),
+            gradient.as_chunks().0,
+            has,
+        );
+        // The rest is padded to one more block.
+        let rest = gradient.len() - whole;
+        if rest > 0 {
+            let (mut blocks, mut last) = ([[[T::NOUGHT; BLOCK]]; 1 + PARTS], [T::NOUGHT; BLOCK]);
+            last[..rest].copy_from_slice(&gradient[whole..]);
+            for (array, [block]) in arrays.iter().zip(&mut blocks).filter(|(it, _)| !it.is_empty())
+            {
+                block[..rest].copy_from_slice(&array[whole..]);
+            }
+            self.run(blocks.each_mut().map(|block| &mut block[..]), &[last], has);
+            for (array, [block]) in arrays.iter_mut().zip(&blocks).filter(|(it, _)| !it.is_empty())
+            {
+                array[whole..].copy_from_slice(&block[..rest]);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn run<T: Float>(
+        &self,
+        [parameter, first, second, third]: [&mut [[T; BLOCK]]; 1 + PARTS],
+        gradient: &[[T; BLOCK]],
+        has: [bool; PARTS],
+    ) {
+        // These stand for the parts that the state lacks, so that the loop need not ask.
+        let (step, [a, b, c]) = (*self, &mut [[T::NOUGHT; BLOCK]; PARTS]);
         dispatch!(isa => {
-            let zero = Two::of(T::NOUGHT.spread_float(isa));
+            let zero = T::NOUGHT.spread_float(isa);
             let factors = step.factors(zero);
-            for start in (0..gradient.len()).step_by(zero.len()) {
-                let mut parts = [&mut *first, &mut *second, &mut *third];
-                let mut state = [zero; PARTS];
-                for k in (0..PARTS).filter(|&k| has[k]) {
-                    state[k] = zero.load_some(&parts[k][start..]);
-                }
-                let (p, g) = (zero.load_some(&parameter[start..]), zero.load_some(&gradient[start..]));
-                step.lanes(p, g, &mut state, has, &factors).store_some(&mut parameter[start..]);
-                for (k, part) in parts.iter_mut().enumerate() {
-                    if has[k] {
-                        state[k].store_some(&mut part[start..]);
-                    }
+            for (number, (p, g)) in parameter.iter_mut().zip(gradient).enumerate() {
+                let first = first.get_mut(number).unwrap_or(&mut *a);
+                let second = second.get_mut(number).unwrap_or(&mut *b);
+                let third = third.get_mut(number).unwrap_or(&mut *c);
+                for k in (0..BLOCK / zero.len()).map(|k| k * zero.len()) {
+                    let mut state = [zero.load(&first[k..]), zero.load(&second[k..]), zero.load(&third[k..])];
+                    step.lanes(zero.load(&p[k..]), zero.load(&g[k..]), &mut state, has, &factors).store(&mut p[k..]);
+                    state[0].store(&mut first[k..]);
+                    state[1].store(&mut second[k..]);
+                    state[2].store(&mut third[k..]);
                 }
             }
         });

@@ -155,12 +155,12 @@ fn distances_in_many_dimensions_are_accurate_for_near_and_extreme_points() {
 fn a_step_in_place_has_the_bits_of_its_formula_and_leaves_other_tensors_alone() {
     fn check<O: Optimizer<Tensor> + Clone>(make: impl Fn(&Tensor) -> O) {
         let rng = &mut Rng::new(0);
-        let first = Tensor::normal([7, 13], F32, rng);
+        let first = Tensor::normal([21, 13], F32, rng);
         let before = values(&first);
         let (mut fast, mut formula) =
             ((first.clone(), make(&first)), (first.clone(), make(&first)));
         for _ in 0..3 {
-            let gradient = Tensor::normal([13, 7], F32, rng).transpose(0, 1);
+            let gradient = Tensor::normal([13, 21], F32, rng).transpose(0, 1);
             fast.1.step(&mut fast.0, &gradient).unwrap();
             // A lazy gradient takes the array operations.
             formula.1.step(&mut formula.0, &gradient.lazy()).unwrap();
