@@ -58,6 +58,15 @@ impl Project {
         };
         let project =
             claim().with_context(|| format!("could not build in {}", folder.display()))?;
+        // Another version of the command may have left files that this one lacks, and that would clash with its own.
+        let listing = String::from_iter(SOURCES.iter().flat_map(|(path, _)| [path, "\n"]));
+        if fs::read_to_string(folder.join("sources.txt")).ok().as_ref() != Some(&listing) {
+            for old in CRATES.map(|(name, _)| folder.join(name)).iter().filter(|old| old.exists()) {
+                fs::remove_dir_all(old)
+                    .with_context(|| format!("could not remove {}", old.display()))?;
+            }
+            project.write("sources.txt", listing)?;
+        }
         SOURCES.iter().try_for_each(|(path, text)| project.write(path, text))?;
         for (name, dependencies) in CRATES {
             let package = format!(
