@@ -43,6 +43,7 @@ fn results() -> Vec<Vec<u32>> {
     });
     let results = [
         attend(&heads),
+        attend(&heads.each_ref().map(|x| x.flatten(0, 1))),
         Tensor::stack(&grad(|x| attend(x).square().sum(..), &heads), 0),
         network.call(&draw(&[1, 8, 45, 50])),
         network.call(&draw(&[3, 8, 20, 20])),

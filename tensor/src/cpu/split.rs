@@ -3,7 +3,7 @@
 use super::kernel;
 use super::threads::{self, BAND_BYTES, Cut, Output};
 use crate::{ErrorKind, Result, Type};
-use keepdim_autodiff::backend::{Op, Source};
+use keepdim_autodiff::backend::{MAX_INPUTS, Op, Source};
 use keepdim_kernels::distance;
 use keepdim_shape::{AxisSet, Shape};
 
@@ -158,6 +158,10 @@ impl Split {
             Op::Attend { .. } | Op::AttendAdjoint { .. } if axis + 2 < input.rank() => {
                 free(parts, inputs.len())
             }
+            // One head is cut by its queries. Each part packs the keys again, and none has so few queries that the
+            // kernel would sum in another order.
+            Op::Attend { .. } if !is_last => free(parts.min(output[axis] / 192), inputs.len())
+                .filter(|split| !(1..=8).contains(&(output[axis] % split.cut.step))),
             Op::WindowArgMax { .. } if axis == 0 => free(parts.min(2 * threads::count()), 1),
             // The kernel takes rows in groups of up to 16, and rounds the others differently.
             Op::Fft { .. }
@@ -207,7 +211,16 @@ impl Split {
         let is_across = matches!(op, Op::Matmul { transposes: [true, _], .. }) && cut_inputs == 1;
         threads::share(cut.parts(), &mut [output], &|part, outputs| {
             let mut layouts = Vec::from_iter(inputs.iter().map(|input| *input.layout()));
-            for layout in &mut layouts[..cut_inputs] {
+            let mut op = *op;
+            let mut is_whole = [false; MAX_INPUTS];
+            // Some of a head's queries read all its keys and values, and see as far as their own positions allow.
+            if let Op::Attend { reach, .. } = &mut op
+                && cut.axis + 2 == ty.shape().rank()
+            {
+                *reach = reach.map(|reach| reach.saturating_add(cut.range(part).start));
+                is_whole[1..3].fill(true);
+            }
+            for (layout, _) in layouts[..cut_inputs].iter_mut().zip(is_whole).filter(|it| !it.1) {
                 *layout = layout.span(cut.range(part).into(), cut.axis + usize::from(is_across))?;
             }
             let inputs = Vec::from_iter(
@@ -218,7 +231,7 @@ impl Split {
             } else {
                 ty.shape().with_size(cut.axis, cut.range(part).len())?
             };
-            Ok(kernel::evaluate(op, &inputs, &Type::new(ty.dtype(), shape), outputs[0])?)
+            Ok(kernel::evaluate(&op, &inputs, &Type::new(ty.dtype(), shape), outputs[0])?)
         })
     }
 }

@@ -56,6 +56,33 @@ fn every_way_of_calling_it_gives_the_formula() {
 }
 
 #[test]
+fn shared_keys_and_many_tiny_heads() {
+    // Queries, keys, and a mask. The first two have heads that become rows, and the last are tiny.
+    let cases: [[&[usize]; 3]; 5] = [
+        [&[2, 9, 3, 2], &[2, 1, 40, 2], &[2, 1, 1, 40]],
+        [&[2, 9, 3, 2], &[40, 2], &[40]],
+        [&[2, 9, 3, 2], &[40, 2], &[9, 1, 40]],
+        [&[2, 9, 3, 2], &[40, 2], &[3, 40]],
+        [&[16, 4, 2], &[16, 5, 2], &[4, 5]],
+    ];
+    for [queries, keys, mask] in cases {
+        let (x, bias) = ([positive(queries, 1), positive(keys, 2)], positive(mask, 3));
+        let fast = |[q, k]: &[Tensor; 2]| q.attention(k, &k.sin(), Some(&bias));
+        let plain = |[q, k]: &[Tensor; 2]| {
+            (q.matmul(&k.transpose(-1, -2)) / 2_f64.sqrt() + &bias).softmax(-1).matmul(&k.sin())
+        };
+        assert_eq!(fast(&x).shape().unwrap(), plain(&x).shape().unwrap());
+        assert_close(&fast(&x), &values(&plain(&x)), 1e-12);
+        let [found, expected] =
+            [grad(|x| fast(x).square().sum(..), &x), grad(|x| plain(x).square().sum(..), &x)];
+        found
+            .iter()
+            .zip(&expected)
+            .for_each(|(found, expected)| assert_close(found, &values(expected), 1e-12));
+    }
+}
+
+#[test]
 fn a_mask_gets_its_gradient() {
     let (x, bias) = (operands(4).0, positive(&[5, 7], 9));
     let fast =

@@ -95,7 +95,7 @@ const LOOKALIKES: &[fn(&Tensor) -> Tensor] = &[
     |x| x.clamp(-0.5, 0.5).clamp(1, 2),
     |x| (x.relu() * 2).clamp_max(1),
     |x| x.sigmoid().relu() - x.mean(..),
-    |x| x * 0,
+    |x| x * 0.0,
 ];
 
 #[test]
@@ -237,6 +237,6 @@ fn a_plan_keeps_the_weights_that_it_was_traced_with() {
         let expected = values(&x.cast(F64).matmul(&weight.cast(F64)));
         assert_close(&jit(|x: &Tensor| x.matmul(&weight)).call(&x), &expected, 1e-5);
         // Nothing else holds it now, so it changes in place, at the address that its packed copy was found by.
-        weight = weight * 2;
+        weight *= 2;
     }
 }

@@ -1,13 +1,19 @@
 //! The fast path of attention, which never stores the scores of all pairs.
 
+mod evaluate;
+mod rule;
+
 use super::prelude::*;
-use crate::backend::{FromOp, Op, Source};
-use crate::tape::{Backward, Storage, Sweep};
-use crate::typed::floats;
+use crate::tape::{Backward, Storage};
 use keepdim_shape::MAX_RANK;
 
 /// About how many arrays of all the scores the composite holds at one time, under a derivative.
 const SCORE_ARRAYS: usize = 4;
+
+/// A head with no more scores than this costs more to set up than to compute. [`MANY`] of them are faster as the
+/// composite's batched products.
+const TINY: usize = 256;
+const MANY: usize = 16;
 
 /// Attention, in the form that its fast path takes.
 #[doc(hidden)]
@@ -23,63 +29,6 @@ pub struct Scoring<B: Backend> {
     pub bias: Option<Array<B>>,
     /// Query `i` sees the keys up to `i` plus this.
     pub reach: Option<usize>,
-}
-
-/// The operands of a `call`, whose masks are its inputs from `first_mask` on.
-fn operands<'a, T: kernels::Float>(
-    call: &mut Call<'a>,
-    p::Attend { scale, fill, reach }: p::Attend,
-    first_mask: usize,
-) -> kernels::Attention<'a, T> {
-    let inputs = call.inputs;
-    let mask = |is_bool: bool| {
-        (first_mask..inputs.len()).find(|&k| (inputs[k].dtype() == DType::Bool) == is_bool)
-    };
-    kernels::Attention {
-        query: call.view(0),
-        key: call.view(1),
-        value: call.view(2),
-        scale: T::nearest(scale),
-        allowed: mask(true).map(|position| call.view(position)),
-        fill: T::nearest(fill),
-        bias: mask(false).map(|position| call.view(position)),
-        reach,
-    }
-}
-
-fn scratch(inputs: &[Source<'_>]) -> usize {
-    let [query, _, value, ..] = inputs else { return 0 };
-    kernels::attention_scratch(query.shape(), value.shape())
-}
-
-impl Primitive for p::Attend {
-    fn scratch(&self, inputs: &[Source<'_>], _: &Shape) -> usize {
-        scratch(inputs)
-    }
-
-    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
-        floats!(B, call.ty.dtype, T => call.run(|call| {
-            let attention = operands::<T>(call, *self, 3);
-            let (out, scratch) = call.output_and_scratch();
-            attention.run(out, scratch)
-        }))
-    }
-}
-
-impl Primitive for p::AttendAdjoint {
-    fn scratch(&self, inputs: &[Source<'_>], _: &Shape) -> usize {
-        scratch(inputs)
-    }
-
-    fn evaluate<B: Backend>(&self, call: &mut Call<'_>) -> Result<(), ErrorKind> {
-        let Self { scale, fill, reach } = *self;
-        floats!(B, call.ty.dtype, T => call.run(|call| {
-            let attention = operands::<T>(call, p::Attend { scale, fill, reach }, 5);
-            let (gradient, statistics) = (call.view(3), call.view(4));
-            let (out, scratch) = call.output_and_scratch();
-            attention.adjoint(gradient, statistics, out, scratch)
-        }))
-    }
 }
 
 /// `primitive` of `operands`, and then of those `masks` that there are.
@@ -105,7 +54,7 @@ impl<B: Backend> Scoring<B> {
     }
 
     /// The attention of `query` over `key` and `value`, whose batch axes broadcast. It is `None` if the back end does not
-    /// take the fast path, if a mask needs a gradient, if the composite's gradient takes less memory, or if anything is
+    /// take the fast path, if a mask needs a gradient, if the composite is faster or takes less memory, or if anything is
     /// amiss, which the composite then reports.
     pub fn apply(&self, query: &Array<B>, key: &Array<B>, value: &Array<B>) -> Option<Array<B>> {
         let (op, masks) = (self.primitive(), [&self.allowed, &self.bias]);
@@ -133,11 +82,20 @@ impl<B: Backend> Scoring<B> {
             && fits(&self.allowed, DType::Bool)
             && fits(&self.bias, q.dtype);
         (is_valid && (!is_tracked || <B::Tape as Storage<B>>::HAS_JOINT_RULES)).then_some(())?;
+        let heads = matrices(query, &batch);
+        if n.saturating_mul(m) <= TINY && heads >= MANY {
+            return None;
+        }
+        if let Some(rows) = self.as_rows(&shape([n, d])?, [&k.shape, &v.shape]) {
+            let scoring = Self { reach: None, ..self.clone() };
+            let y = scoring.apply(&query.stretch(&shape([n, d])?).reshaped(&rows), key, value)?;
+            return Some(y.reshaped(&shape([n, e])?));
+        }
         // The adjoint gives each head its own gradient of the keys and values, even where heads share those. With few
         // queries in a head, that is far larger than the scores.
         if is_tracked
             && n.saturating_mul(SCORE_ARRAYS) < d.saturating_add(e)
-            && matrices(key, k_batch).min(matrices(value, v_batch)) < matrices(query, &batch)
+            && matrices(key, k_batch).min(matrices(value, v_batch)) < heads
         {
             return None;
         }
@@ -165,6 +123,24 @@ impl<B: Backend> Scoring<B> {
                 Saves::INPUTS.and(Saves::OUTPUT),
             )
         }))
+    }
+
+    /// Neighbouring heads that share their keys, values and masks can be more rows of one head, which reads those once.
+    /// This is the shape that `queries` then take, if there are such heads.
+    fn as_rows(&self, queries: &Shape, [key, value]: [&Shape; 2]) -> Option<Shape> {
+        let (rank, keys) = (queries.rank(), key.size(-2).ok()?);
+        let is_single = |shape: &Shape, axis: usize| shape.with_rank_at_least(rank)[axis] == 1;
+        let masks =
+            || [&self.allowed, &self.bias].into_iter().flatten().map(|mask| mask.known().shape);
+        let are_alike = self.reach.is_none_or(|reach| reach >= keys - 1)
+            && masks().all(|mask| is_single(&mask, rank - 2));
+        let is_shared = |&axis: &usize| {
+            [*key, *value].into_iter().chain(masks()).all(|shape| is_single(&shape, axis))
+        };
+        let shared: AxisSet = (0..rank - 2).rev().take_while(is_shared).collect();
+        let heads = queries.select(shared).count();
+        (are_alike && heads > 1)
+            .then(|| queries.reduced(shared).with_size(-2, heads * queries[rank - 2]).ok())?
     }
 
     /// As [`apply`](Self::apply), where each head of `key` and `value` serves several neighbouring ones of `query`.
@@ -203,78 +179,6 @@ impl<B: Backend> Scoring<B> {
         let y =
             scoring.apply(&split(query, groups)?, &split(key, groups)?, &split(value, groups)?)?;
         Some(y.flatten(-4, -3))
-    }
-
-    /// The three gradients come from one pass over the tiles.
-    fn rule(op: &Op, g: Array<B>, at: &Saved<B>, sweep: &mut Sweep<B>) {
-        let p::Attend { scale, fill, reach } = p::Attend::from_op(op);
-        let mask = |is_bool: bool| {
-            let mut masks = (4..at.inputs()).map(|position| at.input(position));
-            masks.find(|mask| (mask.known().dtype == DType::Bool) == is_bool)
-        };
-        let scoring = Self { scale, allowed: mask(true), fill, bias: mask(false), reach };
-        let operands = [0, 1, 2].map(|position| at.input(position));
-        // The adjoint has no derivative of its own. So where this pass is itself differentiated, it is a composite.
-        let gradients = match g.is_tracked() || operands.iter().any(Array::is_tracked) {
-            true => scoring.composite_gradients(&operands, &g),
-            false => scoring.gradients(&operands, &g, &at.output().detach(), &at.input(3)),
-        };
-        for (position, gradient) in gradients.into_iter().enumerate() {
-            if let Some(link) = at.linked_input(position).link {
-                sweep.add(link, gradient);
-            }
-        }
-    }
-
-    fn gradients(
-        &self,
-        operands @ [query, key, value]: &[Array<B>; 3],
-        g: &Array<B>,
-        y: &Array<B>,
-        statistics: &Array<B>,
-    ) -> [Array<B>; 3] {
-        let statistics = g.device().concat(&[statistics, &(g * y).sum(keep(-1))], -1);
-        let (ty, shapes) = (query.known(), operands.each_ref().map(|x| x.known().shape));
-        let counts = shapes.map(|shape| shape.iter().rev().take(2).product::<usize>());
-        let (op, rank) = (
-            p::AttendAdjoint { scale: self.scale, fill: self.fill, reach: self.reach },
-            ty.shape.rank(),
-        );
-        let each = counts.into_iter().fold(0, usize::saturating_add);
-        let all = match ty.shape.splice(rank.saturating_sub(2)..rank, &[each]) {
-            Ok(shape) => with_masks(
-                &[query, key, value, g, &statistics],
-                [&self.allowed, &self.bias],
-                |inputs| Array::apply_constant(op, inputs, &ty.with_shape(&shape)),
-            ),
-            Err(error) => query.fail(error),
-        };
-        let parts = all.split(&counts, -1).into_array::<3>();
-        core::array::from_fn(|k| parts[k].reshaped(&shapes[k]))
-    }
-
-    fn composite_gradients(
-        &self,
-        [query, key, value]: &[Array<B>; 3],
-        g: &Array<B>,
-    ) -> [Array<B>; 3] {
-        let mut scores = (query * self.scale).product(key, [false, true]);
-        scores =
-            self.allowed.iter().fold(scores, |scores, allowed| allowed.select(scores, self.fill));
-        scores = self.bias.iter().fold(scores, |scores, bias| scores + bias);
-        if let Some(reach) = self.reach {
-            scores = scores.is_within_reach(reach).select(&scores, f64::NEG_INFINITY);
-        }
-        let is_blind = scores.detach().max(keep(-1)).eq(f64::NEG_INFINITY);
-        let weights = is_blind.select(0, is_blind.select(0, scores).softmax(-1));
-        let slopes = g.product(value, [false, true]);
-        let slopes = (&slopes - (&slopes * &weights).sum(keep(-1))) * &weights * self.scale;
-        let slopes = self.allowed.iter().fold(slopes, |slopes, allowed| allowed.select(slopes, 0));
-        [
-            slopes.product(key, [false; 2]),
-            slopes.product(query, [true, false]),
-            weights.product(g, [true, false]),
-        ]
     }
 }
 
