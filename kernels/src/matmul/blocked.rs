@@ -184,6 +184,8 @@ impl<T: Number> Block<'_, T> {
         let mut row = 0;
         while row < rows {
             let height = match rows - row {
+                // Two rows alone have too few sums to keep the processor busy.
+                8 => 4,
                 HEIGHT.. => HEIGHT,
                 left => 1 << left.ilog2(),
             };

@@ -1,32 +1,11 @@
-//! Aligned memory, and the pool that keeps large blocks of it.
-//!
-//! The first touch of a fresh page costs more than the arithmetic on it, and the system allocator
-//! gives large blocks back to the kernel. So freed blocks wait here for the next array of their size.
+//! Aligned memory.
 
+use super::pool::{self, ALIGN};
 use crate::ErrorKind;
-use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// A block starts on a cache line, so that no vector load straddles two.
-const ALIGN: usize = 64;
 /// The most bytes that a buffer holds in itself, with no block.
 const INLINE: usize = 32;
-/// The system allocator reuses blocks below this size well enough.
-const SMALLEST_POOLED: usize = 16 << 10;
-/// Bounds the search for a block.
-const MOST_BLOCKS: usize = 1024;
-
-static POOL: Mutex<Pool> = Mutex::new(Pool { blocks: VecDeque::new(), bytes: 0, limit: 256 << 20 });
-
-/// Sets the most bytes of freed tensors that are kept for reuse, and frees what is over. The limit
-/// starts at 256 MiB, and 0 turns the pool off.
-pub fn set_pool_limit(bytes: usize) {
-    let mut pool = pool();
-    pool.limit = bytes;
-    pool.shrink_to(bytes);
-}
-
 #[cfg(feature = "onnx")]
 thread_local! {
     /// The most bytes in a buffer that this thread makes.
@@ -44,42 +23,6 @@ pub(crate) fn with_buffer_limit<R>(bytes: usize, f: impl FnOnce() -> R) -> R {
     }
     let _outer = Restore(LARGEST.replace(bytes));
     f()
-}
-
-struct Pool {
-    /// The newest, which may still be in the cache, is last.
-    blocks: VecDeque<Box<[u8]>>,
-    bytes: usize,
-    limit: usize,
-}
-
-fn pool() -> MutexGuard<'static, Pool> {
-    POOL.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Pool {
-    fn take(&mut self, len: usize) -> Option<Box<[u8]>> {
-        let block =
-            self.blocks.remove(self.blocks.iter().rposition(|block| block.len() == len)?)?;
-        self.bytes -= len;
-        Some(block)
-    }
-
-    fn give(&mut self, block: Box<[u8]>) {
-        if block.len() <= self.limit {
-            self.bytes += block.len();
-            self.blocks.push_back(block);
-            self.shrink_to(self.limit);
-        }
-    }
-
-    fn shrink_to(&mut self, bytes: usize) {
-        while (self.bytes > bytes || self.blocks.len() > MOST_BLOCKS)
-            && let Some(oldest) = self.blocks.pop_front()
-        {
-            self.bytes -= oldest.len();
-        }
-    }
 }
 
 /// Bytes that are aligned for any dtype. They start as whatever was last written there.
@@ -121,30 +64,13 @@ fn allocate(len: usize) -> Option<Box<[u8]>> {
     if len > LARGEST.get() {
         return None;
     }
-    let fresh = |len| {
-        let mut block = bytemuck::try_zeroed_slice_box(len).ok()?;
-        keepdim_kernels::prefer_huge_pages(&mut block);
-        Some(block)
-    };
-    if len < SMALLEST_POOLED - ALIGN {
-        return fresh(len + ALIGN);
-    }
-    // Eight sizes to each doubling, so that shapes which vary a little share blocks. The room for
-    // alignment comes on top, so that a power of 2 does not round up.
-    let len = len.checked_next_multiple_of(1 << (len.ilog2() - 3))?.checked_add(ALIGN)?;
-    let pooled = pool().take(len);
-    pooled.or_else(|| fresh(len)).or_else(|| {
-        pool().shrink_to(0);
-        fresh(len)
-    })
+    pool::take(len)
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Self::Block { block, .. } = self
-            && block.len() >= SMALLEST_POOLED
-        {
-            pool().give(std::mem::take(block));
+        if let Self::Block { block, .. } = self {
+            pool::give(std::mem::take(block));
         }
     }
 }

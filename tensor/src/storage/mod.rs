@@ -2,12 +2,13 @@
 
 mod buffer;
 mod dense;
+mod pool;
 
 pub(crate) use buffer::Buffer;
-pub use buffer::set_pool_limit;
 #[cfg(feature = "onnx")]
 pub(crate) use buffer::with_buffer_limit;
 pub(crate) use dense::Dense;
+pub use pool::set_pool_limit;
 
 /// Where a [`Tensor`](crate::Tensor) lives. There is one so far, which is the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
