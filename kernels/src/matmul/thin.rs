@@ -1,15 +1,18 @@
 //! A few rows times a transposed matrix, as a linear layer has for a small batch.
 //!
-//! Packing the matrix would take longer than the product. So the few rows are packed, with one in each lane,
-//! and the matrix is read where it lies.
+//! Packing the matrix would take longer than the product. So the few rows are packed, and the matrix is read where it
+//! lies. Each row has two lanes, for its even terms and its odd ones. One load of two weights then feeds two vectors.
 
 use super::{Matrix, Product};
 use crate::Level;
 use crate::number::{Arithmetic, Number};
-use crate::simd::{Lanes, MAX_LANES, dispatch};
+use crate::simd::{Lanes, MAX_LANES, Two, dispatch};
 
-/// The most rows, and the columns that are computed together.
+/// The most rows.
 const SIDE: usize = 8;
+/// The columns whose sums are in registers together, and those that are then transposed together.
+const LINES: usize = 6;
+const BLOCK: usize = 24;
 
 /// The most terms that are summed before they join the result.
 const DEPTH: usize = 256;
@@ -30,27 +33,29 @@ fn run<V: Lanes>(zero: V, product: &mut Product<'_, V::Scalar>) -> bool {
         return false;
     }
     let Product { a, b, out_stride, .. } = *product;
-    let mut packed = [V::Scalar::NOUGHT; DEPTH * SIDE];
+    let (mut packed, mut sums) = ([[V::Scalar::NOUGHT; 2 * SIDE]; DEPTH / 2], [zero; BLOCK]);
     let ([rows, depth], columns) = (a.sizes, b.sizes[1]);
     for first in (0..depth).step_by(DEPTH) {
         let (len, adds) = (DEPTH.min(depth - first), product.accumulates || first > 0);
         pack(a.part([0, first], [rows, len]), &mut packed);
-        for left in (0..columns).step_by(SIDE) {
-            // Past the end, the last column is taken again.
-            let mut lines = [&[][..]; SIDE];
-            for (k, line) in lines.iter_mut().enumerate() {
-                *line = &b.data[b.position(first, (left + k).min(columns - 1))..][..len];
+        for (left, top) in (0..columns)
+            .step_by(BLOCK)
+            .flat_map(|left| (0..rows).step_by(V::LEN).map(move |top| (left, top)))
+        {
+            for (column, sums) in (left..columns).step_by(LINES).zip(sums.as_chunks_mut().0) {
+                // Past the end, the last column is taken again.
+                let mut lines = [&[][..]; LINES];
+                for (k, line) in lines.iter_mut().enumerate() {
+                    *line = &b.data[b.position(first, (column + k).min(columns - 1))..][..len];
+                }
+                *sums = columns_of(zero, &packed, top, &lines);
             }
-            for top in (0..rows).step_by(V::LEN) {
-                let sums = columns_of(zero, &packed[top..], &lines);
-                for (column, sums) in (left..columns).step_by(V::LEN).zip(sums.chunks_exact(V::LEN))
-                {
-                    let mut square = [zero; MAX_LANES];
-                    square[..V::LEN].copy_from_slice(sums);
-                    for (row, &sum) in (top..rows).zip(&V::transposed(square)[..V::LEN]) {
-                        let out = &mut product.out[row * out_stride..][column..columns];
-                        (if adds { sum + zero.load_some(out) } else { sum }).store_some(out);
-                    }
+            for (column, sums) in (left..columns).step_by(V::LEN).zip(sums.chunks_exact(V::LEN)) {
+                let mut square = [zero; MAX_LANES];
+                square[..V::LEN].copy_from_slice(sums);
+                for (row, &sum) in (top..rows).zip(&V::transposed(square)[..V::LEN]) {
+                    let out = &mut product.out[row * out_stride..][column..columns];
+                    (if adds { sum + zero.load_some(out) } else { sum }).store_some(out);
                 }
             }
         }
@@ -58,39 +63,47 @@ fn run<V: Lanes>(zero: V, product: &mut Product<'_, V::Scalar>) -> bool {
     true
 }
 
-/// The products of each of `lines` with the packed rows that one vector holds.
+/// The products of each of `lines` with a vector of the packed rows, from row `top` on.
 #[inline(always)]
-fn columns_of<V: Lanes>(zero: V, packed: &[V::Scalar], lines: &[&[V::Scalar]; SIDE]) -> [V; SIDE] {
-    // Taking several terms of a line at a time spares the registers that hold addresses.
-    const STEP: usize = 4;
-    let (len, mut sums) = (lines[0].len(), [zero; SIDE]);
-    let mut groups: [&[[V::Scalar; STEP]]; SIDE] = [&[]; SIDE];
-    for column in 0..SIDE {
-        groups[column] = &lines[column].as_chunks().0[..len / STEP];
+fn columns_of<V: Lanes>(
+    zero: V,
+    packed: &[[V::Scalar; 2 * SIDE]],
+    top: usize,
+    lines: &[&[V::Scalar]; LINES],
+) -> [V; LINES] {
+    let (count, top, mut sums) =
+        (lines[0].len() / 2, top.min(SIDE - V::LEN), [Two::of(zero); LINES]);
+    let (mut pairs, whole): ([&[[V::Scalar; 2]]; LINES], _) = ([&[]; LINES], &packed[..count]);
+    for column in 0..LINES {
+        pairs[column] = &lines[column].as_chunks().0[..count];
     }
-    for group in 0..len / STEP {
-        let packed = &packed[group * STEP * SIDE..][..(STEP - 1) * SIDE + V::LEN];
-        for k in 0..STEP {
-            let x = zero.load(&packed[k * SIDE..]);
-            for column in 0..SIDE {
-                sums[column] = x.mul_add(zero.splat(groups[column][group][k]), sums[column]);
-            }
+    for k in 0..count {
+        let x = Two::of(zero).load(&whole[k][2 * top..]);
+        for column in 0..LINES {
+            sums[column] = x.mul_add(Two::of(zero.splat_pair(&pairs[column][k])), sums[column]);
         }
     }
-    for k in len - len % STEP..len {
-        for (sum, line) in sums.iter_mut().zip(lines) {
-            *sum = zero.load(&packed[k * SIDE..]).mul_add(zero.splat(line[k]), *sum);
+    let mut columns = [zero; LINES];
+    for column in 0..LINES {
+        if let Some(&last) = lines[column].get(2 * count) {
+            let x = Two::of(zero).load(&packed[count][2 * top..]);
+            sums[column] =
+                x.mul_add(Two::of(zero.splat_pair(&[last, V::Scalar::NOUGHT])), sums[column]);
         }
+        let [even, odd] = sums[column].0.deinterleave(sums[column].1);
+        columns[column] = even + odd;
     }
-    sums
+    columns
 }
 
-/// Writes the columns of `a`, each at the start of `SIDE` elements.
+/// Writes each pair of columns of `a` with the two elements of a row side by side. An odd last one is paired with zeros.
 #[inline(never)]
-fn pack<T: Number>(a: Matrix<'_, T>, out: &mut [T]) {
+fn pack<T: Number>(a: Matrix<'_, T>, out: &mut [[T; 2 * SIDE]]) {
     for row in 0..a.sizes[0] {
-        for (k, column) in out.as_chunks_mut::<SIDE>().0[..a.sizes[1]].iter_mut().enumerate() {
-            column[row % SIDE] = a.data[a.position(row, k)];
+        let mut terms = (0..a.sizes[1]).map(|k| a.data[a.position(row, k)]);
+        for pairs in &mut out[..a.sizes[1].div_ceil(2)] {
+            pairs.as_chunks_mut().0[row % SIDE] =
+                [(); 2].map(|()| terms.next().unwrap_or(T::NOUGHT));
         }
     }
 }

@@ -36,6 +36,12 @@ pub trait Lanes:
         Self::LEN
     }
 
+    /// The first of `pair` in the even lanes, and the second in the odd ones.
+    #[inline(always)]
+    fn splat_pair(self, pair: &[Self::Scalar; 2]) -> Self {
+        self.splat(pair[0]).interleave(self.splat(pair[1]))[0]
+    }
+
     /// Up to `LEN` values, and the lanes of `self` after them.
     #[inline(always)]
     fn load_part(self, values: &[Self::Scalar]) -> Self {

@@ -92,6 +92,8 @@ vector! {
         }
 
         instructions! {
+            fn splat_pair(self, pair: &[f32; 2]) -> Self { Self(_mm256_castpd_ps(_mm256_set1_pd(bytemuck::cast(*pair)))) }
+
             // Moves between the halves of a register are slow, so this makes only one round of them.
             fn transposed(rows: [Self; MAX_LANES]) -> [Self; MAX_LANES] {
                 let mut rows = rows;
