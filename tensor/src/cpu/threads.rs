@@ -103,17 +103,36 @@ fn run(jobs: &mut [Job<'_>], work: &Work<'_>) {
     let run_one = |(part, job): (usize, &mut Job<'_>)| job.outcome = work(part, &mut job.outputs);
     #[cfg(feature = "threads")]
     if let helpers @ 1.. = count().min(jobs.len()).saturating_sub(1) {
+        use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
         use std::sync::{Mutex, PoisonError};
         let queue = Mutex::new(jobs.iter_mut().enumerate());
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
         let drain = || std::iter::from_fn(next).for_each(run_one);
+        let busy = AtomicUsize::new(helpers);
+        let help = |_: &rayon_core::Scope<'_>| {
+            drain();
+            busy.fetch_sub(1, Relaxed);
+        };
         // The caller works too, and so loses nothing while the helpers wake.
         return rayon_core::in_place_scope(|scope| {
-            (0..helpers).for_each(|_| scope.spawn(|_| drain()));
+            (0..helpers).for_each(|_| scope.spawn(help));
             drain();
+            stay_awake(|| busy.load(Relaxed) > 0);
         });
     }
     jobs.iter_mut().enumerate().for_each(run_one);
+}
+
+/// Waits without sleeping while `is_waiting` holds, up to a limit. A thread that sleeps can take as long to
+/// wake as a small layer takes to run, and by then the helpers sleep too.
+#[cfg(feature = "threads")]
+fn stay_awake(is_waiting: impl Fn() -> bool) {
+    use std::time::{Duration, Instant};
+    const LIMIT: Duration = Duration::from_micros(500);
+    let start = Instant::now();
+    while is_waiting() && start.elapsed() < LIMIT {
+        std::thread::yield_now();
+    }
 }
 
 fn merge(op: &Op, dtype: DType, copies: &[u8], output: &mut [u8]) -> Result<(), ErrorKind> {
