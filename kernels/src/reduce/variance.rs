@@ -9,7 +9,7 @@ use super::fold::{Deviation, Shifted, Total, add_compensated, fold_row};
 use super::rows::BATCH;
 use crate::number::Arithmetic;
 use crate::op::Sum;
-use crate::simd::cache::{READ_AHEAD, follows_rows, prefetch, prefetch_row};
+use crate::simd::cache::{READ_AHEAD, follows_rows, prefetch};
 use crate::simd::{Lanes, Two, dispatch};
 use crate::{Float, ROOMY, Result, TILE, View};
 use keepdim_shape::Axes;
@@ -98,27 +98,53 @@ fn sums<V: Lanes>(row: &[V::Scalar], origin: V, leads: bool) -> [V::Scalar; 2] {
     [totals[0].get::<Sum>(), totals[1].get::<Sum>()]
 }
 
-/// The rows whose deviations from their own mean are found in registers.
-const GROUP: usize = 8;
+/// The rows that are read side by side.
+const GROUP: usize = 4;
+/// The most rows in a stretch, whose terms are added without compensation.
+const LONGEST_STRETCH: usize = 64;
 
-/// For each output of a block, what its rows so far come to. Each total is a value and what that lost.
+/// For each output of a block, what its rows so far come to.
+///
+/// The rows come in stretches, each taken relative to the mean of those before it. A stretch has at most
+/// three times their number, so that its own mean costs at most two bits.
 #[repr(C, align(64))]
 struct Running<T> {
     origins: [T; TILE],
+    /// What the elements of this stretch are taken relative to, and the sums of them and of their squares.
+    centres: [T; TILE],
+    stretch: [[T; TILE]; 2],
+    /// The totals of the earlier stretches. Each is a value and what that lost.
     sums: [[T; TILE]; 2],
     squares: [[T; TILE]; 2],
-    count: usize,
+    /// The rows in the earlier stretches, and in this one.
+    merged: usize,
+    pending: usize,
 }
 
 #[inline(never)]
 fn across<T: Float>(block: &Block<'_, T>, out: &mut [T]) {
-    let zeros = [T::NOUGHT; TILE];
-    let mut running = Running { count: 0, origins: zeros, sums: [zeros; 2], squares: [zeros; 2] };
-    block.first(&mut running.origins[..out.len()]);
-    block.for_each_group::<GROUP>(erased!(|rows| match rows.try_into() {
-        Ok(group) => dispatch!(isa => running.merge::<_, GROUP>(T::NOUGHT.spread(isa), group)),
-        Err(_) => dispatch!(isa => running.merge(T::NOUGHT.spread(isa), [rows[0]])),
+    let (len, zeros) = (out.len(), [T::NOUGHT; TILE]);
+    let mut running = Running {
+        origins: zeros,
+        centres: zeros,
+        stretch: [zeros; 2],
+        sums: [zeros; 2],
+        squares: [zeros; 2],
+        merged: 0,
+        pending: 0,
+    };
+    block.first(&mut running.origins[..len]);
+    running.centres[..len].copy_from_slice(&running.origins[..len]);
+    block.for_each_group::<GROUP>(erased!(|rows| {
+        if running.pending + rows.len() > (3 * running.merged).clamp(GROUP, LONGEST_STRETCH) {
+            running.merge(len);
+        }
+        match rows.try_into() {
+            Ok(group) => dispatch!(isa => running.add::<_, GROUP>(T::NOUGHT.spread(isa), group)),
+            Err(_) => dispatch!(isa => running.add(T::NOUGHT.spread(isa), [rows[0]])),
+        }
     }));
+    running.merge(len);
     let [values, lost] = &running.squares;
     for ((out, &value), &lost) in out.iter_mut().zip(values).zip(lost) {
         *out = Total { value, lost }.get::<Sum>();
@@ -126,48 +152,60 @@ fn across<T: Float>(block: &Block<'_, T>, out: &mut [T]) {
 }
 
 impl<T: Float> Running<T> {
-    /// Takes in more rows, by the formula of Chan, Golub and LeVeque.
+    /// Takes more rows into the stretch.
     #[inline(always)]
-    fn merge<V: Lanes<Scalar = T>, const ROWS: usize>(&mut self, zero: V, rows: [&[T]; ROWS]) {
-        let (len, [old, new]) = (rows[0].len(), [self.count, ROWS].map(T::from_count));
-        let (per_old, per_new) = (zero.splat(-old.max(T::UNIT).recip()), zero.splat(new.recip()));
-        let (weight, minus) = (zero.splat(old * new / (old + new)), zero.splat(-T::UNIT));
-        for k in (0..len).step_by(V::LEN) {
-            let (origin, mut shifted) = (zero.load(&self.origins[k..]), [zero; ROWS]);
-            if len - k >= V::LEN {
-                rows.iter().for_each(
-                    #[inline(always)]
-                    |row| prefetch_row(&row[k..][..V::LEN], 1024),
-                );
-                (0..ROWS).for_each(
-                    #[inline(always)]
-                    |row| shifted[row] = zero.load(&rows[row][k..]) - origin,
-                );
-            } else {
-                (0..ROWS).for_each(
-                    #[inline(always)]
-                    |row| shifted[row] = origin.load_part(&rows[row][k..]) - origin,
-                );
-            }
-            let sum = shifted[1..].iter().fold(
-                shifted[0],
-                #[inline(always)]
-                |sum, &x| sum + x,
-            );
-            let mean = sum * per_new;
-            let gap = (zero.load(&self.sums[0][k..]) + zero.load(&self.sums[1][k..]))
-                .mul_add(per_old, mean);
-            let mut squares = gap * weight * gap;
-            for x in shifted {
-                let deviation = mean.mul_add(minus, x);
-                squares = deviation.mul_add(deviation, squares);
-            }
-            for ([values, lost], part) in [(&mut self.sums, sum), (&mut self.squares, squares)] {
-                let total = add_compensated(zero.load(&values[k..]), zero.load(&lost[k..]), part);
-                total.0.store(&mut values[k..]);
-                total.1.store(&mut lost[k..]);
-            }
+    fn add<V: Lanes<Scalar = T>, const ROWS: usize>(&mut self, zero: V, rows: [&[T]; ROWS]) {
+        let (len, [sums, squares]) = (rows[0].len(), &mut self.stretch);
+        macro_rules! add_at {
+            ($k:expr, $load:ident) => {
+                let centre = zero.load(&self.centres[$k..]);
+                let [mut sum, mut square] = [zero.load(&sums[$k..]), zero.load(&squares[$k..])];
+                for row in rows {
+                    let x = centre.$load(&row[..len][$k..]) - centre;
+                    (sum, square) = (sum + x, x.mul_add(x, square));
+                }
+                sum.store(&mut sums[$k..]);
+                square.store(&mut squares[$k..]);
+            };
         }
-        self.count += ROWS;
+        let whole = len.min(TILE) / V::LEN;
+        for vector in 0..whole {
+            add_at!(vector * V::LEN, load);
+        }
+        if whole * V::LEN < len {
+            add_at!(whole * V::LEN, load_part);
+        }
+        self.pending += ROWS;
+    }
+
+    /// Ends the stretch for `len` outputs, by the formula of Chan, Golub and LeVeque.
+    #[inline(never)]
+    fn merge(&mut self, len: usize) {
+        let [old, new] = [self.merged, self.pending].map(T::from_count);
+        dispatch!(isa => {
+            let zero = T::NOUGHT.spread(isa);
+            let (per_old, per_new) = (zero.splat(-old.max(T::UNIT).recip()), zero.splat(new.recip()));
+            let (weight, per_all) = (zero.splat(old * new / (old + new)), zero.splat((old + new).recip()));
+            for k in (0..len).step_by(zero.len()) {
+                let (sum, about_centre) = (zero.load(&self.stretch[0][k..]), zero.load(&self.stretch[1][k..]));
+                let (origin, mean) = (zero.load(&self.origins[k..]), sum * per_new);
+                let shift = zero.load(&self.centres[k..]) - origin;
+                // Squares that overflowed stay infinite, unless an element was: then `sum * zero` is NaN.
+                let overflowed = about_centre.equal(zero.splat(T::infinity()));
+                let about_mean = about_centre - sum * Lanes::select(overflowed, zero, mean);
+                let before = zero.load(&self.sums[0][k..]) + zero.load(&self.sums[1][k..]);
+                let gap = before.mul_add(per_old, shift + mean);
+                let (sum, squares) = (shift.mul_add(zero.splat(new), sum), (gap * weight).mul_add(gap, about_mean));
+                (before + sum).mul_add(per_all, origin).store(&mut self.centres[k..]);
+                for ([values, lost], part) in [(&mut self.sums, sum), (&mut self.squares, squares)] {
+                    let total = add_compensated(zero.load(&values[k..]), zero.load(&lost[k..]), part);
+                    total.0.store(&mut values[k..]);
+                    total.1.store(&mut lost[k..]);
+                }
+                zero.store(&mut self.stretch[0][k..]);
+                zero.store(&mut self.stretch[1][k..]);
+            }
+        });
+        (self.merged, self.pending) = (self.merged + self.pending, 0);
     }
 }

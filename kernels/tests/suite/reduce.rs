@@ -317,6 +317,27 @@ fn a_variance_stays_accurate_under_a_large_mean_a_trend_or_an_outlier() {
 }
 
 #[test]
+fn a_variance_across_rows_is_right_wherever_a_stretch_ends() {
+    for rows in 1..140 {
+        let line =
+            Vec::from_iter((0..rows).map(|k| if k == 0 { 9e3 } else { 1e4 + (k % 7) as f32 }));
+        let (_, expected) = mean_and_variance(&Vec::from_iter(line.iter().map(|&x| x.into())), 0);
+        let (x, mut out) = (Vec::from_iter(line.iter().flat_map(|&x| [x; 19])), [0.0; 19]);
+        variance(View::new(&x, [rows, 19]).unwrap(), 0, 0, &mut out).unwrap();
+        assert_close(&out, &[expected; 19], 2e-6);
+    }
+}
+
+#[test]
+fn a_variance_that_overflows_is_infinite_and_that_of_an_infinity_is_nan() {
+    let mut x = [[1.0f32; 3]; 40];
+    x[21] = [1e30, f32::INFINITY, 1.0];
+    let mut out = [0.0; 3];
+    variance(View::new(x.as_flattened(), [40, 3]).unwrap(), 0, 0, &mut out).unwrap();
+    assert!(out[0] == f32::INFINITY && out[1].is_nan() && out[2] == 0.0, "{out:?}");
+}
+
+#[test]
 fn an_infinite_term_gives_an_infinite_sum() {
     let mut x = vec![1.0; 64 * 2000];
     x[..64].fill(f32::INFINITY);
