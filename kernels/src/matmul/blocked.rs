@@ -9,7 +9,7 @@ use super::tile::{Bounded, DEPTH, Tile};
 use super::{Matrix, Product};
 use crate::lookahead::Lookahead;
 use crate::number::Number;
-use crate::simd::cache::{LINE, leads_runs};
+use crate::simd::cache::{LINE, has_small_l2, leads_runs};
 use crate::simd::{Isa, Lanes};
 use crate::view::step;
 use core::ops::Range;
@@ -85,15 +85,17 @@ fn by_blocks<T: Number>(
     } else {
         &mut stack.insert(Aligned([T::NOUGHT; SMALL])).0[..]
     };
-    let room = spare.clamp(SMALL, BLOCK_BYTES / size_of::<T>());
+    let block_bytes = if has_small_l2() { BLOCK_BYTES / 2 } else { BLOCK_BYTES };
+    let room = spare.clamp(SMALL, block_bytes / size_of::<T>());
     // A `b` that few rows read, or a transposed `a`, must be crossed before its lines leave the cache.
     let deepest = if a.strides[1] == 1 && rows > 12 { BLOCK_DEPTH } else { DEPTH };
     let block_depth = even(depth, deepest.min(room / WIDEST), DEPTH);
     let block_columns =
         even(columns, (room as u32 / block_depth as u32) as usize & !(width - 1), width);
     // With one block, a dense `a` and the result are each a plain run of memory.
-    if !leads_runs() && [block_depth, block_columns] == b.sizes && a.strides == [depth as isize, 1]
-    {
+    let is_one_run = [block_depth, block_columns] == b.sizes && a.strides == [depth as isize, 1];
+    // In a small cache, what comes early would push out the block.
+    if is_one_run && !leads_runs() || has_small_l2() {
         foresight = None;
     }
 

@@ -30,6 +30,12 @@ pub(crate) fn follows_rows() -> bool {
     IS_X86 && Level::current() == Level::Avx512 && !leads_runs()
 }
 
+/// Whether the second-level cache holds only 512 KiB, as on AMD's processors before Zen 4.
+#[inline]
+pub(crate) fn has_small_l2() -> bool {
+    IS_X86 && Level::current() != Level::Avx512 && !leads_runs()
+}
+
 /// Where two runs of memory start, which a loop asks for at the pace of its own elements.
 #[derive(Clone, Copy, Debug)]
 pub struct Hints(pub(crate) [usize; 2]);
