@@ -105,18 +105,25 @@ fn run(jobs: &mut [Job<'_>], work: &Work<'_>) {
     if let helpers @ 1.. = count().min(jobs.len()).saturating_sub(1) {
         use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
         use std::sync::{Mutex, PoisonError};
-        let queue = Mutex::new(jobs.iter_mut().enumerate());
-        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-        let drain = || std::iter::from_fn(next).for_each(run_one);
+        let untaken = Vec::from_iter(jobs.iter_mut().enumerate().map(Some).map(Mutex::new));
+        // Each thread starts at its own place. So it mostly reads the rows that it wrote in the operation
+        // before, which are in its own cache. After its share, it takes what the others have not reached.
+        let drain = |thread: usize| {
+            let (before, after) = untaken.split_at(thread * untaken.len() / (helpers + 1));
+            for job in after.iter().chain(before.iter().rev()) {
+                let job = job.lock().unwrap_or_else(PoisonError::into_inner).take();
+                job.into_iter().for_each(run_one);
+            }
+        };
         let busy = AtomicUsize::new(helpers);
-        let help = |_: &rayon_core::Scope<'_>| {
-            drain();
+        let help = &|thread: usize| {
+            drain(thread);
             busy.fetch_sub(1, Relaxed);
         };
         // The caller works too, and so loses nothing while the helpers wake.
         return rayon_core::in_place_scope(|scope| {
-            (0..helpers).for_each(|_| scope.spawn(help));
-            drain();
+            (1..=helpers).for_each(|thread| scope.spawn(move |_| help(thread)));
+            drain(0);
             stay_awake(|| busy.load(Relaxed) > 0);
         });
     }
