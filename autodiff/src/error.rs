@@ -107,7 +107,7 @@ pub enum ErrorKind {
     Matrix { position: usize, problem: &'static str },
     /// The system refused to allocate `bytes`.
     OutOfMemory { bytes: usize },
-    /// An arena has `available` of `resource`, and the operation took its need to `needed`.
+    /// An arena or a GPU has `available` of `resource`, and the operation took its need to `needed`.
     Exhausted { resource: Resource, needed: usize, available: usize },
     /// The back end cannot do `what`.
     Unsupported { what: &'static str },
@@ -130,9 +130,11 @@ pub enum ErrorKind {
     Buffer { needed: usize, available: usize },
     /// Saved state was refused, for the reason given.
     State(&'static str),
+    /// A GPU cannot be opened or cannot do something, or arrays are on different devices, for the reason given.
+    Device(&'static str),
 }
 
-/// What an arena can run out of.
+/// What an arena or a GPU can run out of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(u32)]
@@ -143,6 +145,10 @@ pub enum Resource {
     Slots,
     /// Recorded operations.
     Tape,
+    /// The bytes of a GPU's memory.
+    GpuMemory,
+    /// The bytes in one array on a GPU.
+    GpuBuffer,
 }
 
 /// What is wrong with one array of a structure.
@@ -252,9 +258,18 @@ impl fmt::Display for ErrorKind {
                 f.write_str("the result is too large for any memory")
             }
             Self::OutOfMemory { bytes } => write!(f, "could not allocate {bytes} bytes"),
+            #[cfg(not(target_os = "none"))]
+            Self::Exhausted { resource: Resource::GpuMemory, needed, available } => {
+                write!(f, "the GPU is out of memory: this needs {needed} bytes in all, and could get {available}")
+            }
+            #[cfg(not(target_os = "none"))]
+            Self::Exhausted { resource: Resource::GpuBuffer, needed, available } => write!(
+                f,
+                "an array needs {needed} bytes, and this GPU allows {available} in one: work on it in parts"
+            ),
             Self::Exhausted { resource, needed, available } => {
                 let unit = match resource {
-                    Resource::Bytes => "bytes",
+                    Resource::Bytes | Resource::GpuMemory | Resource::GpuBuffer => "bytes",
                     Resource::Slots => "slots",
                     Resource::Tape => "tape entries",
                 };
@@ -268,7 +283,10 @@ impl fmt::Display for ErrorKind {
             Self::Buffer { needed, available } => {
                 write!(f, "the buffer needs {needed} bytes, and has {available}")
             }
-            Self::Argument(reason) | Self::Derivative(reason) | Self::State(reason) => f.write_str(reason),
+            Self::Argument(reason)
+            | Self::Derivative(reason)
+            | Self::State(reason)
+            | Self::Device(reason) => f.write_str(reason),
             #[cfg(not(target_os = "none"))]
             Self::NotConverged { iterations, residual, tolerance } => write!(
                 f,

@@ -52,6 +52,7 @@ pub mod __private {
     pub use crate::parameters::evidence;
     pub use crate::parameters::{Opaque, Parameters, Setting, for_each_child};
     pub use crate::scalar::{AsPlain, AsReal, Capture, Lift};
+    pub use crate::scalar::{Left, Region, SealedReal, Unjoinable, note_region};
     pub use crate::scan::LoopBody;
     pub use crate::tape::{Batch, Rebatch, map_arrays, vmap};
     pub use crate::typed::{floats, movable, ordered};

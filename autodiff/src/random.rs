@@ -75,6 +75,12 @@ impl Rng {
 }
 
 impl<B: Backend> Device<B> {
+    /// As [`Backend::draw`].
+    #[inline(always)]
+    pub(crate) fn draw_there(&self, shape: &Shape, rng: &mut Rng, range: Option<[f32; 3]>) -> Option<Result<Array<B>>> {
+        Some(B::draw(&self.0, shape, rng, range)?.map(Array::from_value).map_err(Into::into))
+    }
+
     /// The array of `element` of each number in turn. `fill` draws those many at a time, and gives what
     /// [`Rng::unit`] or [`Rng::gaussian`] would one by one. It is for hosts, which have vectors and stack to spare.
     pub(crate) fn draw_many<T: Element>(

@@ -100,6 +100,8 @@ pub use matmul::{matmul, matmul_scratch};
 pub use number::{Float, Number};
 pub use pool::window_argmax;
 #[doc(hidden)]
+pub use math::coefficients;
+#[doc(hidden)]
 pub use pool::{window_argmax_scratch, window_argmax_with};
 pub use recurrent::lstm;
 pub use reduce::{

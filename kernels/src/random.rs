@@ -8,10 +8,19 @@ use crate::simd::{FloatLanes, Isa, Lanes, dispatch};
 use core::f32::consts::{FRAC_2_PI, TAU};
 use core::f64::consts::FRAC_PI_2;
 
+/// What each draw adds to the state.
+const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The state after so many `draws`.
+#[inline]
+pub fn skip(state: u64, draws: u64) -> u64 {
+    state.wrapping_add(draws.wrapping_mul(STEP))
+}
+
 /// Moves `state` on, and gives 64 random bits.
 #[inline(always)]
 pub fn next(state: &mut u64) -> u64 {
-    *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    *state = state.wrapping_add(STEP);
     let bits = (*state ^ *state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ bits >> 31

@@ -12,6 +12,9 @@ mod loops;
 
 mod cpu;
 
+#[cfg(feature = "gpu")]
+mod gpu;
+
 mod runtime;
 
 #[cfg(feature = "export")]
@@ -43,8 +46,10 @@ pub use keepdim_kernels::{self as kernels, Level};
 pub use model::onnx;
 #[cfg(feature = "tflite")]
 pub use model::tflite;
-pub use runtime::{Dyn, Jit, Plan, Tensor, Value, jit, vmap};
-pub use storage::{Cpu, set_pool_limit};
+#[cfg(feature = "gpu")]
+pub use runtime::{Gpu, GpuOptions, GpuUsage};
+pub use runtime::{Dyn, Jit, Plan, Tensor, ToDevice, Value, jit, vmap};
+pub use storage::{Place, Place as Cpu, set_pool_limit};
 
 /// No user can name this. rustdoc shows it under the prelude, beside the function, and so the promised API
 /// listing has lines for it.
@@ -67,7 +72,7 @@ pub mod prelude {
     pub use crate::shape::{Axes, Index, Padding, Shape, Window, keep, step};
     pub use crate::{
         Blocks, Channels, ConjugateGradient, CustomRule, DType, Metric, Order, Parameters, Real,
-        Rng, ScalarFn, Tensor,
+        Rng, ScalarFn, Tensor, ToDevice,
     };
     pub use crate::{
         grad, gradcheck, hessian, hvp, jacobian, jit, jvp, partial_value_and_grad, scalar_fn, scan,

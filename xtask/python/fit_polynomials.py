@@ -113,10 +113,10 @@ def main() -> None:
     print("//! Polynomials, lowest power first, as `xtask/python/fit_polynomials.py` prints them.")
     single, double = fits((5, 3, 3, 9, 3, 4, 8, 12), 4), fits((11, 7, 8, 25, 6, 7, 20, 27), 6)
     for dtype, table in [("f32", single), ("f64", double)]:
-        print(f"\npub(crate) mod {dtype} {{")
+        print(f"\npub mod {dtype} {{")
         for fit in table:
             values = ", ".join(literal(c, dtype) for c in fit.coefficients())
-            print(f"/// `{fit.meaning}`.\npub(crate) const {fit.name}: &[{dtype}] = &[{values}];")
+            print(f"/// `{fit.meaning}`.\npub const {fit.name}: &[{dtype}] = &[{values}];")
         print("}")
 
 

@@ -17,6 +17,7 @@ const ORDER: &[&str] = &[
     "passes",
     "loops",
     "cpu",
+    "gpu",
     "runtime",
     "nn",
     "prelude",
@@ -183,5 +184,5 @@ fn every_form_of_a_downward_import_is_found() {
     ] {
         assert_eq!(count("ir/value.rs", source), 0, "{source}");
     }
-    assert!(violations(Path::new("gpu/mod.rs"), "", &homes).is_err());
+    assert!(violations(Path::new("npu/mod.rs"), "", &homes).is_err());
 }

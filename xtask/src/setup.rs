@@ -62,6 +62,10 @@ fn install_packages() -> Result<()> {
     if lacks("python3", &["-c", "import ensurepip"]) {
         packages.push("python3-venv");
     }
+    // Mesa's lavapipe runs the GPU's tests on a machine that has none.
+    if keepdim::Gpu::open().is_err() {
+        packages.extend(["libvulkan1", "mesa-vulkan-drivers"]);
+    }
     if packages.is_empty() {
         return Ok(());
     }

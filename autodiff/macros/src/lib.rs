@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod parameters;
+mod regions;
 mod scalar;
 
 use proc_macro::TokenStream;

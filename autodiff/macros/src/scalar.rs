@@ -3,6 +3,7 @@
 //! In generic code `1.0 / (1.0 + x)` does not compile, so each float literal, float constant and
 //! mention of a float type is rewritten in terms of one type parameter.
 
+use crate::regions;
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::parse::{Parse, ParseStream};
@@ -48,9 +49,13 @@ pub fn expand(Input { root, body }: Input) -> Result<TokenStream> {
         Body::Functions(mut functions) => {
             for function in &mut functions {
                 rewriter.visit_item_fn_mut(function);
+                let block = &function.block;
+                let mut body = parse_quote!(#block);
+                regions::mark(&mut body, function.sig.inputs.to_token_stream(), &root);
+                function.block = parse_quote!(#body);
                 function.sig.generics.params.push(parse_quote!(__Real: #root::Real));
             }
-            rewriter.error.map_or(Ok(quote!(#(#[allow(unused_parens)] #functions)*)), Err)
+            rewriter.error.map_or(Ok(quote!(#(#[allow(unreachable_code, unused_parens)] #functions)*)), Err)
         }
         Body::Closure { declared, closure } => expand_closure(rewriter, &declared, *closure),
     }
@@ -68,6 +73,9 @@ fn expand_closure(
     rewriter.bound.extend(declared.iter().map(|(name, _)| name.clone()));
     rewriter.visit_expr_closure_mut(&mut closure);
     rewriter.error.take().map_or(Ok(()), Err)?;
+    let names = declared.iter().map(|(name, _)| name);
+    let inputs = &closure.inputs;
+    regions::mark(&mut closure.body, quote!(#inputs #(#names)*), root);
     let arguments = closure.inputs.iter().map(|argument| match argument {
         Pat::Type(typed) => &*typed.pat,
         plain => plain,
@@ -98,7 +106,7 @@ fn expand_closure(
             }
 
             #[inline]
-            #[allow(unused_braces, unused_parens)]
+            #[allow(unreachable_code, unused_braces, unused_parens)]
             fn call<__Real: #root::Real>(#pattern: Self::Constants, [#(#arguments),*]: [__Real; #arity]) -> __Real {
                 #lifts
                 #body

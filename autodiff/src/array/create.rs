@@ -11,8 +11,8 @@ use keepdim_shape::{AxisSet, Integer, Integers, IntoIntegers, Shape};
 
 /// Where arrays of back end `B` live, and so what makes new ones.
 ///
-/// Code that is generic over the back end gets one from [`Array::device`]. Where there is only one
-/// device, as for `Tensor`, the same constructors stand on [`Array`] itself.
+/// Code that is generic over the back end gets one from [`Array::device`]. Where there is a default
+/// device, as the CPU is for `Tensor`, the same constructors stand on [`Array`] itself.
 pub struct Device<B: Backend>(pub(crate) B::Device);
 
 impl<B: Backend> Clone for Device<B> {
@@ -309,7 +309,8 @@ impl<B: Backend> Device<B> {
                     if value < last { value } else { last }
                 };
                 if const { B::DEFERS && size_of::<T>() == 4 } {
-                    return self.draw_many(shape, rng, random::uniform, move |unit| spread(unit as T));
+                    let there = self.draw_there(shape, rng, Some([low, high - low, last].map(|x| x as f32)));
+                    return there.unwrap_or_else(|| self.draw_many(shape, rng, random::uniform, move |unit| spread(unit as T)));
                 }
                 self.generate(shape, move |_| spread(rng.unit()))
             })
@@ -324,7 +325,8 @@ impl<B: Backend> Device<B> {
             Takes::Floats.check(dtype)?;
             B::note_draw(rng, None)?;
             if const { B::DEFERS && DType::F32.is_among(B::DTYPES) } && dtype == DType::F32 {
-                return self.draw_many(&shape, rng, random::normal, |draw| draw);
+                let there = self.draw_there(&shape, rng, None);
+                return there.unwrap_or_else(|| self.draw_many(&shape, rng, random::normal, |draw| draw));
             }
             crate::typed::floats!(B, dtype, T => self.generate(&shape, |_| rng.gaussian::<T>()))
         })
@@ -364,7 +366,7 @@ impl<B: Backend> Array<B> {
     }
 }
 
-/// Constructors, for a back end with only one device. See [`Device`] for the others.
+/// Constructors, for a back end with a default device. See [`Device`] for the others.
 impl<B: Backend<Device: Default>> Array<B> {
     /// An array from one element or from nested Rust arrays. Literals are `f64` or `i32` unless one
     /// has a suffix.

@@ -15,7 +15,9 @@ use crate::scan::LoopBody;
 pub use crate::tape::HeapTape;
 use crate::tape::{Batch, Rebatch};
 pub use crate::tape::{NoTape, Tape};
-use crate::{Caller, DType, Error, ErrorKind, Rng, Type};
+use crate::{Caller, DType, Error, ErrorKind, Rng, ScalarFn, Type};
+use core::any::Any;
+use keepdim_shape::Shape;
 pub use call::{Call, Source};
 use keepdim_kernels::descent::{Descent, PARTS};
 use keepdim_kernels::fft::Fft;
@@ -162,6 +164,31 @@ pub trait Backend: Clone + core::fmt::Debug {
     #[doc(hidden)]
     fn note_draw(_rng: &Rng, _noise_for: Option<&Self::Value>) -> Result<(), ErrorKind> {
         Ok(())
+    }
+
+    /// Draws `f32`s where `device` is, if it can. They are uniform, given the start of their range, its width and its last
+    /// value, and otherwise normal.
+    #[doc(hidden)]
+    fn draw(
+        _device: &Self::Device,
+        _shape: &Shape,
+        _rng: &mut Rng,
+        _range: Option<[f32; 3]>,
+    ) -> Option<Result<Self::Value, ErrorKind>> {
+        None
+    }
+
+    /// What it wants a [`ScalarKernel`] to keep of `F`, beside the loops over floats.
+    #[doc(hidden)]
+    fn describe<F: ScalarFn<N>, const N: usize>() -> Option<&'static dyn Any> {
+        None
+    }
+
+    /// Runs `f`, which is a backward pass.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn backward_pass(f: impl FnOnce()) {
+        f();
     }
 
     /// The bytes of `value` in row-major order, if they lie so in the host's memory.

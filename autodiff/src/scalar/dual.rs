@@ -49,6 +49,12 @@ impl<T: Float> Dual<T> {
         self.derivative.unwrap_or_else(T::zero)
     }
 
+    /// Whether it has no derivative at all, rather than one of 0.
+    #[doc(hidden)]
+    pub fn is_constant(self) -> bool {
+        self.derivative.is_none()
+    }
+
     /// The chain rule. `slope` gets the argument and the `result`.
     #[inline]
     pub(super) fn chain(self, result: T, slope: impl FnOnce(T, T) -> T) -> Self {

@@ -5,7 +5,7 @@ use crate::backend::{Call, MAX_INPUTS, Primitive, Rule, Saves, primitives as p};
 use crate::dtype::Takes;
 use crate::typed::floats;
 use crate::{Array, Backend, Caller, Constant, DType, Dual, ErrorKind, Real, Result, Saved, Type};
-use core::any::{TypeId, type_name};
+use core::any::{Any, TypeId, type_name};
 use core::{array, fmt};
 use keepdim_kernels::{MAX_OPERANDS, View, map_tiles};
 use keepdim_shape::Shape;
@@ -53,7 +53,7 @@ pub trait ScalarFn<const N: usize>: Sized + 'static {
             },
             identity: const {
                 if B::DEFERS {
-                    Some((|| (TypeId::of::<Self>(), type_name::<Self>())) as _)
+                    Some((|| (TypeId::of::<Self>(), type_name::<Self>(), B::describe::<Self, N>())) as _)
                 } else {
                     None
                 }
@@ -88,7 +88,8 @@ impl<B: Backend> Array<B> {
 /// each argument.
 type Loop<T> = fn(&[u8], &[u8], &[&[T]], &mut [T]);
 
-type Identity = (TypeId, &'static str);
+/// The function's type, the name of that, and what the back end keeps of it.
+type Identity = (TypeId, &'static str, Option<&'static dyn Any>);
 
 /// A [`ScalarFn`] with its type erased, or a partial derivative of one. It is called once for a
 /// slice, never for an element.
@@ -115,7 +116,13 @@ impl ScalarKernel {
 
     /// The type of the function and that type's name, on a back end that [defers](Backend::DEFERS).
     pub fn function(&self) -> Option<(TypeId, &'static str)> {
-        self.identity.map(|identity| identity())
+        self.identity.map(|identity| identity()).map(|(id, name, _)| (id, name))
+    }
+
+    /// What [`Backend::describe`] gave for the function.
+    #[doc(hidden)]
+    pub fn description(&self) -> Option<&'static dyn Any> {
+        self.identity?().2
     }
 
     /// Fills `out` from a slice of each argument, and the bytes of the constants if there are any.

@@ -8,12 +8,14 @@ mod float;
 mod lift;
 mod map;
 mod real;
+mod region;
 
 pub use constant::Constant;
 pub use dual::Dual;
 pub use lift::{AsPlain, AsReal, Capture, Lift};
 pub use map::{ScalarFn, ScalarKernel};
-pub use real::Real;
+pub use real::{Real, sealed::Sealed as SealedReal};
+pub use region::{Left, Region, Unjoinable, note_region};
 
 /// Writes a [`ScalarFn`] as a closure of 1 to 8 numbers, or helper functions for one to call.
 ///

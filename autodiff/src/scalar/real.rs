@@ -5,8 +5,13 @@ use core::fmt::{Debug, Display};
 use core::iter::{Product, Sum};
 use num_traits::{Float, FloatConst, FromPrimitive, NumAssign};
 
-mod sealed {
-    pub trait Sealed {}
+pub(super) mod sealed {
+    /// Only `keepdim` has a number of its own, which traces a function for the GPU.
+    pub trait Sealed: Sized {
+        /// Is told of the regions of a `scalar_fn!`.
+        #[inline(always)]
+        fn note_region(_: crate::scalar::Region<'_, Self>) {}
+    }
 }
 
 /// `f32`, `f64`, or a [`Dual`] of one: a [`Float`] with the other bounds that numeric code asks for.

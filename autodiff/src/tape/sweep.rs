@@ -154,7 +154,12 @@ impl<B: Backend> Sweep<B> {
     }
 
     /// As [`run`](Self::run), for just the entries whose ids are above `floor`.
+    #[inline(always)]
     pub fn run_above(&mut self, floor: Time) {
+        B::backward_pass(|| self.visit_above(floor));
+    }
+
+    fn visit_above(&mut self, floor: Time) {
         let mut id = Time::MAX;
         while let Some(link) = B::Tape::newest_below(&self.pending, id) {
             let header = B::Tape::header(&link);

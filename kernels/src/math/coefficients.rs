@@ -1,14 +1,14 @@
 //! Polynomials, lowest power first, as `xtask/python/fit_polynomials.py` prints them.
 
-pub(crate) mod f32 {
+pub mod f32 {
     /// `(exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2`.
-    pub(crate) const EXP: &[f32] = &[5e-01, 1.666654e-01, 4.166635e-02, 8.366844e-03, 1.394124e-03];
+    pub const EXP: &[f32] = &[5e-01, 1.666654e-01, 4.166635e-02, 8.366844e-03, 1.394124e-03];
     /// `(2 atanh(s) / s - 2) / z, in z = s^2, for |s| <= 3 - 2 sqrt(2)`.
-    pub(crate) const LOG: &[f32] = &[6.666678e-01, 3.9977247e-01, 2.987897e-01];
+    pub const LOG: &[f32] = &[6.666678e-01, 3.9977247e-01, 2.987897e-01];
     /// `(atanh(s) / s - 1 - z / 3) / z^2, in z = s^2, for |s| <= 3 - 2 sqrt(2)`.
-    pub(crate) const LOG_TAIL: &[f32] = &[2.000008e-01, 1.4273319e-01, 1.1714667e-01];
+    pub const LOG_TAIL: &[f32] = &[2.000008e-01, 1.4273319e-01, 1.1714667e-01];
     /// `log(erfc(x)) / x, for 0 <= x <= 4`.
-    pub(crate) const ERF: &[f32] = &[
+    pub const ERF: &[f32] = &[
         -1.1283792e+00,
         -6.3661903e-01,
         -1.02782734e-01,
@@ -20,11 +20,11 @@ pub(crate) mod f32 {
         7.623632e-06,
     ];
     /// `(sin(r) / r - 1) / z, in z = r^2, for |r| <= 0.8`.
-    pub(crate) const SIN: &[f32] = &[-1.6666654e-01, 8.332077e-03, -1.9503842e-04];
+    pub const SIN: &[f32] = &[-1.6666654e-01, 8.332077e-03, -1.9503842e-04];
     /// `(cos(r) - 1) / z, in z = r^2, for |r| <= 0.8`.
-    pub(crate) const COS: &[f32] = &[-5e-01, 4.1666616e-02, -1.3886585e-03, 2.4373849e-05];
+    pub const COS: &[f32] = &[-5e-01, 4.1666616e-02, -1.3886585e-03, 2.4373849e-05];
     /// `(atan(t) / t - 1) / z, in z = t^2, for |t| <= 1`.
-    pub(crate) const ATAN: &[f32] = &[
+    pub const ATAN: &[f32] = &[
         -3.3333144e-01,
         1.9993542e-01,
         -1.4209226e-01,
@@ -35,7 +35,7 @@ pub(crate) mod f32 {
         2.89481e-03,
     ];
     /// `gelu'(-x) exp(x^2 / 2), for 0 <= x <= 6.0`.
-    pub(crate) const GELU_SLOPE: &[f32] = &[
+    pub const GELU_SLOPE: &[f32] = &[
         4.9999997e-01,
         -7.9788256e-01,
         2.4996814e-01,
@@ -51,9 +51,9 @@ pub(crate) mod f32 {
     ];
 }
 
-pub(crate) mod f64 {
+pub mod f64 {
     /// `(exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2`.
-    pub(crate) const EXP: &[f64] = &[
+    pub const EXP: &[f64] = &[
         5e-01,
         1.6666666666666677e-01,
         4.166666666666669e-02,
@@ -67,7 +67,7 @@ pub(crate) mod f64 {
         2.092169087403673e-09,
     ];
     /// `(2 atanh(s) / s - 2) / z, in z = s^2, for |s| <= 3 - 2 sqrt(2)`.
-    pub(crate) const LOG: &[f64] = &[
+    pub const LOG: &[f64] = &[
         6.666666666666737e-01,
         3.9999999999397284e-01,
         2.85714287460272e-01,
@@ -77,7 +77,7 @@ pub(crate) mod f64 {
         1.480075892664214e-01,
     ];
     /// `(atanh(s) / s - 1 - z / 3) / z^2, in z = s^2, for |s| <= 3 - 2 sqrt(2)`.
-    pub(crate) const LOG_TAIL: &[f64] = &[
+    pub const LOG_TAIL: &[f64] = &[
         1.9999999999999987e-01,
         1.4285714285723006e-01,
         1.1111111108672661e-01,
@@ -88,7 +88,7 @@ pub(crate) mod f64 {
         5.998038309788803e-02,
     ];
     /// `log(erfc(x)) / x, for 0 <= x <= 6`.
-    pub(crate) const ERF: &[f64] = &[
+    pub const ERF: &[f64] = &[
         -1.1283791670955126e+00,
         -6.366197723675999e-01,
         -1.0277260330078325e-01,
@@ -116,7 +116,7 @@ pub(crate) mod f64 {
         -1.9720002201379404e-16,
     ];
     /// `(sin(r) / r - 1) / z, in z = r^2, for |r| <= 0.8`.
-    pub(crate) const SIN: &[f64] = &[
+    pub const SIN: &[f64] = &[
         -1.666666666666662e-01,
         8.333333333319974e-03,
         -1.9841269827846223e-04,
@@ -125,7 +125,7 @@ pub(crate) mod f64 {
         1.5890474147290154e-10,
     ];
     /// `(cos(r) - 1) / z, in z = r^2, for |r| <= 0.8`.
-    pub(crate) const COS: &[f64] = &[
+    pub const COS: &[f64] = &[
         -5e-01,
         4.166666666666644e-02,
         -1.388888888885847e-03,
@@ -135,7 +135,7 @@ pub(crate) mod f64 {
         -1.1350011432897223e-11,
     ];
     /// `(atan(t) / t - 1) / z, in z = t^2, for |t| <= 1`.
-    pub(crate) const ATAN: &[f64] = &[
+    pub const ATAN: &[f64] = &[
         -3.333333333333305e-01,
         1.999999999994855e-01,
         -1.4285714282424064e-01,
@@ -158,7 +158,7 @@ pub(crate) mod f64 {
         1.3103537512510687e-05,
     ];
     /// `gelu'(-x) exp(x^2 / 2), for 0 <= x <= 9.0`.
-    pub(crate) const GELU_SLOPE: &[f64] = &[
+    pub const GELU_SLOPE: &[f64] = &[
         4.9999999999999994e-01,
         -7.978845608028535e-01,
         2.4999999999938596e-01,

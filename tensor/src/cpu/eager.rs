@@ -79,6 +79,11 @@ pub(crate) fn contiguous(array: &Arc<Dense>) -> Result {
     if array.layout().is_contiguous() && array.layout().offset() == 0 {
         return Ok(array.clone());
     }
+    copy(array)
+}
+
+/// The same elements in row-major order, in memory of their own.
+pub(crate) fn copy(array: &Dense) -> Result {
     Dense::new(&array.ty(), |bytes| split::copy(&array.source(), bytes))
 }
 

@@ -126,7 +126,7 @@ fn convert(layer: Layer, x: &Tensor, caller: Caller) -> Tensor {
     let Ok(shape) = x.shape() else { return x.clone() };
     let mut result = match PreparedLayer::new(layer, &[shape], shape) {
         Ok(layer) => layer.apply(std::slice::from_ref(x)).value().clone(),
-        Err(error) => Dyn::fail(&crate::Cpu, crate::ErrorKind::from(error).into()),
+        Err(error) => Dyn::fail(&crate::Place::HOST, crate::ErrorKind::from(error).into()),
     };
     Dyn::blame(&mut result, caller);
     Tensor::from_value(result)

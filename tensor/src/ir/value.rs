@@ -51,6 +51,13 @@ pub(crate) enum Kind {
     },
     /// A layer with constant weights, or a pool between such layers. Only a pass makes one.
     Inference(Arc<InferenceLayer>),
+    /// An elementwise primitive that the target cannot fuse. Only a pass makes one.
+    #[cfg(feature = "gpu")]
+    Opaque(Op),
+    /// `f32`s from the generator whose state is the first two inputs, its low half first. Uniform ones have three more: the
+    /// start of their range, its width, and its last value.
+    #[cfg(feature = "gpu")]
+    Random { is_normal: bool },
     /// A whole layer on real numbers. Only a pass makes one.
     #[cfg_attr(not(feature = "quantize"), allow(dead_code))]
     Recovered(Recovered),
@@ -99,6 +106,20 @@ impl<I> Value<I> {
 
     pub fn caller(&self) -> Option<Caller> {
         self.caller.get().copied()
+    }
+
+    /// `error` as the failure of its caller.
+    #[cfg(feature = "gpu")]
+    pub fn blame(&self, error: crate::ErrorKind) -> crate::Error {
+        self.caller().into_iter().fold(error.into(), crate::Error::blamed_on)
+    }
+
+    /// Its type without the axes along which it is only broadcast.
+    pub fn stored_type(&self) -> Type {
+        match &self.kind {
+            Kind::Constant(dense) => Type::new(self.ty.dtype(), self.shape().reduced(dense.stretched())),
+            _ => self.ty,
+        }
     }
 
     /// Whether it is at least twice as large as any array that it is computed from, as the distances

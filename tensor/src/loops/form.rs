@@ -19,6 +19,9 @@ pub(crate) struct Loop {
     pub side_inputs: Vec<Slot>,
     /// These must pass before it runs.
     pub checks: Vec<IndexCheck>,
+    /// The values of the graph that it computes.
+    #[cfg(feature = "gpu")]
+    pub values: Vec<crate::ir::Id>,
     /// For printing: the name of each primitive in it, and how often that occurs.
     pub summary: Vec<(&'static str, usize)>,
     pub caller: Option<Caller>,

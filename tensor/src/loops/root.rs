@@ -21,7 +21,8 @@ pub(super) fn fuse(fusion: &Fusion<'_>, stage: usize, roots: &[Root]) -> Loop {
     }
     let (mut side_inputs, mut checks, mut summary) =
         (Vec::new(), Vec::new(), Vec::<(&str, usize)>::new());
-    for id in distinct(lowering.fused) {
+    let values = distinct(lowering.fused);
+    for &id in &values {
         let value = &graph.values[id];
         side_inputs.extend(value.side_inputs().iter().map(|&input| fusion.operand(input).slot));
         checks.extend(index_check(fusion, value));
@@ -35,7 +36,7 @@ pub(super) fn fuse(fusion: &Fusion<'_>, stage: usize, roots: &[Root]) -> Loop {
         roots.iter().map(|root| (fusion.operand(root.id).slot, graph.values[root.id].ty)).collect();
     let (space, caller) = (roots[0].space(), graph.values[roots[0].id].caller());
     let Lowering { terms, functions, .. } = lowering;
-    Loop { space, terms, functions, sinks, results, side_inputs, checks, summary, caller }
+    Loop { space, terms, functions, sinks, results, side_inputs, checks, #[cfg(feature = "gpu")] values, summary, caller }
 }
 
 fn index_check(fusion: &Fusion<'_>, value: &Value) -> Option<IndexCheck> {

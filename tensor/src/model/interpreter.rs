@@ -71,7 +71,7 @@ impl<F> Interpreter<F> {
 }
 
 pub(crate) fn failed(error: crate::Error, caller: Caller) -> Tensor {
-    Tensor::from_value(Dyn::fail(&crate::Cpu, error.or_blamed_on(caller)))
+    Tensor::from_value(Dyn::fail(&crate::Place::HOST, error.or_blamed_on(caller)))
 }
 
 /// The one output of a model that must have one input and one output.

@@ -25,6 +25,8 @@ pub(crate) use concat::flatten_concats;
 pub(crate) use inference::make_inference_layers;
 pub(crate) use pad::fold_pads;
 pub(crate) use rewrite::Builder;
+#[cfg(any(feature = "gpu", feature = "quantize"))]
+pub(crate) use rewrite::{Editor, rewrite};
 pub(crate) use share::Interner;
 #[cfg(feature = "export")]
 pub(crate) use {floats::make_float_layers, max_pool::recover_max_pools};
@@ -32,7 +34,6 @@ pub(crate) use {floats::make_float_layers, max_pool::recover_max_pools};
 pub(crate) use {
     pad::reads_padding,
     recover::recover_layers,
-    rewrite::{Editor, rewrite},
     share::share_values,
     unroll::{unroll_scans, unrolled_len},
 };

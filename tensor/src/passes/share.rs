@@ -59,8 +59,7 @@ fn are_equal(a: &Value, b: &Value) -> bool {
         }
 }
 
-/// What tells a constant from others: its bytes if they are few, and otherwise their address.
+/// What tells a constant from others.
 fn identity(dense: &Dense) -> (Result<&[u8], usize>, &Layout) {
-    let bytes = dense.bytes();
-    (if bytes.len() <= 64 { Ok(bytes) } else { Err(bytes.as_ptr().addr()) }, dense.layout())
+    (dense.identity(), dense.layout())
 }

@@ -64,26 +64,34 @@ fn stretched<I>(value: &Value<I>) -> AxisSet {
 
 /// Writes a matmul as a sum of products, if it reads a large expanded matrix beside a thin one, or
 /// makes a large matrix from two thin ones. That sum fuses, so the large matrix is never stored.
-pub(crate) fn expand_thin_matmul<B: Builder>(graph: &mut B, id: &B::Id) -> Option<B::Id> {
+/// A thin side may be `widest` long if that saves much memory.
+pub(crate) fn expand_thin_matmul<B: Builder>(graph: &mut B, id: &B::Id, widest: usize) -> Option<B::Id> {
     let value = graph.get(id);
     let (&Op::Matmul { transposes, .. }, [a, b]) = (value.op()?, &value.inputs[..]) else {
         return None;
     };
-    let (shape, count, [left, right]) =
-        (*value.shape(), value.count(), [a, b].map(|id| graph.get(id)));
-    let (batch, &[rows, columns]) = shape.split_last_chunk()?;
+    let (count, [left, right]) = (value.count(), [a, b].map(|id| graph.get(id)));
+    let &[rows, columns] = value.shape().last_chunk()?;
     let depth = left.shape().last_chunk::<2>()?[usize::from(!transposes[0])];
     // The matmul kernel is about three times as fast, which only a saving of much memory outweighs.
     let pays = |large: usize, thin: usize| {
-        large >= 1 << 16 && thin <= if large >= 1 << 25 { 256 } else { 16 }
+        large >= 1 << 16 && thin <= if large >= 1 << 25 { widest } else { 16 }
     };
     let reads = |matrix: &Value<_>, thin| {
         matrix.op().is_some() && matrix.is_expanded() && pays(matrix.count(), thin)
     };
     let makes = pays(count, depth) && count / 2 >= left.count().max(right.count());
-    if !(reads(left, columns) || reads(right, rows) || makes) {
+    (reads(left, columns) || reads(right, rows) || makes).then(|| matmul_as_sum(graph, id))?
+}
+
+/// A matmul as a sum of products.
+pub(crate) fn matmul_as_sum<B: Builder>(graph: &mut B, id: &B::Id) -> Option<B::Id> {
+    let (value, shape) = (graph.get(id), *graph.get(id).shape());
+    let (&Op::Matmul { transposes, .. }, [a, b]) = (value.op()?, &value.inputs[..]) else {
         return None;
-    }
+    };
+    let (batch, &[rows, columns]) = shape.split_last_chunk()?;
+    let depth = graph.get(a).shape().last_chunk::<2>()?[usize::from(!transposes[0])];
     let batched = |sizes: [usize; 3]| Shape::new(&[batch, &sizes].concat()[..]).ok();
     let terms = batched([rows, depth, columns])?;
     let operands = [(a.clone(), [rows, depth, 1]), (b.clone(), [1, depth, columns])];

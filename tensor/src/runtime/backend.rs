@@ -5,11 +5,13 @@
 
 use super::lazy::{Lazy, Simplifier};
 use super::vmap::{self, Batched};
-use super::{capture, fast_paths, scan, tables, trace};
+#[cfg(feature = "gpu")]
+use super::gpu::{self, Queued};
+use super::{capture, fast_paths, placement, scan, tables, trace};
 use crate::cpu::{accumulate, descent, eager};
 use crate::ir::Kind;
 use crate::passes::Builder;
-use crate::storage::{Cpu, Dense};
+use crate::storage::{Dense, Place};
 use crate::{Backend, Caller, DType, Error, ErrorKind, Rng, Type};
 use keepdim_autodiff::__private::{Batch, LoopBody, Rebatch};
 use keepdim_autodiff::backend::{HeapTape, MAX_INPUTS, Op, Primitive, Values};
@@ -17,7 +19,7 @@ use keepdim_kernels::descent::{Descent, PARTS};
 use keepdim_kernels::fft::Fft;
 use std::{fmt, sync::Arc};
 
-/// The back end of [`Tensor`](crate::Tensor): heap memory, vector kernels and threads.
+/// The back end of [`Tensor`](crate::Tensor): heap memory, vector kernels and threads, or a GPU.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Dyn;
@@ -30,20 +32,52 @@ pub struct Value(pub(super) State);
 pub(super) enum State {
     Dense(Arc<Dense>),
     Lazy(Arc<Lazy>),
+    /// On a GPU, and not traced.
+    #[cfg(feature = "gpu")]
+    Queued(Arc<Queued>),
     Batched(Arc<Batched>),
     Failed(Arc<Error>),
 }
 
 impl Value {
-    /// Its elements. A lazy value computes them, and keeps them for the next read.
+    /// Its elements on the host. A lazy value computes them, and keeps them for the next read.
     #[inline]
     pub(crate) fn dense(&self) -> Result<&Arc<Dense>, Error> {
         match &self.0 {
             State::Dense(dense) => Ok(dense),
             State::Lazy(lazy) => lazy.read(),
+#[cfg(feature = "gpu")]
+            State::Queued(queued) => queued.read(),
             State::Batched(_) => Err(vmap::UNREADABLE.into()),
             State::Failed(error) => Err(**error),
         }
+    }
+
+    /// The elements of each of `values`, wherever they are. Those on a GPU are computed together.
+    pub(super) fn arrays(values: &[Self]) -> Result<Vec<Arc<Dense>>, Error> {
+        #[cfg(feature = "gpu")]
+        gpu::compute(&Vec::from_iter(values.iter().filter_map(Self::queued).cloned()))?;
+        let array = |value: &Self| match &value.0 {
+            #[cfg(feature = "gpu")]
+            State::Queued(queued) => queued.array(),
+            _ => value.dense().cloned(),
+        };
+        values.iter().map(array).collect()
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(super) fn queued(&self) -> Option<&Arc<Queued>> {
+        if let State::Queued(queued) = &self.0 { Some(queued) } else { None }
+    }
+
+    /// The value of a new formula.
+    #[cfg(feature = "export")]
+    pub(super) fn of(lazy: Arc<Lazy>) -> Result<Self, ErrorKind> {
+        #[cfg(feature = "gpu")]
+        if !lazy.place.is_host() {
+            return gpu::queued(lazy);
+        }
+        Ok(Self(State::Lazy(lazy)))
     }
 
     /// It as a lazy value, which is a constant if it is in memory.
@@ -51,6 +85,8 @@ impl Value {
         match &self.0 {
             State::Dense(dense) => Ok(Simplifier.constant(dense.clone())),
             State::Lazy(lazy) => Ok(lazy.clone()),
+#[cfg(feature = "gpu")]
+            State::Queued(queued) => Ok(queued.formula()),
             State::Batched(_) => Err(vmap::UNREADABLE.into()),
             State::Failed(error) => Err(**error),
         }
@@ -66,6 +102,8 @@ impl Value {
     pub(super) fn has_formula(&self, is_wanted: fn(&Lazy) -> bool) -> bool {
         match &self.0 {
             State::Lazy(lazy) => is_wanted(lazy),
+#[cfg(feature = "gpu")]
+            State::Queued(queued) => is_wanted(&queued.formula()),
             State::Batched(batched) => {
                 batched.parts().iter().any(|part| part.has_formula(is_wanted))
             }
@@ -79,7 +117,7 @@ impl Value {
     }
 
     /// Itself, or the stack of the samples of all its batches.
-    fn innermost(&mut self) -> &mut Self {
+    pub(super) fn innermost(&mut self) -> &mut Self {
         if self.batched().is_none() {
             return self;
         }
@@ -95,7 +133,7 @@ impl fmt::Debug for Value {
 }
 
 impl Backend for Dyn {
-    type Device = Cpu;
+    type Device = Place;
     type Value = Value;
     type Tape = HeapTape;
     const DTYPES: &'static [DType] = DType::ALL;
@@ -105,8 +143,15 @@ impl Backend for Dyn {
     const BATCHES: bool = true;
 
     #[inline]
-    fn device(_: &Value) -> Cpu {
-        Cpu
+    fn device(value: &Value) -> Place {
+        match &value.0 {
+            State::Lazy(lazy) => lazy.place.clone(),
+            #[cfg(feature = "gpu")]
+            State::Queued(queued) => queued.place.clone(),
+            #[cfg(feature = "gpu")]
+            State::Batched(batched) => Place::among(&Vec::from_iter(batched.parts().iter().map(Self::device))),
+            _ => Place::HOST,
+        }
     }
 
     #[inline]
@@ -114,6 +159,8 @@ impl Backend for Dyn {
         match &value.0 {
             State::Dense(dense) => Ok(dense.ty()),
             State::Lazy(lazy) => Ok(lazy.value.ty),
+#[cfg(feature = "gpu")]
+            State::Queued(queued) => Ok(queued.ty),
             State::Batched(batched) => batched.ty(),
             State::Failed(error) => Err(**error),
         }
@@ -124,21 +171,26 @@ impl Backend for Dyn {
         match &value.0 {
             State::Dense(dense) => Some(dense.ty()),
             State::Lazy(lazy) => Some(lazy.value.ty),
+#[cfg(feature = "gpu")]
+            State::Queued(queued) => Some(queued.ty),
             State::Batched(batched) => batched.ty().ok(),
             State::Failed(_) => None,
         }
     }
 
-    fn fail(_: &Cpu, error: Error) -> Value {
+    fn fail(_: &Place, error: Error) -> Value {
         Value(State::Failed(Arc::new(error)))
     }
 
-    fn upload(_: &Cpu, ty: &Type, fill: &mut dyn FnMut(&mut [u8])) -> Result<Value, ErrorKind> {
+    fn upload(place: &Place, ty: &Type, fill: &mut dyn FnMut(&mut [u8])) -> Result<Value, ErrorKind> {
         let dense = Dense::new(ty, |bytes| {
             fill(bytes);
             Ok(())
-        });
-        dense.map(State::Dense).map(Value)
+        })?;
+        match place.is_host() {
+            true => Ok(Value(State::Dense(dense))),
+            false => placement::value_at(dense, place).map_err(|error| *error.kind()),
+        }
     }
 
     fn download(value: &Value, first: usize, out: &mut [u8]) -> Result<(), Error> {
@@ -212,7 +264,7 @@ impl Backend for Dyn {
     fn defer(value: &Value) -> Value {
         let mut deferred = value.clone();
         let innermost = deferred.innermost();
-        if let Ok(lazy) = innermost.formula() {
+        if let (State::Dense(_), Ok(lazy)) = (&innermost.0, innermost.formula()) {
             innermost.0 = State::Lazy(lazy);
         }
         deferred
@@ -225,12 +277,14 @@ impl Backend for Dyn {
 
     /// What depends on the argument of a traced function stays lazy, and so joins that function.
     fn force(values: &mut Values<'_, Self>) {
+        #[cfg(feature = "gpu")]
+        gpu::force(values);
         // The formulas are taken out, so that each array that only they hold is freed, or overwritten,
         // as soon as the plan is done with it.
         let (mut formulas, mut is_taken, mut hole) = (Vec::new(), Vec::new(), None);
         values(&mut |value| {
-            let is_computable =
-                Self::is_deferred(value) && !value.has_formula(|lazy| lazy.purpose.is_some());
+            let is_computable = Self::is_deferred(value)
+                && !value.has_formula(|lazy| lazy.purpose.is_some() || !lazy.place.is_host());
             let lazy = is_computable
                 .then(|| value.innermost())
                 .and_then(|value| Some((value.formula().ok()?, value)));
@@ -238,7 +292,7 @@ impl Backend for Dyn {
             if let Some((lazy, value)) = lazy {
                 formulas.push(lazy);
                 *value =
-                    hole.get_or_insert_with(|| Self::fail(&Cpu, ErrorKind::Traced.into())).clone();
+                    hole.get_or_insert_with(|| Self::fail(&Place::HOST, ErrorKind::Traced.into())).clone();
             }
         });
         if formulas.is_empty() {
@@ -251,7 +305,7 @@ impl Backend for Dyn {
             Ok(results) => {
                 results.take(1).for_each(|dense| value.innermost().0 = State::Dense(dense))
             }
-            Err(error) => *value = Self::fail(&Cpu, *error),
+            Err(error) => *value = Self::fail(&Place::HOST, *error),
         });
     }
 
@@ -263,6 +317,20 @@ impl Backend for Dyn {
         }
         trace::note_draw(rng.state());
         Ok(())
+    }
+
+    #[cfg(feature = "gpu")]
+    fn draw(place: &Place, shape: &keepdim_shape::Shape, rng: &mut Rng, range: Option<[f32; 3]>) -> Option<Result<Value, ErrorKind>> {
+        (!place.is_host()).then(|| gpu::draw(place, shape, rng, range))
+    }
+
+    #[cfg(feature = "gpu")]
+    fn describe<F: crate::ScalarFn<N>, const N: usize>() -> Option<&'static dyn std::any::Any> {
+        Some(crate::gpu::scalar::describe::<F, N>())
+    }
+
+    fn backward_pass(f: impl FnOnce()) {
+        placement::with_host_constants(f);
     }
 
     fn elements(value: &Value) -> Result<&[u8], Error> {
@@ -280,7 +348,8 @@ impl Backend for Dyn {
 
     /// An exported module gets the least table, which is all that a microcontroller reads.
     fn fft_table(fft: &Fft, input: &Value) -> Option<Value> {
-        Some(tables::fft_table(fft, Self::type_of(input).filter(|_| !input.is_exported())?.dtype()))
+        let table = tables::fft_table(fft, Self::type_of(input).filter(|_| !input.is_exported())?.dtype());
+        placement::moved(&table, &Self::device(input)).ok()
     }
 
     fn with_batch<R>(size: usize, f: impl FnOnce(Batch) -> R) -> R {
@@ -307,8 +376,10 @@ impl Backend for Dyn {
         match &value.0 {
             State::Dense(_) => {}
             State::Lazy(lazy) => lazy.blame(caller),
+#[cfg(feature = "gpu")]
+            State::Queued(queued) => queued.finish_call(caller),
             State::Batched(_) => vmap::blame(value, caller),
-            State::Failed(error) => *value = Self::fail(&Cpu, error.blamed_on(caller)),
+            State::Failed(error) => *value = Self::fail(&Place::HOST, error.blamed_on(caller)),
         }
     }
 }
@@ -318,6 +389,10 @@ fn apply(op: &Op, inputs: &[&Value], output: &Type) -> Result<Value, ErrorKind> 
         return vmap::apply(op, inputs, output, batch);
     }
     if inputs.iter().any(|input| Dyn::is_deferred(input)) {
+        #[cfg(feature = "gpu")]
+        if let Some(place) = inputs.iter().map(|input| Dyn::device(input)).find(|it| !it.is_host()) {
+            return gpu::apply(op, inputs, output, &place);
+        }
         let formulas = inputs.iter().map(|input| input.formula().map_err(|error| *error.kind()));
         return Ok(Value(State::Lazy(Simplifier.add(
             Kind::Op(*op),

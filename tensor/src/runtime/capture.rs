@@ -4,17 +4,31 @@ use super::cache;
 use super::lazy::Lazy;
 use crate::ir::{Graph, Id, Kind, Value};
 use crate::passes::Interner;
-use crate::storage::Dense;
+use crate::storage::{Dense, Place};
 use crate::{ErrorKind, Result};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-/// Computes `outputs` together.
+/// Computes `outputs`. Those on one device are computed together, and stay there.
 pub(super) fn evaluate(outputs: Vec<Arc<Lazy>>) -> Result<Vec<Arc<Dense>>> {
+    let Some(place) = outputs.first().map(|first| first.target.clone()) else { return Ok(Vec::new()) };
+    if outputs.iter().any(|output| output.target != place) {
+        let is_here = Vec::from_iter(outputs.iter().map(|output| output.target == place));
+        let (here, elsewhere) = outputs.into_iter().partition(|output| output.target == place);
+        let mut results = [evaluate(elsewhere)?.into_iter(), evaluate(here)?.into_iter()];
+        return Ok(is_here.into_iter().filter_map(|is_here| results[usize::from(is_here)].next()).collect());
+    }
     let graph = graph(&outputs, None)?;
     // A constant that only the formulas held is now freed as soon as the run is done with it.
     drop(outputs);
-    cache::run(graph)
+    cache::run(graph, &place)
+}
+
+/// Where one plan for all of `outputs` runs: on their GPU, if any has one.
+pub(super) fn target(outputs: &[Arc<Lazy>]) -> Result<Place> {
+    let place = Place::among(outputs.iter().map(|output| &output.target));
+    let is_one = outputs.iter().all(|output| output.target.is_host() || output.target == place);
+    if is_one { Ok(place) } else { Err(super::placement::MIXED.into()) }
 }
 
 /// The graph of `outputs`, in the order of the program, with equal values shared.

@@ -19,6 +19,8 @@ pub(super) fn takes(op: &Op, input: &Value) -> bool {
     match (op, &input.0) {
         // Exported code uses the fewest kernels.
         _ if input.is_exported() => false,
+        #[cfg(feature = "gpu")]
+        _ if !Dyn::device(input).is_host() && !super::gpu::takes_fast_path(op, input) => false,
         // These have no batching rules.
         (
             Op::ExpSum { .. }
@@ -28,9 +30,9 @@ pub(super) fn takes(op: &Op, input: &Value) -> bool {
             State::Batched(_),
         ) => false,
         // Its results are stored, so they must not be expanded too.
-        (&Op::ExpSum { axis, .. }, State::Lazy(lazy)) if lazy.value.is_expanded() => {
-            !is_expanded(lazy.value.count() / shape()[axis], lazy.value.footprint)
-        }
+        (&Op::ExpSum { axis, .. }, _) if Dyn::is_expanded(input) => input
+            .formula()
+            .is_ok_and(|lazy| !is_expanded(lazy.value.count() / shape()[axis], lazy.value.footprint)),
         (&Op::ExpSum { axis, .. }, _) => {
             let shape = shape();
             axis + 1 == shape.rank()

@@ -2,6 +2,7 @@
 
 use super::backend::State;
 use super::lazy::Purpose;
+use super::placement::value_at;
 use super::signature::Signature;
 use super::trace::Trace;
 use super::{Dyn, Plan, Tensor, Value};
@@ -56,7 +57,7 @@ pub struct Jit<X, Y, F = fn(&X) -> Y> {
 
 struct Compiled<Y> {
     signature: Signature,
-    /// The result, with a small lazy tensor in place of each output of the plan.
+    /// The result, with a small lazy tensor in place of each output of the plan, on the same device.
     result: Y,
     plan: Result<Plan>,
     /// Whether the function captured a tracked tensor.
@@ -81,13 +82,13 @@ where
     pub fn call(&self, x: &X) -> Y {
         let (mut arguments, mut is_lazy, mut is_plain) = (Vec::new(), false, true);
         x.visit(|_, tensor| match &tensor.value().0 {
-            State::Dense(dense) => {
-                is_plain &= !tensor.is_tracked();
-                arguments.push(dense.clone());
-            }
             State::Lazy(_) => is_lazy = true,
             State::Batched(_) => (is_lazy, is_plain) = (is_lazy || tensor.is_lazy(), false),
             State::Failed(_) => is_plain &= tensor.is_absent(),
+            _ => {
+                is_plain &= !tensor.is_tracked();
+                arguments.push(tensor.value().clone());
+            }
         });
         if is_lazy {
             return (self.f)(&x.lazy());
@@ -103,15 +104,17 @@ where
             });
         };
         let mut result = compiled.result.clone();
-        match compiled.plan.as_ref().map_err(|error| *error).and_then(|plan| plan.run(&arguments)) {
+        let run = |plan: &Plan| plan.run(&Value::arrays(&arguments)?);
+        match compiled.plan.as_ref().map_err(|error| *error).and_then(run) {
             Ok(outputs) => {
-                let mut outputs =
-                    outputs.into_iter().map(State::Dense).map(Value).map(Tensor::from_value);
+                let mut outputs = outputs.into_iter();
                 result.visit_mut(|_, tensor| {
                     if tensor.is_lazy()
                         && let Some(output) = outputs.next()
                     {
-                        *tensor = output;
+                        let place = Dyn::device(tensor.value());
+                        let value = value_at(output, &place).unwrap_or_else(|error| Dyn::fail(&place, error));
+                        *tensor = Tensor::from_value(value);
                     }
                 });
             }
@@ -163,16 +166,16 @@ where
 }
 
 impl<Y: Parameters<Backend = Dyn>> Compiled<Y> {
-    fn new(signature: Signature, Trace { graph, mut result, draws }: Trace<Y>) -> Self {
-        let (mut is_tracked, hole) = (false, Tensor::new(false).lazy());
+    fn new(signature: Signature, Trace { graph, place, mut result, draws }: Trace<Y>) -> Self {
+        let (mut is_tracked, hole) = (false, |x: &Tensor| x.device().array(false).lazy());
         result.visit_mut(|_, tensor| {
             is_tracked |= tensor.is_tracked();
-            *tensor = if tensor.is_lazy() { hole.clone() } else { tensor.detach() };
+            *tensor = if tensor.is_lazy() { hole(tensor) } else { tensor.detach() };
         });
         Self {
             signature,
             result,
-            plan: graph.and_then(Plan::new),
+            plan: graph.and_then(|graph| Plan::new(graph, place)),
             is_tracked,
             unconfirmed_draws: draws,
         }
@@ -188,7 +191,7 @@ impl<Y: Parameters<Backend = Dyn>> Compiled<Y> {
 fn fail(result: &mut impl Parameters<Backend = Dyn>, error: Error) {
     result.visit_mut(|_, tensor| {
         if tensor.is_lazy() {
-            *tensor = Tensor::from_value(Dyn::fail(&crate::Cpu, error));
+            *tensor = Tensor::from_value(Dyn::fail(&crate::Place::HOST, error));
         }
     });
 }

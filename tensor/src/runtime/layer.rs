@@ -6,7 +6,7 @@ use super::{Dyn, Tensor, Value, vmap};
 use crate::cpu::layers::Kernel;
 use crate::ir::{Kind, Layer};
 use crate::passes::Builder;
-use crate::storage::Cpu;
+use crate::storage::Place;
 use crate::{Backend, Error, ErrorKind, Type};
 use keepdim_shape::Shape;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ impl PreparedLayer {
     /// Its result, which is lazy if an input is. The inputs must have the shapes that it was prepared for.
     pub fn apply(&self, inputs: &[Tensor]) -> Tensor {
         Tensor::from_value(
-            self.try_apply(inputs).map_or_else(|error| Dyn::fail(&Cpu, error), Value),
+            self.try_apply(inputs).map_or_else(|error| Dyn::fail(&Place::HOST, error), Value),
         )
     }
 
@@ -51,11 +51,7 @@ impl PreparedLayer {
         if inputs.iter().any(Tensor::is_lazy) {
             let inputs =
                 inputs.iter().map(|input| input.value().formula()).collect::<Result<_, _>>()?;
-            return Ok(State::Lazy(Simplifier.add(
-                Kind::Layer(self.layer.clone()),
-                inputs,
-                self.ty,
-            )));
+            return Ok(Value::of(Simplifier.add(Kind::Layer(self.layer.clone()), inputs, self.ty))?.0);
         }
         let arrays = inputs.iter().map(|input| input.value().dense().cloned());
         Ok(State::Dense(self.kernel.evaluate(&arrays.collect::<Result<Vec<_>, _>>()?, &self.ty)?))

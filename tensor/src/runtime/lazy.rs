@@ -3,7 +3,7 @@
 use super::capture;
 use crate::ir::{self, Kind};
 use crate::passes::{Builder, simplify};
-use crate::storage::Dense;
+use crate::storage::{Dense, Place};
 use crate::{Caller, Error, Type};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -12,6 +12,11 @@ pub(crate) struct Lazy {
     pub value: ir::Value<Arc<Lazy>>,
     /// What it is traced for, if it depends on an argument of a traced function.
     pub purpose: Option<Purpose>,
+    /// Where the program has it.
+    pub place: Place,
+    /// Where it is computed. That differs only if a traced function has moved it, or one of its inputs, off a GPU: the whole
+    /// plan then runs there.
+    pub target: Place,
     /// What the first read found. Other formulas never use it: a gradient compares a recomputed
     /// array with its maximum, so both must come from one plan.
     result: OnceLock<Box<Result<Arc<Dense>, Error>>>,
@@ -60,7 +65,9 @@ impl Builder for Simplifier {
             .or_else(|| simplify::delay_broadcast(self, &new))
             // Exported code has no fused loops, so there a matmul is always the better form.
             .or_else(|| {
-                if new.is_exported() { None } else { simplify::expand_thin_matmul(self, &new) }
+                // A GPU's threads have registers for only a short sum.
+                let widest = if new.target.is_host() { 256 } else { 64 };
+                if new.is_exported() { None } else { simplify::expand_thin_matmul(self, &new, widest) }
             })
             .unwrap_or(new)
     }
@@ -72,6 +79,8 @@ impl Lazy {
         let purpose = inputs.iter().filter_map(|input| input.purpose).max();
         #[cfg(feature = "onnx")]
         TRACED.set(TRACED.get().wrapping_add(purpose.is_some().into()));
+        let place = Place::among(inputs.iter().map(|input| &input.place));
+        let target = Place::among(inputs.iter().map(|input| &input.target));
         let value = ir::Value {
             kind,
             inputs,
@@ -80,14 +89,19 @@ impl Lazy {
             serial: next_serial(),
             caller: OnceLock::new(),
         };
-        Self { value, purpose, result: OnceLock::new() }
+        Self { value, purpose, place, target, result: OnceLock::new() }
     }
 
     /// It gets its position when a graph is captured.
-    pub fn argument(ty: Type, purpose: Purpose) -> Arc<Self> {
+    pub fn argument(ty: Type, purpose: Purpose, place: &Place) -> Arc<Self> {
         let mut argument = Self::new(Kind::Argument(0), Vec::new(), ty);
         argument.purpose = Some(purpose);
-        Arc::new(argument)
+        argument.at(place)
+    }
+
+    fn at(mut self, place: &Place) -> Arc<Self> {
+        (self.place, self.target) = (place.clone(), Place::among([place, &self.target]));
+        Arc::new(self)
     }
 
     pub fn is_exported(&self) -> bool {
@@ -122,6 +136,43 @@ impl Lazy {
             }
             next = waiting.pop();
         }
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl Lazy {
+    pub fn constant(&self) -> Option<&Arc<Dense>> {
+        if let Kind::Constant(dense) = &self.value.kind { Some(dense) } else { None }
+    }
+
+    /// `array` as a constant at `place`. One that is on the host is uploaded by each plan that needs it, unless it is a scalar.
+    pub fn constant_on(array: Arc<Dense>, place: &Place) -> Arc<Self> {
+        let ty = array.ty();
+        Self::new(Kind::Constant(array), Vec::new(), ty).at(place)
+    }
+
+    /// The same value at `place`. The step between the two is a view, which costs nothing.
+    pub fn placed(self: Arc<Self>, place: &Place) -> Arc<Self> {
+        let ty = self.value.ty;
+        match self.constant() {
+            _ if self.place == *place => self,
+            Some(array) => Self::constant_on(array.clone(), place),
+            None => {
+                let same = keepdim_autodiff::backend::primitives::Reshape { from: *ty.shape() };
+                Self::new(Kind::Op(same.into()), vec![self], ty).at(place)
+            }
+        }
+    }
+
+    /// The same operation on `inputs`, which have the same values as its own. It keeps its footprint, since that decides how
+    /// a sum is rounded.
+    pub fn with_inputs(self: &Arc<Self>, inputs: Vec<Arc<Self>>) -> Arc<Self> {
+        if inputs.iter().zip(&self.value.inputs).all(|(new, old)| Arc::ptr_eq(new, old)) {
+            return self.clone();
+        }
+        let mut new = Self::new(self.value.kind.clone(), inputs, self.value.ty);
+        (new.value.footprint, new.value.caller) = (self.value.footprint, self.value.caller.clone());
+        new.at(&self.place)
     }
 }
 

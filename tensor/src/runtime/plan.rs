@@ -1,9 +1,9 @@
 //! A compiled graph, as users see it.
 
 use super::{Dyn, capture};
-use crate::cpu::fused::Executable;
+use super::executable::Executable;
 use crate::ir::Graph;
-use crate::storage::Dense;
+use crate::storage::{Dense, Place};
 use crate::{Parameters, Result};
 use std::fmt;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use std::sync::Arc;
 /// # Ok::<(), keepdim::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Plan(Arc<Executable>);
+pub struct Plan(Arc<Executable>, Place);
 
 impl Plan {
     /// The plan that [`eval`](Parameters::eval) would run for these tensors.
@@ -30,30 +30,31 @@ impl Plan {
         tensors.visit(|_, tensor| {
             outputs.extend((!tensor.is_absent()).then(|| tensor.value().formula()))
         });
-        let graph = capture::graph(&outputs.into_iter().collect::<Result<Vec<_>>>()?, None)?;
-        Ok(Self(Arc::new(Executable::new(graph)?)))
+        let outputs = outputs.into_iter().collect::<Result<Vec<_>>>()?;
+        let (graph, place) = (capture::graph(&outputs, None)?, capture::target(&outputs)?);
+        Ok(Self(Arc::new(Executable::new(graph, &place, false)?), place))
     }
 
     /// The number of steps. Each is one fused loop, one call of a kernel, or several of those
-    /// that share a pass over memory.
+    /// that share a pass over memory. On a GPU, each is one dispatch, or one call of the host.
     pub fn steps(&self) -> usize {
-        self.0.step_count()
+        self.0.size()[0]
     }
 
     /// The most bytes that the results of its steps hold at one time. A loop also has working
     /// memory: a tile for each live value, and some copies of the results that it reduces to.
     pub fn peak_bytes(&self) -> usize {
-        self.0.peak_bytes()
+        self.0.size()[1]
     }
 
     /// The plan of a traced function.
-    pub(super) fn new(graph: Graph) -> Result<Self> {
-        Ok(Self(Arc::new(Executable::for_many_runs(graph)?)))
+    pub(super) fn new(graph: Graph, place: Place) -> Result<Self> {
+        Ok(Self(Arc::new(Executable::new(graph, &place, true)?), place))
     }
 
     /// The outputs, given arguments of the types that were traced.
     pub(super) fn run(&self, arguments: &[Arc<Dense>]) -> Result<Vec<Arc<Dense>>> {
-        self.0.run(arguments)
+        self.0.run(&self.1, arguments, Vec::new())
     }
 }
 

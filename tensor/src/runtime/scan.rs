@@ -11,13 +11,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 /// Replaces the results of `body` by those of the loop. It gives `None`, so that each step is called, unless the carry
-/// or a sequence is being traced. It does so too if a step is recorded for a derivative, is batched, draws or fails.
+/// or a sequence is being traced. It does so too if a step is recorded for a derivative, is batched, draws, fails,
+/// or is on a GPU.
 pub(super) fn trace_loop(body: &mut dyn LoopBody<Dyn>, steps: usize, caller: Caller) -> Option<()> {
     let [carry, sequences] = body.arguments();
     let (firsts, wholes) = (formulas(carry)?, formulas(sequences)?);
     let (purpose, start) =
         (firsts.iter().chain(&wholes).filter_map(|it| it.purpose).max()?, next_serial());
-    let argument = |ty: Type| Lazy::argument(ty, purpose);
+    let argument = |ty: Type| Lazy::argument(ty, purpose, &Default::default());
     let row = |whole: &Arc<Lazy>| {
         Some(Type::new(whole.value.ty.dtype(), whole.value.shape().splice(0..1, &[]).ok()?))
     };
@@ -51,7 +52,7 @@ pub(super) fn trace_loop(body: &mut dyn LoopBody<Dyn>, steps: usize, caller: Cal
 fn formulas(node: &mut Node<'_, Dyn>) -> Option<Vec<Arc<Lazy>>> {
     let mut formulas = Vec::new();
     map_arrays(node, |x| {
-        formulas.push(x.value().formula().ok().filter(|_| !x.is_tracked()));
+        formulas.push(x.value().formula().ok().filter(|it| !x.is_tracked() && it.target.is_host()));
         x.clone()
     });
     formulas.into_iter().collect()

@@ -1,13 +1,14 @@
 //! The key of `jit`'s cache: all that a trace can know about its argument.
 
-use crate::{Dyn, Name, Node, Type};
+use crate::storage::Place;
+use crate::{Backend, Dyn, Name, Node, Type};
 use keepdim_autodiff::__private::evidence::{Comparable, Evidence};
 use keepdim_autodiff::__private::for_each_child;
 use std::fmt::Write;
 
 #[derive(Default)]
 pub(crate) struct Signature {
-    types: Vec<Option<Type>>,
+    types: Vec<Option<(Type, Place)>>,
     /// The form of the structure, and the text of its settings.
     outline: String,
     /// Copies of the settings whose text may leave something out.
@@ -35,7 +36,7 @@ impl Signature {
     fn add(&mut self, node: &Node<'_, Dyn>, is_skipped: bool) {
         match node.as_array() {
             Some(tensor) if is_skipped => _ = write!(self.outline, "{tensor:-?}"),
-            Some(tensor) => self.types.push(tensor.ty().ok()),
+            Some(tensor) => self.types.push(tensor.ty().ok().map(|ty| (ty, Dyn::device(tensor.value())))),
             None => {}
         }
         self.outline.push('(');

@@ -4,7 +4,8 @@ use super::backend::State;
 use super::lazy::{Lazy, Purpose};
 use super::{Dyn, Tensor, Value, capture};
 use crate::ir::Graph;
-use crate::{ErrorKind, Parameters, Result, Rng};
+use crate::storage::Place;
+use crate::{Backend, ErrorKind, Parameters, Result, Rng};
 use std::cell::Cell;
 
 /// One call of a function.
@@ -13,6 +14,8 @@ pub(crate) struct Trace<Y> {
     /// each in order. Failed arrays are left out of both. It is the error `Traced` if the function
     /// captured a tensor from a trace or a `vmap` that encloses this one.
     pub graph: Result<Graph>,
+    /// Where the graph is to run.
+    pub place: Place,
     /// What the function returned.
     pub result: Y,
     /// If it drew random numbers, which are now constants of the graph: a hash of where they came from.
@@ -41,10 +44,11 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
         x: &X,
         purpose: Purpose,
     ) -> Self {
-        let (mut x, mut arguments) = (x.clone(), Vec::new());
+        let (mut x, mut arguments, is_for_export) = (x.clone(), Vec::new(), purpose >= Purpose::Export);
         x.visit_mut(|_, tensor| {
             if let Ok(ty) = tensor.ty() {
-                let node = Lazy::argument(ty, purpose);
+                let place = if is_for_export { Place::HOST } else { Dyn::device(tensor.value()) };
+                let node = Lazy::argument(ty, purpose, &place);
                 *tensor = Tensor::from_value(Value(State::Lazy(node.clone())));
                 arguments.push(node);
             }
@@ -52,12 +56,18 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
         let ((result, draws), mut outputs) = (with_draws(|| f(&x)), Vec::new());
         result.visit(|_, tensor| {
             if tensor.is_lazy() || tensor.value().batched().is_some() {
-                outputs.push(tensor.value().formula().or(Err(ErrorKind::Traced.into())));
+                let value = match is_for_export {
+                    true => super::placement::moved(tensor.value(), &Place::HOST).map(|it| Dyn::defer(&it)),
+                    false => Ok(tensor.value().clone()),
+                };
+                outputs.push(value.and_then(|it| it.formula().or(Err(ErrorKind::Traced.into()))));
             }
         });
         let outputs = outputs.into_iter().collect::<Result<Vec<_>>>();
+        let place = outputs.as_ref().map_err(|error| *error).and_then(|it| capture::target(it));
         Self {
-            graph: outputs.and_then(|outputs| capture::graph(&outputs, Some(&arguments))),
+            graph: place.clone().and(outputs).and_then(|outputs| capture::graph(&outputs, Some(&arguments))),
+            place: place.unwrap_or_default(),
             result,
             draws,
         }
@@ -67,7 +77,7 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
 /// A tensor with a type and no elements, on which a function can be tried to learn the type of its result.
 #[cfg(any(feature = "onnx", feature = "tflite"))]
 pub(crate) fn placeholder(ty: crate::Type) -> Tensor {
-    Tensor::from_value(Value(State::Lazy(Lazy::argument(ty, Purpose::Export))))
+    Tensor::from_value(Value(State::Lazy(Lazy::argument(ty, Purpose::Export, &Place::HOST))))
 }
 
 /// Whether `x` depends on an argument of a function that is being exported.

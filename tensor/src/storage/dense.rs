@@ -1,6 +1,8 @@
 //! Arrays whose elements are in memory.
 
 use super::Buffer;
+#[cfg(feature = "gpu")]
+use super::gpu::Resident;
 use crate::{DType, ErrorKind, Type};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use keepdim_autodiff::backend::Source;
@@ -20,10 +22,14 @@ enum Memory {
     Own(Buffer),
     /// The array that holds the buffer. It is never a view itself.
     Of(Arc<Dense>),
+    /// A buffer on a GPU.
+    #[cfg(feature = "gpu")]
+    Gpu(Arc<Resident>),
     /// None, since the array is a [stand-in](Dense::stand_in).
     Absent {
         position: usize,
         uniform: Option<f64>,
+        is_on_gpu: bool,
     },
 }
 
@@ -61,7 +67,45 @@ impl Dense {
     /// An array of this type and layout with no elements, for which a plan can be made but not run. It stands for the
     /// one at `position` among those that the plan will be given. Planning knows only whether it is `uniform`, and with what value.
     pub fn stand_in(&self, position: usize, uniform: Option<f64>) -> Arc<Self> {
-        Arc::new(Self { memory: Memory::Absent { position, uniform }, ..*self })
+        let is_on_gpu = self.is_on_gpu();
+        Arc::new(Self { memory: Memory::Absent { position, uniform, is_on_gpu }, ..*self })
+    }
+
+    #[cfg(feature = "gpu")]
+    pub fn on_gpu(dtype: DType, layout: Layout, resident: Resident) -> Arc<Self> {
+        Arc::new(Self { dtype, layout, memory: Memory::Gpu(Arc::new(resident)) })
+    }
+
+    #[cfg(feature = "gpu")]
+    pub fn resident(&self) -> Option<&Resident> {
+        if let Memory::Gpu(resident) = &self.memory { Some(resident) } else { None }
+    }
+
+    /// Whether it is on a GPU, or stands for an array that is. It then has no [`bytes`](Self::bytes).
+    #[inline]
+    pub fn is_on_gpu(&self) -> bool {
+        match self.memory {
+            #[cfg(feature = "gpu")]
+            Memory::Gpu(_) => true,
+            Memory::Absent { is_on_gpu, .. } => is_on_gpu,
+            _ => false,
+        }
+    }
+
+    /// Whether it is one number on the host, perhaps broadcast.
+    #[cfg(feature = "gpu")]
+    pub fn is_scalar(&self) -> bool {
+        !self.is_on_gpu() && self.layout.shape().reduced(self.stretched()).count() == 1
+    }
+
+    /// What tells its memory from any other: its bytes if they are few, and otherwise their address.
+    pub fn identity(&self) -> Result<&[u8], usize> {
+        #[cfg(feature = "gpu")]
+        if let Some(resident) = self.resident() {
+            return Err(Arc::as_ptr(&resident.buffer).addr());
+        }
+        let bytes = self.bytes();
+        if bytes.len() <= 64 { Ok(bytes) } else { Err(bytes.as_ptr().addr()) }
     }
 
     /// The position that it stands for, if it is a [stand-in](Self::stand_in).
@@ -100,7 +144,7 @@ impl Dense {
         match &self.memory {
             Memory::Own(buffer) => buffer,
             Memory::Of(owner) => owner.bytes(),
-            Memory::Absent { .. } => &[],
+            _ => &[],
         }
     }
 
@@ -129,6 +173,7 @@ impl Dense {
             return uniform;
         }
         match self.dtype {
+            _ if self.is_on_gpu() => None,
             DType::F32 => of::<f32>(self),
             DType::F64 => of::<f64>(self),
             DType::I16 => of::<i16>(self),
@@ -156,7 +201,9 @@ impl Dense {
         let memory = match self.memory {
             Memory::Own(_) => Memory::Of(self.clone()),
             Memory::Of(ref owner) => Memory::Of(owner.clone()),
-            Memory::Absent { position, uniform } => Memory::Absent { position, uniform },
+            #[cfg(feature = "gpu")]
+            Memory::Gpu(ref resident) => Memory::Gpu(resident.clone()),
+            Memory::Absent { position, uniform, is_on_gpu } => Memory::Absent { position, uniform, is_on_gpu },
         };
         Arc::new(Self { dtype: self.dtype, layout, memory })
     }
@@ -170,7 +217,7 @@ impl Dense {
         match &mut Arc::get_mut(self)?.memory {
             Memory::Own(buffer) => Some(buffer),
             Memory::Of(owner) => owner.exclusive(),
-            Memory::Absent { .. } => None,
+            _ => None,
         }
     }
 

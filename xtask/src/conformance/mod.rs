@@ -6,6 +6,7 @@ pub mod digits;
 mod export;
 mod firmware;
 pub mod fitting;
+mod gpu;
 mod host;
 mod modules;
 mod networks;
@@ -49,6 +50,8 @@ enum Mode {
     Arena,
     /// Under `vmap`, as the middle one of three samples.
     Vmap,
+    /// With every input on the GPU.
+    Gpu,
     /// Exported as Rust, compiled, and run.
     Export,
     /// Not the cases, but the project's TFLite models, on the host and on boards.
@@ -106,7 +109,7 @@ pub fn run(options: &Options) -> Result<()> {
         (Some(Mode::Layers), _) => {
             boards.iter().try_for_each(|&board| boards::layers(board, &[], &mut report))?
         }
-        (Some(Mode::Eager | Mode::Fused | Mode::Vmap | Mode::Export), Some(_)) => {
+        (Some(Mode::Eager | Mode::Fused | Mode::Vmap | Mode::Gpu | Mode::Export), Some(_)) => {
             bail!("a board runs only the arena mode")
         }
         (_, Some(board)) => boards::cases(board, suites.iter(), &mut report)?,
@@ -118,6 +121,7 @@ pub fn run(options: &Options) -> Result<()> {
             }
         }
         (Some(Mode::Vmap), None) => vmap::run(&suites, &mut report),
+        (Some(Mode::Gpu), None) => gpu::run(&suites, &mut report)?,
         (Some(Mode::Arena), None) => host::arena(&suites, &mut report),
         (Some(Mode::Eager) | None, None) => host::eager(&suites, &mut report),
     }
@@ -163,6 +167,7 @@ fn on_host(suites: &[Suite]) -> Result<Report> {
     host::fused(suites, &mut report);
     vmap::run(suites, &mut report);
     host::arena(suites, &mut report);
+    gpu::run(suites, &mut report)?;
     export::run(suites, &mut report)?;
     modules::run(&mut report);
     strips::run(&mut report)?;

@@ -32,7 +32,7 @@ impl Executable {
 
         let fusion = Fusion::new(&graph);
         let owners = || fusion.owners().iter().map(|&id| &graph.values[id]);
-        let types = Vec::from_iter(owners().map(stored_type));
+        let types = Vec::from_iter(owners().map(Value::stored_type));
         let mut bands = Bands::new(&types);
         fusion.for_each_task(|task| {
             match task {
@@ -91,17 +91,9 @@ fn call(value: &Value, inputs: Vec<Operand>, is_kept: bool) -> Result<Work> {
         }
         &Kind::Part(start) => Whole::Part(start),
         Kind::Argument(_) | Kind::Constant(_) => unreachable!("these are in memory from the start"),
+        #[cfg(feature = "gpu")]
+        Kind::Opaque(_) | Kind::Random { .. } => unreachable!("these are only on a GPU"),
         Kind::MaxPool { .. } | Kind::Recovered(_) => unreachable!("the CPU's passes make none"),
     };
     Ok(Work::Whole(Box::new(whole), inputs))
-}
-
-/// The type of `value` without the axes along which it is only broadcast.
-fn stored_type(value: &Value) -> Type {
-    match &value.kind {
-        Kind::Constant(dense) => {
-            Type::new(value.ty.dtype(), value.ty.shape().reduced(dense.stretched()))
-        }
-        _ => value.ty,
-    }
 }

@@ -8,7 +8,7 @@ use crate::export::Port;
 use crate::model::error::{Classify, quoted};
 use crate::model::interpreter::{self, Slot, failed};
 use crate::model::samples;
-use crate::runtime::next_serial;
+use crate::runtime::{next_serial, require_one_device, with_host_constants};
 use crate::storage::with_buffer_limit;
 use crate::{Caller, Dyn, Key, Node, Parameters, Tensor, Type};
 use keepdim_shape::Shape;
@@ -214,7 +214,8 @@ impl Model {
             .chain([(ABSENT, Value::Absent)]);
         let results = with_buffer_limit(run.limit, || {
             inputs.iter().try_for_each(|x| run.admit(&Value::Tensor(x.clone())))?;
-            self.structure.program.run(given, |node, inputs| apply(&run, node, inputs))
+            require_one_device(inputs.iter().chain(self.weights.values()))?;
+            with_host_constants(|| self.structure.program.run(given, |node, inputs| apply(&run, node, inputs)))
         });
         let outputs =
             results.and_then(|results| results.iter().map(|it| it.tensor().cloned()).collect());

@@ -5,7 +5,7 @@ use super::element;
 use super::limits::Allowance;
 use super::proto::{Extent, Header, Stored};
 use crate::model::error::{Classify, Error, ErrorKind, Result, malformed, quoted};
-use crate::{Backend, Cpu, Dyn, Tensor, Type};
+use crate::{Backend, Place, Dyn, Tensor, Type};
 use half::{bf16, f16};
 use keepdim_shape::Shape;
 use std::collections::HashSet;
@@ -61,7 +61,7 @@ impl<'a> Store<'a> {
         }
         self.allowance.spend(ty.bytes())?;
         let mut outcome = Ok(());
-        let value = Dyn::upload(&Cpu, &ty, &mut |bytes| {
+        let value = Dyn::upload(&Place::HOST, &ty, &mut |bytes| {
             outcome = fill(&mut bytes[..needed as usize], size, file, extents);
             normalize(bytes, ty, widen);
         });

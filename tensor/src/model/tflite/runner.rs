@@ -5,6 +5,7 @@ pub(super) use crate::model::interpreter::Slot;
 use crate::model::interpreter::{self, Interpreter, failed};
 use crate::model::samples::HOW_TO_QUANTIZE;
 use crate::runtime::{Purpose, Trace, next_serial};
+use crate::runtime::{require_one_device, with_host_constants};
 use crate::{Caller, DType, ErrorKind, Parameters, Tensor};
 use std::convert::Infallible;
 
@@ -120,7 +121,8 @@ impl Runner {
                     "the state has another number of arrays: start from `first_state()`",
                 )
             })
-            .map(|()| self.run(weights, state, inputs, &mut |node, x| (node.function)(x)))
+            .and_then(|()| require_one_device(inputs.iter().chain(weights)))
+            .map(|()| with_host_constants(|| self.run(weights, state, inputs, &mut |node, x| (node.function)(x))))
             .and_then(|(next, outputs)| {
                 next.iter().try_for_each(|it| it.ty().map(drop)).map(|()| (next, outputs))
             });

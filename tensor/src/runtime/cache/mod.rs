@@ -4,10 +4,10 @@
 //! and in composites that fuse. So a plan is made for [stand-ins](Dense::stand_in), which have the types and layouts of
 //! the arrays and no elements. It therefore holds no user's memory, and cannot depend on a value that is not in its key.
 
+use super::executable::Executable;
 use crate::Result;
-use crate::cpu::fused::Executable;
 use crate::ir::{Graph, Kind, Value};
-use crate::storage::Dense;
+use crate::storage::{Dense, Place};
 use keepdim_autodiff::backend::Op;
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -23,9 +23,9 @@ const LONG: usize = 2048;
 static CACHE: Cache = Cache::new();
 
 /// The outputs of a graph that has no arguments. Each constant is freed after its last use.
-pub(super) fn run(mut graph: Graph) -> Result<Vec<Arc<Dense>>> {
+pub(super) fn run(mut graph: Graph, place: &Place) -> Result<Vec<Arc<Dense>>> {
     let constants = take_constants(&mut graph);
-    CACHE.plan(graph)?.run_for(constants)
+    CACHE.plan(graph, place)?.run(place, &[], constants)
 }
 
 /// Replaces each constant by a stand-in for its position in the result.
@@ -80,14 +80,14 @@ impl Cache {
     }
 
     /// The plan for a graph whose constants are stand-ins.
-    fn plan(&self, graph: Graph) -> Result<Arc<Executable>> {
+    fn plan(&self, graph: Graph, place: &Place) -> Result<Arc<Executable>> {
         let Some(hash) = hash(&graph).filter(|_| graph.values.len() <= CAPACITY) else {
-            return compile(graph);
+            return compile(graph, place);
         };
         let mut entries = self.entries();
         let found = entries.iter().position(|entry| {
             entry.hash == hash
-                && entry.planned.as_ref().is_none_or(|(key, _)| are_alike(key, &graph))
+                && entry.planned.as_ref().is_none_or(|(key, plan)| plan.suits(place) && are_alike(key, &graph))
         });
         if let Some(entry) = found.and_then(|position| entries.remove(position))
             && let Some((_, executable)) = &entry.planned
@@ -99,7 +99,7 @@ impl Cache {
         // Planning may take long, and other threads need not wait for it.
         drop(entries);
         let key = (found.is_some() || graph.values.len() <= LONG).then(|| graph.clone());
-        let executable = compile(graph)?;
+        let executable = compile(graph, place)?;
         let mut entries = self.entries();
         entries.push_front(Entry { hash, planned: key.map(|key| (key, executable.clone())) });
         let mut total = 0;
@@ -111,10 +111,10 @@ impl Cache {
     }
 }
 
-fn compile(graph: Graph) -> Result<Arc<Executable>> {
+fn compile(graph: Graph, place: &Place) -> Result<Arc<Executable>> {
     #[cfg(test)]
     tests::PLANS.set(tests::PLANS.get() + 1);
-    Executable::new(graph).map(Arc::new)
+    Executable::new(graph, place, false).map(Arc::new)
 }
 
 /// A hash on which graphs that [are alike](are_alike) agree. It is `None` for one with a quantised layer or a scan,
@@ -125,6 +125,8 @@ fn hash(graph: &Graph) -> Option<u64> {
         match &value.kind {
             Kind::Op(op) => std::mem::discriminant(op).hash(&mut hasher),
             Kind::Constant(_) => value.count().hash(&mut hasher),
+            #[cfg(feature = "gpu")]
+            Kind::Random { .. } => {}
             _ => return None,
         }
     }
@@ -139,8 +141,10 @@ fn are_alike(a: &Graph, b: &Graph) -> bool {
             && match (&a.kind, &b.kind) {
                 (Kind::Op(a), Kind::Op(b)) => a == b,
                 (Kind::Constant(a), Kind::Constant(b)) => {
-                    (a.layout(), known(a)) == (b.layout(), known(b))
+                    a.is_on_gpu() == b.is_on_gpu() && known(a) == known(b) && a.layout() == b.layout()
                 }
+                #[cfg(feature = "gpu")]
+                (Kind::Random { is_normal: a }, Kind::Random { is_normal: b }) => a == b,
                 _ => false,
             }
     };

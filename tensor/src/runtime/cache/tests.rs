@@ -98,7 +98,7 @@ fn it_keeps_long_graphs_only_if_they_repeat_and_stays_within_its_capacity() {
     let cache = Cache::new();
     let is_planned = |graph: &Graph| {
         let before = PLANS.get();
-        cache.plan(graph.clone()).unwrap();
+        cache.plan(graph.clone(), &Default::default()).unwrap();
         PLANS.get() > before
     };
     let (short, long, other) = (chain(LONG - 1), chain(LONG), chain(1));

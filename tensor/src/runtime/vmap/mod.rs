@@ -77,7 +77,7 @@ impl Batched {
             let (op, [a, b]) = self.product.as_ref().expect("a value has a stack or a product");
             let stack = rules::stacked(op, &[a, b], &self.ty, self.batch);
             stack.map_or_else(
-                |kind| Dyn::fail(&crate::Cpu, kind.into()),
+                |kind| Dyn::fail(&crate::Place::HOST, kind.into()),
                 |stack| stack.value().clone(),
             )
         })
@@ -178,7 +178,7 @@ pub(super) fn batches(value: &Batched, f: &mut dyn FnMut(Batch, bool)) {
 
 pub(super) fn blame(value: &mut Value, caller: Caller) {
     match Dyn::inspect(value) {
-        Err(error) => *value = Dyn::fail(&crate::Cpu, error.blamed_on(caller)),
+        Err(error) => *value = Dyn::fail(&crate::Place::HOST, error.blamed_on(caller)),
         Ok(_) => {
             let stack = value.batched().and_then(|batched| batched.stack.get());
             stack.into_iter().for_each(|stack| Dyn::blame(&mut stack.clone(), caller));

@@ -3,7 +3,8 @@
 use super::{Batched, is_open, own_stack, stack_of, stacked_shape, type_of, unwrapped};
 use crate::runtime::backend::State;
 use crate::runtime::{Dyn, Tensor, Value};
-use crate::{Backend, ErrorKind, Type};
+use crate::storage::Place;
+use crate::{Backend, Device, ErrorKind, Type};
 use keepdim_autodiff::__private::Batch;
 use keepdim_autodiff::backend::{Op, primitives as p};
 use keepdim_shape::{AxisSet, Integers, MAX_RANK, Permutation, Shape};
@@ -64,7 +65,8 @@ pub(in crate::runtime) fn each_sample(
     batch: Batch,
     f: &dyn Fn(&[&Value]) -> Result<Value>,
 ) -> Result<Value> {
-    let mut rows = vec![Tensor::zeros([0, ty.shape().count()], ty.dtype())];
+    let place = Place::among(&Vec::from_iter(inputs.iter().map(|input| Dyn::device(input))));
+    let mut rows = vec![Device::new(place).zeros([0, ty.shape().count()], ty.dtype())];
     for sample in 0..batch.size {
         let own = |input: &&Value| match own_stack(input, batch) {
             Some(stack) => unwrapped(stack.index(sample).reshape(*type_of(input)?.shape())),

@@ -1,7 +1,7 @@
 //! An operator's inputs at run time, and the reading of those that are settings.
 
 use crate::model::onnx::run::{Run, Value};
-use crate::{DType, ErrorKind, Result, Tensor};
+use crate::{DType, ErrorKind, Result, Tensor, ToDevice};
 use keepdim_shape::{Need, Shape};
 use std::cell::OnceCell;
 use std::ops::Index;
@@ -49,11 +49,11 @@ impl<'a> Inputs<'a> {
 
     /// The elements of an input that must be given.
     pub fn ints(&self, position: usize) -> Result<Vec<i64>> {
-        list(&self[position])?.cast(DType::I64).to_vec()
+        list(&self[position])?.to_cpu().cast(DType::I64).to_vec()
     }
 
     pub fn floats(&self, position: usize) -> Result<Vec<f64>> {
-        list(&self[position])?.cast(DType::F64).to_vec()
+        list(&self[position])?.to_cpu().cast(DType::F64).to_vec()
     }
 
     pub fn sizes(&self, position: usize) -> Result<Vec<usize>> {
@@ -62,11 +62,11 @@ impl<'a> Inputs<'a> {
 
     /// Its only element.
     pub fn int(&self, position: usize) -> Result<i64> {
-        self[position].cast(DType::I64).item()
+        self[position].to_cpu().cast(DType::I64).item()
     }
 
     pub fn float(&self, position: usize) -> Result<f64> {
-        self[position].cast(DType::F64).item()
+        self[position].to_cpu().cast(DType::F64).item()
     }
 
     /// Reads an input with one of the methods above, if it is given.
