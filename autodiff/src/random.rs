@@ -77,7 +77,12 @@ impl Rng {
 impl<B: Backend> Device<B> {
     /// As [`Backend::draw`].
     #[inline(always)]
-    pub(crate) fn draw_there(&self, shape: &Shape, rng: &mut Rng, range: Option<[f32; 3]>) -> Option<Result<Array<B>>> {
+    pub(crate) fn draw_there(
+        &self,
+        shape: &Shape,
+        rng: &mut Rng,
+        range: Option<[f32; 3]>,
+    ) -> Option<Result<Array<B>>> {
         Some(B::draw(&self.0, shape, rng, range)?.map(Array::from_value).map_err(Into::into))
     }
 

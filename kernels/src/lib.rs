@@ -94,13 +94,13 @@ pub use error::{Error, Result};
 pub use index::{add_into, scatter_add_scratch, scatter_add_with};
 pub use index::{gather, scatter_add, scatter_max};
 pub use keepdim_shape as shape;
+#[doc(hidden)]
+pub use math::coefficients;
 #[cfg(feature = "alloc")]
 pub use matmul::matmul_allocating;
 pub use matmul::{matmul, matmul_scratch};
 pub use number::{Float, Number};
 pub use pool::window_argmax;
-#[doc(hidden)]
-pub use math::coefficients;
 #[doc(hidden)]
 pub use pool::{window_argmax_scratch, window_argmax_with};
 pub use recurrent::lstm;

@@ -1,14 +1,15 @@
 //! Trains a small network to read handwritten digits.
 //!
 //! Run it with `cargo run --release --example digits`. It saves the weights, and a module for
-//! firmware, in `target/digits` or in the folder that you name.
+//! firmware, in `target/digits` or in the folder that you name. With `--features gpu -- --gpu` it trains on a GPU.
 
 mod data;
 
 use keepdim::export::Export;
 use keepdim::files::prelude::*;
 use keepdim::prelude::*;
-use std::{fs, path::PathBuf};
+use keepdim::{Device, Dyn};
+use std::{ffi::OsString, fs, path::PathBuf};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -51,9 +52,21 @@ impl Network {
     }
 }
 
+fn device(flags: &[OsString]) -> Result<Device<Dyn>> {
+    match flags {
+        [] => Ok(Device::default()),
+        #[cfg(feature = "gpu")]
+        [flag] if flag == "--gpu" => Ok(keepdim::Gpu::open()?.into()),
+        _ => Err("the only flag is --gpu, which needs `--features gpu`".into()),
+    }
+}
+
 fn main() -> Result<()> {
-    let (train, test) = data::digits()?;
-    let mut network = Network::new(&mut Init::new(0));
+    let is_flag = |word: &OsString| word.as_encoded_bytes().starts_with(b"--");
+    let (flags, folders): (Vec<_>, Vec<_>) = std::env::args_os().skip(1).partition(is_flag);
+    let device = device(&flags)?;
+    let (train, test) = data::digits()?.into_device(&device);
+    let mut network = Network::new(&mut Init::new(0)).into_device(&device);
     let mut adam = Adam::new(&network, 0.0).with_decoupled_weight_decay(0.1);
     let schedule = Schedule::cosine(1e-2, 0.0, EPOCHS);
 
@@ -64,7 +77,7 @@ fn main() -> Result<()> {
         rng.shuffle(&mut order);
         let mut total = 0.0;
         for batch in order.chunks(BATCH) {
-            let rows = Tensor::from_slice(batch, [-1])?;
+            let rows = device.from_slice(batch, [-1])?;
             let (images, labels) = (train.images.take(&rows, 0), train.labels.take(&rows, 0));
 
             // The gradients come back as a second `Network`, with the same fields.
@@ -79,7 +92,7 @@ fn main() -> Result<()> {
         }
     }
 
-    let folder = PathBuf::from(std::env::args_os().nth(1).unwrap_or("target/digits".into()));
+    let folder = PathBuf::from(folders.into_iter().next().unwrap_or("target/digits".into()));
     fs::create_dir_all(&folder)?;
     network.save_weights(folder.join("weights.safetensors"))?;
     let export = Export::new(|image| Ok(network.predict(image)), &Tensor::zeros([1, 64], F32))?;

@@ -46,9 +46,9 @@ pub use keepdim_kernels::{self as kernels, Level};
 pub use model::onnx;
 #[cfg(feature = "tflite")]
 pub use model::tflite;
+pub use runtime::{Dyn, Jit, Plan, Tensor, ToDevice, Value, jit, vmap};
 #[cfg(feature = "gpu")]
 pub use runtime::{Gpu, GpuOptions, GpuUsage};
-pub use runtime::{Dyn, Jit, Plan, Tensor, ToDevice, Value, jit, vmap};
 pub use storage::{Place, Place as Cpu, set_pool_limit};
 
 /// No user can name this. rustdoc shows it under the prelude, beside the function, and so the promised API

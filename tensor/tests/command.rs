@@ -192,6 +192,33 @@ fn run_carries_state_unless_it_is_reset() -> Result<()> {
 }
 
 #[test]
+fn run_takes_a_device() -> Result<()> {
+    let (folder, data) = (tempfile::tempdir()?, concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data"));
+    let [input, output] = ["in.npy", "out.npy"].map(|name| folder.path().join(name));
+    let arrays = StateDict::load(format!("{data}/onnx/classifier.npz"))?;
+    let mut runs = vec![("onnx/classifier.onnx".into(), ["x", "y"].map(|it| arrays.get(it).unwrap().clone()))];
+    for name in ["convolutions_f32", "dense_int8"] {
+        let load = |side| Tensor::load(format!("{data}/models/{name}.{side}.npy"));
+        runs.push((format!("models/{name}.tflite"), [load("in")?, load("out")?]));
+    }
+    for (model, [x, y]) in runs {
+        x.save(&input)?;
+        let mut command = keepdim(&format!("run {model} --device gpu"));
+        let (status, _, message) = run(command.arg("-i").arg(&input).arg("-o").arg(&output));
+        if cfg!(feature = "gpu") {
+            assert_eq!(status, 0, "{message}");
+            assert!(Tensor::load(&output)?.cast(F32).allclose(&y.cast(F32), 0.0, 1e-5).item::<bool>()?, "{model}");
+            // With no back end allowed, there is no adapter.
+            let (status, _, message) = run(command.env("WGPU_BACKEND", "noop"));
+            assert!(status == 1 && message.contains("no GPU was found"), "{message}");
+        } else {
+            assert!(status == 1 && message.contains("--features cli,gpu"), "{message}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn an_onnx_model_runs_on_arrays_by_name_or_on_samples() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let at = |name: &str| folder.path().join(name);

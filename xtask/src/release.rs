@@ -17,7 +17,9 @@ pub fn run() -> Result<()> {
     fs::create_dir_all(folder.join("project/src"))?;
     libraries.iter().try_for_each(|library| library.lint(library.combinations()))?;
     apart::lint(true)?;
-    shell::run(&mut apart::command(apart::MINILM, "test --locked"))?;
+    for features in ["", "--features gpu"] {
+        shell::run(&mut apart::command(apart::MINILM, &format!("test --locked {features}")))?;
+    }
     onnx::published()?;
     conformance::without_dsp()?;
     shell::run(&mut cargo("package --locked --workspace"))?;

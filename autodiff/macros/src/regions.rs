@@ -18,11 +18,15 @@ const PURE: &str = "abs abs_sub acos acosh asin asinh atan atan2 atanh cbrt ceil
 /// Marks `body`, whose function has these `parameters`. `root` is the path of the crate.
 pub fn mark(body: &mut Expr, parameters: TokenStream, root: &TokenTree) {
     let mut whole = Effects::of(body);
-    let words = Vec::from_iter([parameters.clone(), body.to_token_stream()].map(|it| it.to_string())).join(" ");
+    let words =
+        Vec::from_iter([parameters.clone(), body.to_token_stream()].map(|it| it.to_string()))
+            .join(" ");
     let mentions = |word: &str| words.contains(word);
     // Through any of these, a call could change what the region does not name.
     let has_aliases = whole.has_impure_closure
-        || ["& mut", "&mut", "ref mut", "_mut", "by_ref", "Cell", "Atomic", "Mutex", "Lock"].into_iter().any(mentions);
+        || ["& mut", "&mut", "ref mut", "_mut", "by_ref", "Cell", "Atomic", "Mutex", "Lock"]
+            .into_iter()
+            .any(mentions);
     collect_names(parameters, &mut whole.bound);
     Marker { root, whole, has_aliases }.visit_expr_mut(body);
 }
@@ -60,7 +64,9 @@ impl Effects {
 
     fn assign(&mut self, place: &Expr) {
         match place {
-            Expr::Path(path) if path.path.get_ident().is_some() => self.assigned.extend(path.path.get_ident().cloned()),
+            Expr::Path(path) if path.path.get_ident().is_some() => {
+                self.assigned.extend(path.path.get_ident().cloned())
+            }
             Expr::Index(index) => self.assign(&index.expr),
             Expr::Field(field) => self.assign(&field.base),
             Expr::Tuple(tuple) => tuple.elems.iter().for_each(|part| self.assign(part)),
@@ -82,11 +88,16 @@ impl VisitMut for Effects {
             Expr::Binary(binary) if is_assignment(&binary.op) => self.assign(&binary.left),
             Expr::Break(jump) => self.is_impure |= self.loops == 0 || jump.label.is_some(),
             Expr::Continue(jump) => self.is_impure |= self.loops == 0 || jump.label.is_some(),
-            Expr::MethodCall(call) => self.is_impure |= !PURE.split(' ').any(|name| call.method == name),
-            Expr::Return(_) | Expr::Try(_) | Expr::Reference(_) | Expr::Unsafe(_) => self.is_impure = true,
+            Expr::MethodCall(call) => {
+                self.is_impure |= !PURE.split(' ').any(|name| call.method == name)
+            }
+            Expr::Return(_) | Expr::Try(_) | Expr::Reference(_) | Expr::Unsafe(_) => {
+                self.is_impure = true
+            }
             Expr::Closure(closure) => {
                 let own = Self::of(&mut closure.body);
-                self.has_impure_closure |= own.is_impure || own.assigned.iter().any(|name| !own.bound.contains(name));
+                self.has_impure_closure |=
+                    own.is_impure || own.assigned.iter().any(|name| !own.bound.contains(name));
             }
             _ => {}
         }
@@ -131,16 +142,27 @@ impl Marker<'_> {
     fn variables(&self, expr: &mut Expr) -> Option<Vec<Ident>> {
         let is_helper = |call: &syn::ExprCall| {
             let Expr::Path(path) = &*call.func else { return false };
-            !call.args.is_empty() && path.path.get_ident().is_some_and(|name| name.to_string().starts_with(char::is_lowercase))
+            !call.args.is_empty()
+                && path
+                    .path
+                    .get_ident()
+                    .is_some_and(|name| name.to_string().starts_with(char::is_lowercase))
         };
-        let may_be = matches!(expr, Expr::If(_) | Expr::Match(_) | Expr::ForLoop(_) | Expr::While(_))
-            || matches!(expr, Expr::Call(call) if is_helper(call));
-        let own = (may_be && !self.has_aliases).then(|| Effects::of(expr)).filter(|own| !own.is_impure)?;
+        let may_be =
+            matches!(expr, Expr::If(_) | Expr::Match(_) | Expr::ForLoop(_) | Expr::While(_))
+                || matches!(expr, Expr::Call(call) if is_helper(call));
+        let own = (may_be && !self.has_aliases)
+            .then(|| Effects::of(expr))
+            .filter(|own| !own.is_impure)?;
         let mut variables = Vec::new();
         for name in own.assigned {
-            match [&own.bound, &self.whole.bound].map(|names| names.iter().filter(|&it| *it == name).count()) {
+            match [&own.bound, &self.whole.bound]
+                .map(|names| names.iter().filter(|&it| *it == name).count())
+            {
                 [inside, all] if inside > 0 && inside == all => {}
-                [0, all] if all > 0 && !self.whole.unset.contains(&name) => variables.extend((!variables.contains(&name)).then_some(name)),
+                [0, all] if all > 0 && !self.whole.unset.contains(&name) => {
+                    variables.extend((!variables.contains(&name)).then_some(name))
+                }
                 _ => return None,
             }
         }
@@ -180,7 +202,8 @@ impl VisitMut for Marker<'_> {
             #leave
             __value
         });
-        *expr = if let Expr::Call(_) = expr { parse_quote!((#block)) } else { parse_quote!(#block) };
+        *expr =
+            if let Expr::Call(_) = expr { parse_quote!((#block)) } else { parse_quote!(#block) };
     }
 
     fn visit_block_mut(&mut self, block: &mut syn::Block) {

@@ -55,7 +55,9 @@ pub fn expand(Input { root, body }: Input) -> Result<TokenStream> {
                 function.block = parse_quote!(#body);
                 function.sig.generics.params.push(parse_quote!(__Real: #root::Real));
             }
-            rewriter.error.map_or(Ok(quote!(#(#[allow(unreachable_code, unused_parens)] #functions)*)), Err)
+            rewriter
+                .error
+                .map_or(Ok(quote!(#(#[allow(unreachable_code, unused_parens)] #functions)*)), Err)
         }
         Body::Closure { declared, closure } => expand_closure(rewriter, &declared, *closure),
     }

@@ -326,7 +326,8 @@ impl<B: Backend> Device<B> {
             B::note_draw(rng, None)?;
             if const { B::DEFERS && DType::F32.is_among(B::DTYPES) } && dtype == DType::F32 {
                 let there = self.draw_there(&shape, rng, None);
-                return there.unwrap_or_else(|| self.draw_many(&shape, rng, random::normal, |draw| draw));
+                return there
+                    .unwrap_or_else(|| self.draw_many(&shape, rng, random::normal, |draw| draw));
             }
             crate::typed::floats!(B, dtype, T => self.generate(&shape, |_| rng.gaussian::<T>()))
         })

@@ -16,11 +16,11 @@ pub use crate::tape::HeapTape;
 use crate::tape::{Batch, Rebatch};
 pub use crate::tape::{NoTape, Tape};
 use crate::{Caller, DType, Error, ErrorKind, Rng, ScalarFn, Type};
-use core::any::Any;
-use keepdim_shape::Shape;
 pub use call::{Call, Source};
+use core::any::Any;
 use keepdim_kernels::descent::{Descent, PARTS};
 use keepdim_kernels::fft::Fft;
+use keepdim_shape::Shape;
 #[doc(hidden)]
 pub use primitive::primitives;
 pub(crate) use primitive::{FromOp, Rule, Saves};

@@ -32,7 +32,9 @@ impl<B: Backend> Dropout<B> {
             let is_kept = if const { B::DEFERS } {
                 match x.device().draw_there(&ty.shape, rng, Some([0.0, 1.0, 1.0])) {
                     Some(units) => units.map(|units| units.ge(least)),
-                    None => x.device().draw_many(&ty.shape, rng, random::uniform, move |unit| unit >= least),
+                    None => x
+                        .device()
+                        .draw_many(&ty.shape, rng, random::uniform, move |unit| unit >= least),
                 }
             } else {
                 x.device().generate(&ty.shape, |_| rng.unit::<f32>() >= least)

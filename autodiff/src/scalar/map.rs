@@ -53,7 +53,10 @@ pub trait ScalarFn<const N: usize>: Sized + 'static {
             },
             identity: const {
                 if B::DEFERS {
-                    Some((|| (TypeId::of::<Self>(), type_name::<Self>(), B::describe::<Self, N>())) as _)
+                    Some(
+                        (|| (TypeId::of::<Self>(), type_name::<Self>(), B::describe::<Self, N>()))
+                            as _,
+                    )
                 } else {
                     None
                 }

@@ -4,7 +4,10 @@
 //! infinities and NaN. GELU has a bound of its own. Clamps let a NaN through.
 
 #[expect(clippy::approx_constant, reason = "the fit of erf starts with its slope at 0")]
-#[allow(missing_docs, reason = "a script writes it, and only the GPU's shaders use it from outside")]
+#[allow(
+    missing_docs,
+    reason = "a script writes it, and only the GPU's shaders use it from outside"
+)]
 pub mod coefficients;
 pub(crate) mod partial;
 

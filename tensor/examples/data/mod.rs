@@ -6,6 +6,7 @@ use std::error::Error;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/data");
 
+#[derive(Parameters)]
 pub struct Digits {
     /// `[n, 64]` pixels from 0 to 1.
     pub images: Tensor,

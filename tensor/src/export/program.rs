@@ -138,8 +138,8 @@ impl Program {
                     program.emit(work, inputs, &value.ty, Some(value))
                 }
                 &Kind::Part(start) => inputs[0].part(start, &value.ty)?,
-#[cfg(feature = "gpu")]
-Kind::Opaque(_) | Kind::Random { .. } => unreachable!("these are only on a GPU"),
+                #[cfg(feature = "gpu")]
+                Kind::Opaque(_) | Kind::Random { .. } => unreachable!("these are only on a GPU"),
                 Kind::Accumulate(_) | Kind::Join(_) | Kind::Inference(_) | Kind::Recovered(_) => {
                     unreachable!("the exporter's passes make none")
                 }

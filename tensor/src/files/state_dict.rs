@@ -2,7 +2,7 @@
 
 use super::format::Format;
 use super::{Error, ErrorKind, Metadata, Reader, Result, writer};
-use crate::{DType, Dyn, Name, Node, Parameters, Tensor};
+use crate::{DType, Dyn, Name, Node, Parameters, Tensor, ToDevice};
 use keepdim_autodiff::__private::for_each_child;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -76,7 +76,8 @@ impl StateDict {
     /// Replaces every array of `model` by the tensor of the same name, or, on an error, none.
     ///
     /// One error lists all that is missing, unexpected, or of another shape or dtype. A tensor is
-    /// widened where that loses nothing, from `f32` to `f64` or to a larger integer, and never narrowed.
+    /// widened where that loses nothing, from `f32` to `f64` or to a larger integer, and never narrowed. It goes to
+    /// the device of the array that it replaces.
     ///
     /// A [tied](crate::Tied) weight may be under any of its names. A batch norm's `num_batches_tracked`
     /// may have the shape `[1]`, or be absent, which leaves it as it is.
@@ -143,13 +144,16 @@ impl StateDict {
                 problems.push(format!("missing: `{name}`, {needed}"));
                 continue;
             };
-            let found = ty(name, tensor)?;
+            let (found, device) = (ty(name, tensor)?, old.device());
+            let placed = |tensor: Tensor| {
+                tensor.into_device(&device).check().map_err(|e| Error::from(e).in_array(name))
+            };
             if found.shape() != needed.shape() {
                 problems.push(format!("wrong shape: `{name}` is {found}, and must be {needed}"));
             } else if found.dtype() == needed.dtype() {
-                fitted.insert(name, tensor.detach());
+                fitted.insert(name, placed(tensor.detach())?);
             } else if may_cast(found.dtype(), needed.dtype()) || was_i16(tensor, needed.dtype()) {
-                fitted.insert(name, tensor.detach().cast(needed.dtype()).check()?);
+                fitted.insert(name, placed(tensor.detach().cast(needed.dtype()))?);
             } else {
                 problems.push(format!("wrong dtype: `{name}` is {found}, and must be {needed}"));
             }

@@ -30,7 +30,14 @@ impl Builder for Appender<'_> {
 
     fn add(&mut self, kind: Kind, inputs: Vec<Id>, ty: Type) -> Id {
         let footprint = footprint(&kind, &ty, inputs.iter().map(|input| self.get(input)));
-        self.0.push(Value { kind, inputs, ty, footprint, serial: u64::MAX, caller: Default::default() })
+        self.0.push(Value {
+            kind,
+            inputs,
+            ty,
+            footprint,
+            serial: u64::MAX,
+            caller: Default::default(),
+        })
     }
 }
 
@@ -40,7 +47,9 @@ impl Appender<'_> {
         let value = self.get(&id);
         let (Kind::Op(op) | Kind::Accumulate(op)) = &value.kind else { return None };
         match *op {
-            Op::Gather { axis, .. } => Some(Rule::Index { axis, shape: *self.get(&value.inputs[0]).shape() }),
+            Op::Gather { axis, .. } => {
+                Some(Rule::Index { axis, shape: *self.get(&value.inputs[0]).shape() })
+            }
             Op::ScatterAdd { axis, .. } | Op::ScatterMax { axis, .. } => {
                 Some(Rule::Index { axis, shape: *value.shape() })
             }
@@ -51,7 +60,9 @@ impl Appender<'_> {
 
     /// The value that has the same elements as `id`, with no repeats from a broadcast.
     fn source(&self, mut id: Id) -> Id {
-        while let Some(&input) = self.input_of(&id, |op| op.is_view() && !matches!(op, Op::Slice { .. })) {
+        while let Some(&input) =
+            self.input_of(&id, |op| op.is_view() && !matches!(op, Op::Slice { .. }))
+        {
             id = input;
         }
         id
@@ -60,9 +71,13 @@ impl Appender<'_> {
     /// Whether `id` is made of positions that were found on an axis of no more than `size`.
     fn is_below(&self, id: Id, size: usize) -> bool {
         let value = self.get(&id);
-        let searched = |last: usize| self.get(&value.inputs[0]).shape().iter().rev().take(last).product::<usize>();
+        let searched = |last: usize| {
+            self.get(&value.inputs[0]).shape().iter().rev().take(last).product::<usize>()
+        };
         match value.op() {
-            Some(&Op::ArgMax { axis, .. } | &Op::ArgMin { axis, .. }) => self.get(&value.inputs[0]).shape()[axis] <= size,
+            Some(&Op::ArgMax { axis, .. } | &Op::ArgMin { axis, .. }) => {
+                self.get(&value.inputs[0]).shape()[axis] <= size
+            }
             Some(Op::ArgTopK { .. }) => searched(1) <= size,
             Some(Op::WindowArgMax { .. }) => searched(2) <= size,
             _ => false,
@@ -71,7 +86,11 @@ impl Appender<'_> {
 
     fn cast(&mut self, id: Id, dtype: DType) -> Id {
         let from = self.get(&id).ty;
-        self.add(Kind::Op(p::Cast { from: from.dtype() }.into()), vec![id], Type::new(dtype, *from.shape()))
+        self.add(
+            Kind::Op(p::Cast { from: from.dtype() }.into()),
+            vec![id],
+            Type::new(dtype, *from.shape()),
+        )
     }
 
     /// The numbers that settle `rule` for the elements of `id`.
@@ -86,7 +105,10 @@ impl Appender<'_> {
         let (axes, one) = (AxisSet::all(shape.rank()), shape.reduced(AxisSet::ALL));
         match rule {
             Rule::Index { .. } => {
-                vec![self.op(p::Min { axes }, vec![id], one), self.op(p::Max { axes }, vec![id], one)]
+                vec![
+                    self.op(p::Min { axes }, vec![id], one),
+                    self.op(p::Max { axes }, vec![id], one),
+                ]
             }
             Rule::NoZeroDivisor => {
                 let is_set = self.cast(id, DType::Bool);
@@ -104,7 +126,9 @@ impl Dependencies {
         let (outputs, mut graph) = (graph.outputs.clone(), Appender(graph));
         let (mut checks, mut checked, mut known) = (Vec::new(), Vec::new(), HashMap::new());
         for (id, inputs) in inputs.iter().enumerate() {
-            let Some(rule) = graph.rule(id).filter(|_| graph.get(&inputs[1]).count() > 0) else { continue };
+            let Some(rule) = graph.rule(id).filter(|_| graph.get(&inputs[1]).count() > 0) else {
+                continue;
+            };
             let source = graph.source(inputs[1]);
             if matches!(rule, Rule::Index { axis, shape } if graph.is_below(source, shape[axis])) {
                 continue;
@@ -133,7 +157,9 @@ impl Dependencies {
         let mut all = vec![Vec::new(); self.outputs.len()];
         for (word, doubts) in distinct.chunks(64).enumerate() {
             let mut bits = vec![0_u64; self.inputs.len()];
-            own.iter().filter(|it| it.1 / 64 == word).for_each(|&(id, number)| bits[id] |= 1 << (number % 64));
+            own.iter()
+                .filter(|it| it.1 / 64 == word)
+                .for_each(|&(id, number)| bits[id] |= 1 << (number % 64));
             for (id, inputs) in self.inputs.iter().enumerate() {
                 bits[id] = inputs.iter().fold(bits[id], |all, &input| all | bits[input]);
             }

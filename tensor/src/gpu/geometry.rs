@@ -36,7 +36,8 @@ impl Phase {
 
     /// Its number of rows, and of points in each.
     pub fn sizes(&self) -> [usize; 2] {
-        [&self.outer, &self.inner].map(|axes| axes.iter().map(|&axis| self.part.space[axis]).product())
+        [&self.outer, &self.inner]
+            .map(|axes| axes.iter().map(|&axis| self.part.space[axis]).product())
     }
 
     pub fn is_inner(&self, axes: AxisSet) -> bool {
@@ -71,7 +72,8 @@ impl Phase {
     /// If it goes over pairs: the outer axis whose rows share nearly all their loads, and how many points' loads fit in a tile.
     fn tiling(&self) -> Option<(usize, usize)> {
         let long = self.outer.iter().filter(|&&axis| self.part.space[axis] >= 32);
-        let axis = *long.max_by_key(|&&axis| (self.shared_along(axis).len(), self.part.space[axis]))?;
+        let axis =
+            *long.max_by_key(|&&axis| (self.shared_along(axis).len(), self.part.space[axis]))?;
         let shared = self.shared_along(axis);
         let bytes: usize = shared.iter().map(|&id| element_bytes(self.part.terms[id].dtype)).sum();
         let pays = shared.len() > 4 * (self.streams().count() - shared.len());
@@ -112,23 +114,34 @@ impl Geometry {
         let (mut order, mut threads) = (Order::Along, THREADS);
         let Some(reduction) = phase.part.reduction() else {
             let span = THREADS * most.min(4);
-            return Self { rows, order, threads, lanes: THREADS, span, splits: points.div_ceil(span), passes: 1 };
+            return Self {
+                rows,
+                order,
+                threads,
+                lanes: THREADS,
+                span,
+                splits: points.div_ceil(span),
+                passes: 1,
+            };
         };
         let is_top_k = matches!(reduction.reducer, Reducer::TopK { .. });
         let (mut lanes, mut least_span) = (1, RUN);
         if let Some((axis, tile)) = phase.tiling().filter(|_| may_cut) {
             phase.outer.sort_by_key(|&other| other == axis);
             let size = phase.part.space[axis];
-            (order, threads, least_span) = (Order::Tiled { size, tile }, if size > 256 { 128 } else { RUN }, 4 * RUN);
+            (order, threads, least_span) =
+                (Order::Tiled { size, tile }, if size > 256 { 128 } else { RUN }, 4 * RUN);
         } else if points >= 32 && !is_top_k && phase.part.outputs.len() <= MOST_MERGED {
             lanes = THREADS.min(1 << (points / 4).ilog2());
             if phase.is_across() {
                 // Each turn should read at least a whole line of the cache.
-                (order, lanes) = (Order::Across, lanes.min(THREADS / rows.next_power_of_two().min(32)));
+                (order, lanes) =
+                    (Order::Across, lanes.min(THREADS / rows.next_power_of_two().min(32)));
             }
             least_span = lanes * RUN;
         }
-        let most_splits = if may_cut && !is_top_k { (points / least_span).clamp(1, 1024) } else { 1 };
+        let most_splits =
+            if may_cut && !is_top_k { (points / least_span).clamp(1, 1024) } else { 1 };
         let splits = BUSY.div_ceil(rows.saturating_mul(lanes)).min(most_splits);
         let span = points.div_ceil(splits).next_multiple_of(lanes).min(lanes * most);
         let splits = splits.min(points.div_ceil(span));
@@ -146,6 +159,11 @@ impl Geometry {
             Order::Tiled { size, .. } => self.rows / size * size.div_ceil(self.threads),
             _ => self.rows.div_ceil(self.threads / self.lanes),
         };
-        Launch { threads: self.threads, groups: blocks.saturating_mul(self.splits), passes: self.passes, work }
+        Launch {
+            threads: self.threads,
+            groups: blocks.saturating_mul(self.splits),
+            passes: self.passes,
+            work,
+        }
     }
 }

@@ -42,7 +42,8 @@ impl Work {
             Vec::from_iter(part.inputs().map(|slot| (slot, false)).chain(results))
         };
         match self {
-            Self::Loops(Group { phases, states, .. }) | Self::Copy(_, Group { phases, states, .. }) => {
+            Self::Loops(Group { phases, states, .. })
+            | Self::Copy(_, Group { phases, states, .. }) => {
                 let states = states.iter().flatten().map(|&(slot, _)| (slot, true));
                 phases.iter().flat_map(|phase| of(&phase.part)).chain(states).collect()
             }
@@ -123,7 +124,9 @@ impl Group {
             match output.reducer {
                 Reducer::TopK { width, .. } => Ok(vec![reserve(dtype, rows * width)?]),
                 _ if geometry.has_whole_rows() => Ok(Vec::new()),
-                reducer => reducer.fields(dtype).into_iter().map(|it| reserve(it, rows * splits)).collect(),
+                reducer => {
+                    reducer.fields(dtype).into_iter().map(|it| reserve(it, rows * splits)).collect()
+                }
             }
         });
         let states = states.collect::<Result<Vec<_>>>()?;
@@ -135,7 +138,8 @@ impl Group {
     /// The loop that reduces its states, which lie as `[splits, rows]`.
     fn merge(&self, slots: &Slots) -> Result<Option<Part>> {
         let Phase { part, outer, .. } = &self.phases[0];
-        let sizes = [self.geometry.splits].into_iter().chain(outer.iter().map(|&axis| part.space[axis]));
+        let sizes =
+            [self.geometry.splits].into_iter().chain(outer.iter().map(|&axis| part.space[axis]));
         let outputs = part.outputs.iter().zip(&self.states);
         let mut outputs = outputs.filter(|(output, states)| {
             !states.is_empty() && !matches!(output.reducer, Reducer::TopK { .. })
@@ -143,14 +147,24 @@ impl Group {
         if outputs.clone().next().is_none() {
             return Ok(None);
         }
-        let merge = Part { is_partial: part.is_partial, ..Part::over(Shape::new(&Vec::from_iter(sizes)[..])?) };
+        let merge = Part {
+            is_partial: part.is_partial,
+            ..Part::over(Shape::new(&Vec::from_iter(sizes)[..])?)
+        };
         Ok(Some(outputs.by_ref().fold(merge, |mut merge, (output, states)| {
             let load = |&(slot, offset): &(Slot, usize)| {
-                merge.term(Form::Load(slot, Affine { offset, ..dense(&merge.space) }), slots.dtype(slot), &[])
+                merge.term(
+                    Form::Load(slot, Affine { offset, ..dense(&merge.space) }),
+                    slots.dtype(slot),
+                    &[],
+                )
             };
             let (terms, mut place) = (Vec::from_iter(states.iter().map(load)), Affine::default());
             place.offset = output.place.offset;
-            outer.iter().zip(1..).for_each(|(&axis, k)| place.strides[k] = output.place.strides[axis]);
+            outer
+                .iter()
+                .zip(1..)
+                .for_each(|(&axis, k)| place.strides[k] = output.place.strides[axis]);
             merge.output(output.reducer, &terms, output.slot, place)
         })))
     }
@@ -182,7 +196,10 @@ impl Group {
     fn has_room_for(&self, phase: &mut Phase) -> bool {
         let (geometry, first, [rows, points]) = (&self.geometry, &self.phases[0], phase.sizes());
         let turns = |phase: &Phase| {
-            phase.sizes()[1].min(geometry.span * 4).div_ceil(geometry.lanes).saturating_mul(phase.part.cost()[0] + 1)
+            phase.sizes()[1]
+                .min(geometry.span * 4)
+                .div_ceil(geometry.lanes)
+                .saturating_mul(phase.part.cost()[0] + 1)
         };
         let reduces = phase.part.reduction().is_some();
         let suits = if !geometry.has_whole_rows() {
@@ -199,7 +216,8 @@ impl Group {
             && rows == geometry.rows
             && self.phases.len() < MOST_PHASES
             && !first.part.is_partial
-            && self.phases.iter().map(turns).sum::<usize>().saturating_add(turns(phase)) <= MOST_TURNS
+            && self.phases.iter().map(turns).sum::<usize>().saturating_add(turns(phase))
+                <= MOST_TURNS
     }
 
     /// Whether each thread would read of the results so far only what it has at hand.
@@ -207,7 +225,8 @@ impl Group {
         self.phases.iter().all(|writer| {
             writer.part.outputs.iter().all(|output| {
                 let is_same = |at: &Affine, axes: fn(&Phase) -> &[usize]| {
-                    walk(&reader.part, at, axes(reader)) == walk(&writer.part, &output.place, axes(writer))
+                    walk(&reader.part, at, axes(reader))
+                        == walk(&writer.part, &output.place, axes(writer))
                 };
                 let is_at_hand = |at: &Affine| match output.reducer {
                     Reducer::ExpSum { .. } | Reducer::TopK { .. } => false,
@@ -216,7 +235,9 @@ impl Group {
                 };
                 reads(&reader.part, output.slot).all(|at| {
                     at.is_some_and(|at| {
-                        at.offset == output.place.offset && is_same(at, |phase| &phase.outer) && is_at_hand(at)
+                        at.offset == output.place.offset
+                            && is_same(at, |phase| &phase.outer)
+                            && is_at_hand(at)
                     })
                 })
             })
@@ -245,7 +266,8 @@ impl Agenda {
 
     /// Records what the entry at `position` reads and writes.
     fn note(&mut self, position: usize) {
-        let mut slots = self.entries[position].iter().flat_map(|(work, _)| work.slots()).collect::<Vec<_>>();
+        let mut slots =
+            self.entries[position].iter().flat_map(|(work, _)| work.slots()).collect::<Vec<_>>();
         slots.sort_by_key(|&(_, writes)| !writes);
         for (slot, writes) in slots {
             if writes {
@@ -263,9 +285,17 @@ impl Agenda {
             return Ok(());
         }
         let writers = distinct(part.inputs().filter_map(|slot| self.writer(slot)).collect());
-        for (rank, &position) in writers.iter().rev().enumerate().filter(|_| !part.is_partial).take(4).collect::<Vec<_>>() {
+        for (rank, &position) in writers
+            .iter()
+            .rev()
+            .enumerate()
+            .filter(|_| !part.is_partial)
+            .take(4)
+            .collect::<Vec<_>>()
+        {
             // The last writer has all the other inputs before it. An earlier one must move to the end, past no reader.
-            let Some((work, false)) = self.entries[position].as_mut().map(|(work, is_read)| (work, rank > 0 && *is_read))
+            let Some((work, false)) =
+                self.entries[position].as_mut().map(|(work, is_read)| (work, rank > 0 && *is_read))
             else {
                 continue;
             };

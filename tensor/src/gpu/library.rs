@@ -67,11 +67,13 @@ fn function(name: &str) -> Option<String> {
 }
 
 pub(super) fn link(shader: &str) -> String {
-    let (mut whole, mut waiting, mut seen) = (String::new(), vec![shader.to_owned()], HashSet::new());
+    let (mut whole, mut waiting, mut seen) =
+        (String::new(), vec![shader.to_owned()], HashSet::new());
     while let Some(text) = waiting.pop() {
-        let names = pieces(&text).filter(|word| word.contains('_') && seen.insert(word.to_string()));
+        let names =
+            pieces(&text).filter(|word| word.contains('_') && seen.insert(word.to_string()));
         waiting.extend(names.filter_map(function));
         whole += &text;
     }
-    whole
+    if whole.contains("f64") { format!("enable wgpu_f64;\n{whole}") } else { whole }
 }

@@ -13,10 +13,15 @@ use crate::loops::Slot;
 use std::collections::HashMap;
 
 /// `is_needed` says whether anything outside the group reads a slot.
-pub(super) fn kernel(group: &Group, slots: &Slots, is_needed: &dyn Fn(Slot) -> bool) -> Result<Kernel> {
+pub(super) fn kernel(
+    group: &Group,
+    slots: &Slots,
+    is_needed: &dyn Fn(Slot) -> bool,
+) -> Result<Kernel> {
     let (shader, geometry, mut work) = (Shader::new(slots), &group.geometry, 0_usize);
     find_row(&shader, geometry);
-    let mut nest = Nest { shader: &shader, group, is_needed, held: HashMap::new(), scratch: HashMap::new() };
+    let mut nest =
+        Nest { shader: &shader, group, is_needed, held: HashMap::new(), scratch: HashMap::new() };
     for (position, phase) in group.phases.iter().enumerate() {
         nest.phase(phase, if position == 0 { &group.states } else { &[] });
         let points = phase.sizes()[1].min(4 * geometry.span).div_ceil(geometry.lanes);
@@ -33,7 +38,10 @@ fn find_row(shader: &Shader<'_>, geometry: &Geometry) {
     let &Geometry { rows, order, threads, lanes, span, splits, .. } = geometry;
     let [rows, span, splits] = [rows, span, splits].map(|number| shader.number(number));
     emit!(shader, "let rows = {rows}; let span = {span}; let block = group / {splits};");
-    emit!(shader, "let split = group - block * {splits}; let start = (turn * {splits} + split) * span;");
+    emit!(
+        shader,
+        "let split = group - block * {splits}; let start = (turn * {splits} + split) * span;"
+    );
     // There are 2^shift lanes. Where that is 1 or all threads, the compiler can simplify much.
     let shift = match lanes {
         _ if lanes == 1 || lanes == threads => format!("{}u", lanes.ilog2()),
@@ -41,15 +49,24 @@ fn find_row(shader: &Shader<'_>, geometry: &Geometry) {
     };
     emit!(shader, "let lanes = 1u << {shift}; let teams = {threads}u >> {shift};");
     match order {
-        Order::Along => emit!(shader, "let lane = thread & (lanes - 1u); let team = thread >> {shift}; let pitch = 1u;"),
-        _ => emit!(shader, "let lane = thread / teams; let team = thread & (teams - 1u); let pitch = teams;"),
+        Order::Along => emit!(
+            shader,
+            "let lane = thread & (lanes - 1u); let team = thread >> {shift}; let pitch = 1u;"
+        ),
+        _ => emit!(
+            shader,
+            "let lane = thread / teams; let team = thread & (teams - 1u); let pitch = teams;"
+        ),
     }
     if let Order::Tiled { size, .. } = order {
         let [size, blocks] = [size, size.div_ceil(threads)].map(|number| shader.number(number));
         emit!(shader, "let own = (block % {blocks}) * teams + team; let is_row = own < {size};");
         emit!(shader, "let row = (block / {blocks}) * {size} + min(own, {size} - 1u);");
     } else {
-        emit!(shader, "let own = block * teams + team; let is_row = own < rows; let row = min(own, rows - 1u);");
+        emit!(
+            shader,
+            "let own = block * teams + team; let is_row = own < rows; let row = min(own, rows - 1u);"
+        );
     }
 }
 
@@ -73,7 +90,8 @@ impl<'a> Nest<'a> {
         let (mut row, movements) = (Point::new(shader, part, &self.held), part.movements());
         row.locate("row", &phase.outer);
         row.compute((0..part.terms.len()).filter(|&term| !phase.is_inner(movements[term])));
-        let totals = Vec::from_iter(part.outputs.iter().map(|it| it.reducer.start(shader, dtype(part, it))));
+        let totals =
+            Vec::from_iter(part.outputs.iter().map(|it| it.reducer.start(shader, dtype(part, it))));
         if !phase.inner.is_empty() {
             self.walk_row(phase, &row, &totals, states);
         }
@@ -97,19 +115,40 @@ impl<'a> Nest<'a> {
     }
 
     /// Takes each of the thread's points into `totals`, a run at a time.
-    fn walk_row(&self, phase: &Phase, row: &Point<'_>, totals: &[Vec<String>], states: &[Vec<(Slot, usize)>]) {
+    fn walk_row(
+        &self,
+        phase: &Phase,
+        row: &Point<'_>,
+        totals: &[Vec<String>],
+        states: &[Vec<(Slot, usize)>],
+    ) {
         let (shader, part, geometry) = (self.shader, &phase.part, &self.group.geometry);
         let points = shader.number(phase.sizes()[1]);
-        let end = if geometry.has_whole_rows() { points } else { shader.bind(format!("min(start + span, {points})")) };
+        let end = if geometry.has_whole_rows() {
+            points
+        } else {
+            shader.bind(format!("min(start + span, {points})"))
+        };
         let run = if let Order::Tiled { tile, .. } = geometry.order { tile } else { RUN };
         emit!(shader, "for (var first = start; first < {end}; first += {run}u * lanes) {{");
         emit!(shader, "let last = min(first + {run}u * lanes, {end});");
-        let tiles = if matches!(geometry.order, Order::Tiled { .. }) { self.fill_tiles(phase, row, run) } else { Vec::new() };
+        let tiles = if matches!(geometry.order, Order::Tiled { .. }) {
+            self.fill_tiles(phase, row, run)
+        } else {
+            Vec::new()
+        };
         let runs = Vec::from_iter(part.outputs.iter().zip(totals).map(|(output, total)| {
-            if output.reducer.adds() { output.reducer.start(shader, dtype(part, output)) } else { total.clone() }
+            if output.reducer.adds() {
+                output.reducer.start(shader, dtype(part, output))
+            } else {
+                total.clone()
+            }
         }));
 
-        emit!(shader, "for (var at = select(last, first + lane, is_row); at < last; at += lanes) {{");
+        emit!(
+            shader,
+            "for (var at = select(last, first + lane, is_row); at < last; at += lanes) {{"
+        );
         let mut point = row.clone();
         point.locate("at", &phase.inner);
         tiles.iter().for_each(|(term, element)| point.set(*term, element));
@@ -121,7 +160,9 @@ impl<'a> Nest<'a> {
             }
         }
         emit!(shader, "}}");
-        for ((output, total), run) in part.outputs.iter().zip(totals).zip(&runs).filter(|((_, a), b)| a != b) {
+        for ((output, total), run) in
+            part.outputs.iter().zip(totals).zip(&runs).filter(|((_, a), b)| a != b)
+        {
             output.reducer.merge(shader, dtype(part, output), total, run);
         }
         emit!(shader, "}}");
@@ -150,14 +191,25 @@ impl<'a> Nest<'a> {
     /// Merges the states of a row's lanes in a tree, and gives them all the result.
     fn merge_lanes(&mut self, reducer: Reducer, dtype: DType, total: &[String]) -> Vec<String> {
         let (shader, threads) = (self.shader, self.group.geometry.threads);
-        let arrays = Vec::from_iter(reducer.fields(dtype).into_iter().enumerate().map(|(k, dtype)| {
-            let ty = shader.ty(dtype);
-            self.scratch.entry((ty, k)).or_insert_with(|| shader.shared(ty, threads)).clone()
-        }));
-        let read = |at: &str| Vec::from_iter(arrays.iter().map(|array| shader.bind(format!("{array}[{at}]"))));
-        let write = || arrays.iter().zip(total).for_each(|(array, field)| emit!(shader, "{array}[thread] = {field};"));
+        let arrays =
+            Vec::from_iter(reducer.fields(dtype).into_iter().enumerate().map(|(k, dtype)| {
+                let ty = shader.ty(dtype);
+                self.scratch.entry((ty, k)).or_insert_with(|| shader.shared(ty, threads)).clone()
+            }));
+        let read = |at: &str| {
+            Vec::from_iter(arrays.iter().map(|array| shader.bind(format!("{array}[{at}]"))))
+        };
+        let write = || {
+            arrays
+                .iter()
+                .zip(total)
+                .for_each(|(array, field)| emit!(shader, "{array}[thread] = {field};"))
+        };
         write();
-        emit!(shader, "workgroupBarrier();\nfor (var half = lanes / 2u; half > 0u; half /= 2u) {{ if lane < half {{");
+        emit!(
+            shader,
+            "workgroupBarrier();\nfor (var half = lanes / 2u; half > 0u; half /= 2u) {{ if lane < half {{"
+        );
         reducer.merge(shader, dtype, total, &read("thread + half * pitch"));
         write();
         emit!(shader, "}} workgroupBarrier(); }}");
@@ -176,7 +228,8 @@ impl<'a> Nest<'a> {
         };
         let places = Vec::from_iter(states.iter().map(place));
         emit!(shader, "if turn > 0u {{");
-        let earlier = Vec::from_iter(places.iter().map(|(slot, at)| shader.bind(shader.load(*slot, at))));
+        let earlier =
+            Vec::from_iter(places.iter().map(|(slot, at)| shader.bind(shader.load(*slot, at))));
         reducer.merge(shader, dtype, &total, &earlier);
         emit!(shader, "}}");
         places.iter().zip(&total).for_each(|((slot, at), field)| shader.store(*slot, at, field));
@@ -203,12 +256,21 @@ impl<'a> Nest<'a> {
 }
 
 /// Inserts the point into its row's sorted list, if it is among the best so far. Few are, after the first few.
-fn insert(shader: &Shader<'_>, output: &Output, point: &mut Point<'_>, (values, start): (Slot, usize)) {
+fn insert(
+    shader: &Shader<'_>,
+    output: &Output,
+    point: &mut Point<'_>,
+    (values, start): (Slot, usize),
+) {
     let Reducer::TopK { largest, width, stride } = output.reducer else { return };
-    let [start, width, stride] = [start, width, stride as usize].map(|number| shader.number(number));
-    let (place, names, ty) = (point.place(output), point.names(&output.terms), shader.ty(shader.slots.dtype(values)));
-    let (value, position) =
-        (|k: &str| format!("{start} + ({k}) * rows + row"), |k: &str| format!("{place} + ({k}) * {stride}"));
+    let [start, width, stride] =
+        [start, width, stride as usize].map(|number| shader.number(number));
+    let (place, names, ty) =
+        (point.place(output), point.names(&output.terms), shader.ty(shader.slots.dtype(values)));
+    let (value, position) = (
+        |k: &str| format!("{start} + ({k}) * rows + row"),
+        |k: &str| format!("{place} + ({k}) * {stride}"),
+    );
     let put = |x: &str, at: &str| {
         emit!(shader, "if k < {width} {{");
         shader.store(values, &value("k"), x);

@@ -22,13 +22,19 @@ pub(super) enum Form {
     /// Such a position itself.
     Position(Affine),
     /// The argument, which is an index that is held below `size`, times `stride`.
-    Offset { size: usize, stride: isize },
+    Offset {
+        size: usize,
+        stride: isize,
+    },
     Apply(Op),
     /// `sum + p * q` of the arguments `[sum, p, q]`.
     MultiplyAdd,
     /// The sum of those of `count` values whose index is the third argument. The first two are the positions of the first
     /// index and of the first value, and each line has its slot and its stride here.
-    Scatter { lines: [(Slot, isize); 2], count: usize },
+    Scatter {
+        lines: [(Slot, isize); 2],
+        count: usize,
+    },
 }
 
 /// Where some terms go.
@@ -127,7 +133,8 @@ impl Part {
                 loops::Form::Scatter(parts) => {
                     let (Picks { indices, count, positions }, values) = &**parts;
                     let starts = [indices.first, values.first, *positions];
-                    arguments.extend(starts.map(|at| whole.term(Form::Position(at), DType::I32, &[])));
+                    arguments
+                        .extend(starts.map(|at| whole.term(Form::Position(at), DType::I32, &[])));
                     let lines = [indices, values].map(|line| (line.slot, line.stride));
                     Form::Scatter { lines, count: *count }
                 }
@@ -137,7 +144,8 @@ impl Part {
         let mut parts = Vec::new();
         for (term, sink) in &fused.sinks {
             let (slot, mut terms) = (fused.results[sink.output].0, vec![ids[*term]]);
-            if let Action::ArgBest { positions, .. } | Action::TopK { positions, .. } = &sink.action {
+            if let Action::ArgBest { positions, .. } | Action::TopK { positions, .. } = &sink.action
+            {
                 terms.push(whole.term(Form::Position(**positions), DType::I32, &[]));
             }
             let reducer = match sink.action {
@@ -152,7 +160,9 @@ impl Part {
             };
             let output = Output { reducer, terms, slot, place: sink.place };
             match &sink.action {
-                Action::Gather(picks) => parts.push(whole.with_only([&output]).picking(picks, sink.stride)),
+                Action::Gather(picks) => {
+                    parts.push(whole.with_only([&output]).picking(picks, sink.stride))
+                }
                 _ => whole.outputs.push(output),
             }
         }

@@ -12,7 +12,9 @@ pub(super) fn prepare(graph: &mut Graph) {
     passes::flatten_concats(graph);
     passes::fold_attention_scales(graph);
     rewrite(graph, |graph, id| {
-        set_apart(graph, id).or_else(|| expand_vector_product(graph, id)).or_else(|| reduce_in_two_steps(graph, id))
+        set_apart(graph, id)
+            .or_else(|| expand_vector_product(graph, id))
+            .or_else(|| reduce_in_two_steps(graph, id))
     });
 }
 
@@ -36,7 +38,9 @@ fn expand_vector_product(graph: &mut Editor<'_>, id: &Id) -> Option<Id> {
 fn reduce_in_two_steps(graph: &mut Editor<'_>, id: &Id) -> Option<Id> {
     let value = graph.get(id);
     let (op, shape) = (*value.op()?, *value.shape());
-    let (Op::Sum { axes, .. } | Op::Max { axes, .. } | Op::Min { axes, .. }) = op else { return None };
+    let (Op::Sum { axes, .. } | Op::Max { axes, .. } | Op::Min { axes, .. }) = op else {
+        return None;
+    };
     let (input, from) = (value.inputs[0], *graph.get(&value.inputs[0]).shape());
     let kept = axes.iter().rev().max_by_key(|&axis| from[axis])?;
     let others: AxisSet = axes.iter().filter(|&axis| axis != kept).collect();
@@ -60,7 +64,8 @@ fn reduce_in_two_steps(graph: &mut Editor<'_>, id: &Id) -> Option<Id> {
 pub(super) fn exact_values(graph: &Graph) -> Vec<bool> {
     let mut is_exact = vec![false; graph.values.len()];
     graph.outputs.iter().for_each(|&id| is_exact[id] = graph.values[id].is_expanded());
-    let is_number = |&id: &Id| matches!(&graph.values[id].kind, Kind::Constant(dense) if dense.is_scalar());
+    let is_number =
+        |&id: &Id| matches!(&graph.values[id].kind, Kind::Constant(dense) if dense.is_scalar());
     let is_inline = |value: &Value, op: &Op| {
         op.is_elementwise() || op.is_view() || *op == Op::COPY || value.is_expanded()
     };

@@ -10,13 +10,23 @@ pub(super) enum Reducer {
     Store,
     /// It is multiplied by this at the end.
     Sum(f64),
-    Extreme { largest: bool },
+    Extreme {
+        largest: bool,
+    },
     /// Its fields are the best value and its position.
-    ArgBest { largest: bool },
+    ArgBest {
+        largest: bool,
+    },
     /// Its fields are the greatest value and the sum of powers, which are written `stride` apart.
-    ExpSum { stride: isize },
+    ExpSum {
+        stride: isize,
+    },
     /// It keeps a sorted list in memory, and has no fields.
-    TopK { largest: bool, width: usize, stride: isize },
+    TopK {
+        largest: bool,
+        width: usize,
+        stride: isize,
+    },
 }
 
 impl Reducer {
@@ -85,12 +95,16 @@ impl Reducer {
                 );
             }
             (Self::ExpSum { .. }, _, [x]) => {
-                let own = ["held", "own_power"].map(|name| shader.bind(format!("{name}_{ty}({x})")));
+                let own =
+                    ["held", "own_power"].map(|name| shader.bind(format!("{name}_{ty}({x})")));
                 self.merge(shader, dtype, state, &own);
             }
             (Self::ExpSum { .. }, [greatest, sum], [x, more]) => {
                 let factor = shader.bind(format!("exp_{ty}(-abs({greatest} - {x}))"));
-                emit!(shader, "{sum} = select({sum} + {more} * {factor}, {sum} * {factor} + {more}, {x} > {greatest});");
+                emit!(
+                    shader,
+                    "{sum} = select({sum} + {more} * {factor}, {sum} * {factor} + {more}, {x} > {greatest});"
+                );
                 emit!(shader, "{greatest} = max({greatest}, {x});");
             }
             _ => {}
@@ -98,7 +112,12 @@ impl Reducer {
     }
 
     /// The result for a final state, as an element of `slot`. An `ExpSum` has two, each with its distance from the first.
-    pub fn results(self, shader: &Shader<'_>, slot: Slot, state: &[String]) -> Vec<(isize, String)> {
+    pub fn results(
+        self,
+        shader: &Shader<'_>,
+        slot: Slot,
+        state: &[String],
+    ) -> Vec<(isize, String)> {
         let dtype = shader.slots.dtype(slot);
         match self {
             Self::Sum(1.0) | Self::Extreme { .. } => vec![(0, shader.wrapped(dtype, &state[0]))],

@@ -2,12 +2,12 @@
 
 use super::shader::{Kernel, Parameter};
 use super::{Executable, HostCall, Step};
+use crate::Result;
 use crate::cpu::eager;
 use crate::ir::{Graph, Id, Kind, Value};
 use crate::loops::{Operand, Slot};
 use crate::storage::Dense;
 use crate::storage::gpu::{Checks, Context, Doubt, GpuBuffer, Resident, element_bytes, encode};
-use crate::Result;
 use keepdim_autodiff::backend::Op;
 use keepdim_shape::Layout;
 use std::sync::Arc;
@@ -15,14 +15,24 @@ use std::sync::Arc;
 impl Executable {
     /// The outputs, given arguments of the types in the graph, and `constants` in place of its
     /// [stand-ins](Dense::stand_in). It returns once the work has been submitted.
-    pub fn run(&self, gpu: &Arc<Context>, arguments: &[Arc<Dense>], constants: &[Arc<Dense>]) -> Result<Vec<Arc<Dense>>> {
+    pub fn run(
+        &self,
+        gpu: &Arc<Context>,
+        arguments: &[Arc<Dense>],
+        constants: &[Arc<Dense>],
+    ) -> Result<Vec<Arc<Dense>>> {
         gpu.status()?;
-        let mut run = Run { plan: self, gpu, arrays: vec![None; self.slots.types.len()], doubts: Vec::new() };
+        let mut run =
+            Run { plan: self, gpu, arrays: vec![None; self.slots.types.len()], doubts: Vec::new() };
         for &(slot, id, ref kind) in &self.given {
             let array = match kind {
-                &Kind::Argument(position) if arguments[position].is_on_gpu() => contiguous(&arguments[position], true)?,
+                &Kind::Argument(position) if arguments[position].is_on_gpu() => {
+                    contiguous(&arguments[position], true)?
+                }
                 &Kind::Argument(position) => eager::contiguous(&arguments[position])?,
-                Kind::Constant(dense) => dense.stands_for().map_or(dense, |position| &constants[position]).clone(),
+                Kind::Constant(dense) => {
+                    dense.stands_for().map_or(dense, |position| &constants[position]).clone()
+                }
                 _ => unreachable!("only arguments and constants have no inputs"),
             };
             run.admit(slot, id, array)?;
@@ -99,24 +109,38 @@ impl Run<'_> {
             return Ok(array.clone());
         }
         let ty = &self.plan.slots.types[slot];
-        let array = Dense::on_gpu(ty.dtype(), Layout::contiguous(*ty.shape()), self.gpu.allocate(ty)?.into());
+        let array = Dense::on_gpu(
+            ty.dtype(),
+            Layout::contiguous(*ty.shape()),
+            self.gpu.allocate(ty)?.into(),
+        );
         Ok(self.arrays[slot].insert(array).clone())
     }
 
     fn dispatch(&mut self, kernel: &Kernel) -> Result<()> {
-        let arrays = kernel.arrays.iter().map(|&slot| self.array(slot)).collect::<Result<Vec<_>>>()?;
+        let arrays =
+            kernel.arrays.iter().map(|&slot| self.array(slot)).collect::<Result<Vec<_>>>()?;
         let word = |parameter: &Parameter| match *parameter {
             Parameter::Word(word) => Ok(word),
             Parameter::Scalar(slot, word) => {
                 let (array, size) = (self.array(slot)?, self.plan.slots.dtype(slot).bytes());
                 let bytes = &array.bytes()[array.layout().offset() * size..][..size];
-                Ok(bytemuck::pod_read_unaligned(&encode(bytes, array.dtype(), &self.gpu.abilities)?[4 * word..][..4]))
+                Ok(bytemuck::pod_read_unaligned(
+                    &encode(bytes, array.dtype(), &self.gpu.abilities)?[4 * word..][..4],
+                ))
             }
         };
         let mut parameters = kernel.parameters.iter().map(word).collect::<Result<Vec<_>>>()?;
-        let (buffers, launch) = (Vec::from_iter(arrays.iter().map(|array| buffer(array))), kernel.launch);
+        let (buffers, launch) =
+            (Vec::from_iter(arrays.iter().map(|array| buffer(array))), kernel.launch);
         let work = (launch.work as u64).saturating_mul(launch.threads as u64);
-        Ok(self.gpu.dispatch(&kernel.module, &mut parameters, &buffers, [launch.groups, launch.passes], work)?)
+        Ok(self.gpu.dispatch(
+            &kernel.module,
+            &mut parameters,
+            &buffers,
+            [launch.groups, launch.passes],
+            work,
+        )?)
     }
 
     /// If the call fails, only what depends on it does.
@@ -132,19 +156,23 @@ impl Run<'_> {
 
     fn finish(mut self) -> Result<Vec<Arc<Dense>>> {
         let (plan, dependencies) = (self.plan, &self.plan.dependencies);
-        let outputs = plan.outputs.iter().map(|output| Ok(self.array(output.slot)?.view(output.layout)));
+        let outputs =
+            plan.outputs.iter().map(|output| Ok(self.array(output.slot)?.view(output.layout)));
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
         let numbers = outputs.split_off(outputs.len() - dependencies.checks.len());
         if numbers.is_empty() {
             self.gpu.start()?;
         } else {
-            let numbers = Vec::from_iter(numbers.iter().map(|it| (buffer(it), it.layout().offset())));
+            let numbers =
+                Vec::from_iter(numbers.iter().map(|it| (buffer(it), it.layout().offset())));
             let checks = Checks::start(self.gpu, dependencies.checks.clone(), &numbers)?;
             let each = dependencies.checked.iter().enumerate();
             self.doubts.extend(each.map(|(k, &id)| (id, Doubt::Open(checks.clone(), k))));
         }
         for (output, doubts) in outputs.iter_mut().zip(dependencies.spread(self.doubts)) {
-            if let Some(resident) = output.resident().filter(|it| it.doubts.len() + doubts.len() > 0) {
+            if let Some(resident) =
+                output.resident().filter(|it| it.doubts.len() + doubts.len() > 0)
+            {
                 let resident = Resident { buffer: resident.buffer.clone(), doubts };
                 *output = Dense::on_gpu(output.dtype(), *output.layout(), resident);
             }
@@ -164,14 +192,24 @@ fn contiguous(array: &Arc<Dense>, from_the_start: bool) -> Result<Arc<Dense>> {
         return Ok(array.clone());
     }
     let (gpu, ty, mut graph) = (&buffer(array).context, array.ty(), Graph::default());
-    let value = |kind, inputs| Value { kind, inputs, ty, footprint: ty.shape().count(), serial: 0, caller: Default::default() };
+    let value = |kind, inputs| Value {
+        kind,
+        inputs,
+        ty,
+        footprint: ty.shape().count(),
+        serial: 0,
+        caller: Default::default(),
+    };
     let input = graph.push(value(Kind::Constant(array.clone()), Vec::new()));
     graph.outputs = vec![graph.push(value(Kind::Op(Op::COPY), vec![input]))];
     Ok(Executable::new(graph, gpu.abilities)?.run(gpu, &[], &[])?.remove(0))
 }
 
 /// `f` of `array` without the repeats of a broadcast, which is then broadcast again.
-fn compactly(array: &Arc<Dense>, f: impl FnOnce(&Arc<Dense>) -> Result<Arc<Dense>>) -> Result<Arc<Dense>> {
+fn compactly(
+    array: &Arc<Dense>,
+    f: impl FnOnce(&Arc<Dense>) -> Result<Arc<Dense>>,
+) -> Result<Arc<Dense>> {
     let result = f(&array.first_along(array.stretched())?)?;
     Ok(result.view(result.layout().broadcast_to(array.layout().shape())?))
 }

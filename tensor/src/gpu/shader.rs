@@ -205,7 +205,7 @@ impl<'a> Shader<'a> {
         let (ty, word) =
             (self.ty(self.slots.dtype(slot)), |k| self.parameter(Parameter::Scalar(slot, k)));
         let value = match ty {
-            "f64" | "i64" => format!("bitcast<{ty}>(vec2({}, {}))", word(0), word(1)),
+            "f64" | "i64" => format!("from_words_{ty}({}, {})", word(0), word(1)),
             _ => format!("bitcast<{ty}>({})", word(0)),
         };
         self.text.borrow_mut().scalars.insert(slot, value.clone());
@@ -279,8 +279,13 @@ impl<'a> Shader<'a> {
         _ = writeln!(text, "@group(0) @binding(0) var<uniform> P: array<vec4<u32>, {vectors}>;");
         for (k, &(slot, writes)) in arrays.iter().enumerate() {
             let access = if writes { "read_write" } else { "read" };
-            let ty = if self.is_halved(slot) { "vec2<i32>" } else { self.ty(self.slots.dtype(slot)) };
-            _ = writeln!(text, "@group(0) @binding({}) var<storage, {access}> a{k}: array<{ty}>;", k + 1);
+            let ty =
+                if self.is_halved(slot) { "vec2<i32>" } else { self.ty(self.slots.dtype(slot)) };
+            _ = writeln!(
+                text,
+                "@group(0) @binding({}) var<storage, {access}> a{k}: array<{ty}>;",
+                k + 1
+            );
         }
         _ = writeln!(
             text,
@@ -296,7 +301,13 @@ let turn = P[0].z;",
         text.extend([&body, "}\n"]);
         parameters.resize(4 * vectors, Parameter::Word(0));
         let (arrays, writes) = arrays.into_iter().unzip();
-        Ok(Kernel { module: Module { text: text.into(), writes }, parameters, arrays, launch, title })
+        Ok(Kernel {
+            module: Module { text: text.into(), writes },
+            parameters,
+            arrays,
+            launch,
+            title,
+        })
     }
 }
 

@@ -31,7 +31,11 @@ pub(super) fn split(mut whole: Part, slots: &mut Slots) -> Result<Vec<Part>> {
         let mut rest = &outputs[..];
         while !rest.is_empty() {
             let fits = |len: usize| limits.admit(&whole, &rest[..len], slots);
-            let len = if fits(rest.len()) { rest.len() } else { (1..).find(|&len| !fits(len + 1)).unwrap_or(1) };
+            let len = if fits(rest.len()) {
+                rest.len()
+            } else {
+                (1..).find(|&len| !fits(len + 1)).unwrap_or(1)
+            };
             parts.push(whole.with_only(&rest[..len]));
             rest = &rest[len..];
         }
@@ -66,7 +70,12 @@ impl Limits {
 }
 
 /// Makes every term fit a shader by itself. Where one does not, its largest arguments are stored by earlier `parts`.
-fn store_terms(whole: &mut Part, limits: &Limits, slots: &mut Slots, parts: &mut Vec<Part>) -> Result {
+fn store_terms(
+    whole: &mut Part,
+    limits: &Limits,
+    slots: &mut Slots,
+    parts: &mut Vec<Part>,
+) -> Result {
     let movements = whole.movements();
     for term in 0..whole.terms.len() {
         while !limits.admit_terms(whole, [term], 1, slots) {
@@ -78,7 +87,8 @@ fn store_terms(whole: &mut Part, limits: &Limits, slots: &mut Slots, parts: &mut
             let slot = slots.temporary(dtype, count)?;
             let output = Output { reducer: Reducer::Store, terms: vec![stored], slot, place };
             parts.push(Part { space: whole.space.reduced(!axes), ..whole.with_only([&output]) });
-            whole.terms[stored] = Term { form: Form::Load(slot, place), dtype, arguments: Vec::new() };
+            whole.terms[stored] =
+                Term { form: Form::Load(slot, place), dtype, arguments: Vec::new() };
         }
     }
     Ok(())

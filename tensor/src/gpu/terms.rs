@@ -28,7 +28,8 @@ impl<'a> Point<'a> {
             Form::Load(slot, _) => held.get(&slot).cloned(),
             _ => None,
         };
-        let (coordinates, names) = (vec!["0u".into(); MAX_RANK], part.terms.iter().map(name).collect());
+        let (coordinates, names) =
+            (vec!["0u".into(); MAX_RANK], part.terms.iter().map(name).collect());
         Self { shader, part, coordinates, names, positions: HashMap::new() }
     }
 
@@ -45,7 +46,8 @@ impl<'a> Point<'a> {
             affines.clone().all(|at| at.strides[a] == at.strides[b].wrapping_mul(space[b] as isize))
         };
         let runs = Vec::from_iter(axes.chunk_by(are_one));
-        let sizes = Vec::from_iter(runs.iter().map(|run| run.iter().map(|&axis| space[axis]).product()));
+        let sizes =
+            Vec::from_iter(runs.iter().map(|run| run.iter().map(|&axis| space[axis]).product()));
         for (run, coordinate) in runs.iter().zip(self.shader.coordinates(index, &sizes)) {
             self.coordinates[run[run.len() - 1]] = coordinate;
         }
@@ -73,7 +75,10 @@ impl<'a> Point<'a> {
 
     /// The names of terms that have been written.
     pub fn names(&self, terms: &[TermId]) -> Vec<String> {
-        terms.iter().map(|&term| self.names[term].clone().expect("a term follows its arguments")).collect()
+        terms
+            .iter()
+            .map(|&term| self.names[term].clone().expect("a term follows its arguments"))
+            .collect()
     }
 
     /// Writes those of `terms` that have not been written.
@@ -100,9 +105,12 @@ impl<'a> Point<'a> {
     }
 
     fn expression(&mut self, term: &Term) -> String {
-        let (shader, x, ty) = (self.shader, self.names(&term.arguments), self.shader.ty(term.dtype));
-        let moved = |position: String| x.iter().fold(position, |at, by| format!("{at} + u32({by})"));
-        let first = term.arguments.first().map_or(term.dtype, |&first| self.part.terms[first].dtype);
+        let (shader, x, ty) =
+            (self.shader, self.names(&term.arguments), self.shader.ty(term.dtype));
+        let moved =
+            |position: String| x.iter().fold(position, |at, by| format!("{at} + u32({by})"));
+        let first =
+            term.arguments.first().map_or(term.dtype, |&first| self.part.terms[first].dtype);
         match &term.form {
             Form::Zero => format!("{ty}(P[0].x)"),
             Form::Lowest => match narrow_range(term.dtype) {
@@ -113,16 +121,22 @@ impl<'a> Point<'a> {
             Form::Load(slot, at) => shader.load(*slot, &moved(self.position(Some(*slot), at))),
             Form::Position(at) => format!("i32({})", moved(self.position(None, at))),
             &Form::Offset { size, stride } => {
-                let (last, stride) = (shader.number(size.saturating_sub(1)), shader.number(stride as usize));
+                let (last, stride) =
+                    (shader.number(size.saturating_sub(1)), shader.number(stride as usize));
                 format!("i32(min(u32({}), {last}) * {stride})", x[0])
             }
             Form::MultiplyAdd => format!("{} + {} * {}", x[0], x[1], x[2]),
-            Form::Apply(op) => shader.wrapped(term.dtype, &apply(shader, op, [first, term.dtype], &x)),
+            Form::Apply(op) => {
+                shader.wrapped(term.dtype, &apply(shader, op, [first, term.dtype], &x))
+            }
             Form::Scatter { lines, count } => {
                 let sum = shader.variable(format!("{ty}(0)"));
                 let [index, value] = [0, 1].map(|k| {
                     let (slot, stride) = lines[k];
-                    shader.load(slot, &format!("u32({}) + k * {}", x[k], shader.number(stride as usize)))
+                    shader.load(
+                        slot,
+                        &format!("u32({}) + k * {}", x[k], shader.number(stride as usize)),
+                    )
                 });
                 emit!(shader, "for (var k = 0u; k < {}; k++) {{", shader.number(*count));
                 emit!(shader, "if i32({index}) == {} {{ {sum} += {value}; }} }}", x[2]);
@@ -166,7 +180,8 @@ fn apply(shader: &Shader<'_>, op: &Op, [from, to]: [DType; 2], x: &[String]) -> 
         Op::Cast { .. } if to == DType::Bool => format!("i32(!is_equal_{ty}({all}, {ty}(0)))"),
         Op::Cast { .. } if from.is_float() && !to.is_float() => {
             let whole = format!("to_{}_{ty}({all})", shader.ty(to));
-            narrow_range(to).map_or(whole.clone(), |[low, high]| format!("clamp({whole}, {low}, {high})"))
+            narrow_range(to)
+                .map_or(whole.clone(), |[low, high]| format!("clamp({whole}, {low}, {high})"))
         }
         Op::Cast { .. } => format!("{}({all})", shader.ty(to)),
         // The library has a function of the same name for each of the others.

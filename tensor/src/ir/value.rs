@@ -57,7 +57,9 @@ pub(crate) enum Kind {
     /// `f32`s from the generator whose state is the first two inputs, its low half first. Uniform ones have three more: the
     /// start of their range, its width, and its last value.
     #[cfg(feature = "gpu")]
-    Random { is_normal: bool },
+    Random {
+        is_normal: bool,
+    },
     /// A whole layer on real numbers. Only a pass makes one.
     #[cfg_attr(not(feature = "quantize"), allow(dead_code))]
     Recovered(Recovered),
@@ -117,7 +119,9 @@ impl<I> Value<I> {
     /// Its type without the axes along which it is only broadcast.
     pub fn stored_type(&self) -> Type {
         match &self.kind {
-            Kind::Constant(dense) => Type::new(self.ty.dtype(), self.shape().reduced(dense.stretched())),
+            Kind::Constant(dense) => {
+                Type::new(self.ty.dtype(), self.shape().reduced(dense.stretched()))
+            }
             _ => self.ty,
         }
     }

@@ -36,7 +36,19 @@ pub(super) fn fuse(fusion: &Fusion<'_>, stage: usize, roots: &[Root]) -> Loop {
         roots.iter().map(|root| (fusion.operand(root.id).slot, graph.values[root.id].ty)).collect();
     let (space, caller) = (roots[0].space(), graph.values[roots[0].id].caller());
     let Lowering { terms, functions, .. } = lowering;
-    Loop { space, terms, functions, sinks, results, side_inputs, checks, #[cfg(feature = "gpu")] values, summary, caller }
+    Loop {
+        space,
+        terms,
+        functions,
+        sinks,
+        results,
+        side_inputs,
+        checks,
+        #[cfg(feature = "gpu")]
+        values,
+        summary,
+        caller,
+    }
 }
 
 fn index_check(fusion: &Fusion<'_>, value: &Value) -> Option<IndexCheck> {

@@ -2,7 +2,7 @@
 
 use super::error::{ErrorKind, Result, quoted};
 use crate::export::Port;
-use crate::{DType, Tensor};
+use crate::{DType, Parameters, Tensor};
 use keepdim_shape::Shape;
 
 pub(super) const HOW_TO_QUANTIZE: &str = "the model takes quantised integers, not f32 or f64: convert real values with \
@@ -65,7 +65,11 @@ pub(crate) fn run(
         return step(&[]);
     }
     for run in 0..samples.count {
-        let outputs = step(&samples.get(run)?)?;
+        let mut outputs = step(&samples.get(run)?)?;
+        // On a GPU, each sample is then the same plan, and not a part of one long formula.
+        if inputs.iter().any(|x| !x.device().handle().is_host()) {
+            outputs = outputs.eval()?;
+        }
         results.resize(outputs.len(), Vec::new());
         results.iter_mut().zip(outputs).for_each(|(all, y)| all.push(y));
     }

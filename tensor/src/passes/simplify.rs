@@ -65,7 +65,11 @@ fn stretched<I>(value: &Value<I>) -> AxisSet {
 /// Writes a matmul as a sum of products, if it reads a large expanded matrix beside a thin one, or
 /// makes a large matrix from two thin ones. That sum fuses, so the large matrix is never stored.
 /// A thin side may be `widest` long if that saves much memory.
-pub(crate) fn expand_thin_matmul<B: Builder>(graph: &mut B, id: &B::Id, widest: usize) -> Option<B::Id> {
+pub(crate) fn expand_thin_matmul<B: Builder>(
+    graph: &mut B,
+    id: &B::Id,
+    widest: usize,
+) -> Option<B::Id> {
     let value = graph.get(id);
     let (&Op::Matmul { transposes, .. }, [a, b]) = (value.op()?, &value.inputs[..]) else {
         return None;

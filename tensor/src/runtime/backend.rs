@@ -3,10 +3,10 @@
 //! Each primitive is erased to an [`Op`] at once, so the kernels are compiled here and not again in
 //! every crate that uses them.
 
-use super::lazy::{Lazy, Simplifier};
-use super::vmap::{self, Batched};
 #[cfg(feature = "gpu")]
 use super::gpu::{self, Queued};
+use super::lazy::{Lazy, Simplifier};
+use super::vmap::{self, Batched};
 use super::{capture, fast_paths, placement, scan, tables, trace};
 use crate::cpu::{accumulate, descent, eager};
 use crate::ir::Kind;
@@ -46,7 +46,7 @@ impl Value {
         match &self.0 {
             State::Dense(dense) => Ok(dense),
             State::Lazy(lazy) => lazy.read(),
-#[cfg(feature = "gpu")]
+            #[cfg(feature = "gpu")]
             State::Queued(queued) => queued.read(),
             State::Batched(_) => Err(vmap::UNREADABLE.into()),
             State::Failed(error) => Err(**error),
@@ -85,7 +85,7 @@ impl Value {
         match &self.0 {
             State::Dense(dense) => Ok(Simplifier.constant(dense.clone())),
             State::Lazy(lazy) => Ok(lazy.clone()),
-#[cfg(feature = "gpu")]
+            #[cfg(feature = "gpu")]
             State::Queued(queued) => Ok(queued.formula()),
             State::Batched(_) => Err(vmap::UNREADABLE.into()),
             State::Failed(error) => Err(**error),
@@ -102,7 +102,7 @@ impl Value {
     pub(super) fn has_formula(&self, is_wanted: fn(&Lazy) -> bool) -> bool {
         match &self.0 {
             State::Lazy(lazy) => is_wanted(lazy),
-#[cfg(feature = "gpu")]
+            #[cfg(feature = "gpu")]
             State::Queued(queued) => is_wanted(&queued.formula()),
             State::Batched(batched) => {
                 batched.parts().iter().any(|part| part.has_formula(is_wanted))
@@ -149,7 +149,9 @@ impl Backend for Dyn {
             #[cfg(feature = "gpu")]
             State::Queued(queued) => queued.place.clone(),
             #[cfg(feature = "gpu")]
-            State::Batched(batched) => Place::among(&Vec::from_iter(batched.parts().iter().map(Self::device))),
+            State::Batched(batched) => {
+                Place::among(&Vec::from_iter(batched.parts().iter().map(Self::device)))
+            }
             _ => Place::HOST,
         }
     }
@@ -159,7 +161,7 @@ impl Backend for Dyn {
         match &value.0 {
             State::Dense(dense) => Ok(dense.ty()),
             State::Lazy(lazy) => Ok(lazy.value.ty),
-#[cfg(feature = "gpu")]
+            #[cfg(feature = "gpu")]
             State::Queued(queued) => Ok(queued.ty),
             State::Batched(batched) => batched.ty(),
             State::Failed(error) => Err(**error),
@@ -171,7 +173,7 @@ impl Backend for Dyn {
         match &value.0 {
             State::Dense(dense) => Some(dense.ty()),
             State::Lazy(lazy) => Some(lazy.value.ty),
-#[cfg(feature = "gpu")]
+            #[cfg(feature = "gpu")]
             State::Queued(queued) => Some(queued.ty),
             State::Batched(batched) => batched.ty().ok(),
             State::Failed(_) => None,
@@ -182,7 +184,11 @@ impl Backend for Dyn {
         Value(State::Failed(Arc::new(error)))
     }
 
-    fn upload(place: &Place, ty: &Type, fill: &mut dyn FnMut(&mut [u8])) -> Result<Value, ErrorKind> {
+    fn upload(
+        place: &Place,
+        ty: &Type,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<Value, ErrorKind> {
         let dense = Dense::new(ty, |bytes| {
             fill(bytes);
             Ok(())
@@ -291,8 +297,9 @@ impl Backend for Dyn {
             is_taken.push(lazy.is_some());
             if let Some((lazy, value)) = lazy {
                 formulas.push(lazy);
-                *value =
-                    hole.get_or_insert_with(|| Self::fail(&Place::HOST, ErrorKind::Traced.into())).clone();
+                *value = hole
+                    .get_or_insert_with(|| Self::fail(&Place::HOST, ErrorKind::Traced.into()))
+                    .clone();
             }
         });
         if formulas.is_empty() {
@@ -320,7 +327,12 @@ impl Backend for Dyn {
     }
 
     #[cfg(feature = "gpu")]
-    fn draw(place: &Place, shape: &keepdim_shape::Shape, rng: &mut Rng, range: Option<[f32; 3]>) -> Option<Result<Value, ErrorKind>> {
+    fn draw(
+        place: &Place,
+        shape: &keepdim_shape::Shape,
+        rng: &mut Rng,
+        range: Option<[f32; 3]>,
+    ) -> Option<Result<Value, ErrorKind>> {
         (!place.is_host()).then(|| gpu::draw(place, shape, rng, range))
     }
 
@@ -348,7 +360,8 @@ impl Backend for Dyn {
 
     /// An exported module gets the least table, which is all that a microcontroller reads.
     fn fft_table(fft: &Fft, input: &Value) -> Option<Value> {
-        let table = tables::fft_table(fft, Self::type_of(input).filter(|_| !input.is_exported())?.dtype());
+        let table =
+            tables::fft_table(fft, Self::type_of(input).filter(|_| !input.is_exported())?.dtype());
         placement::moved(&table, &Self::device(input)).ok()
     }
 
@@ -376,7 +389,7 @@ impl Backend for Dyn {
         match &value.0 {
             State::Dense(_) => {}
             State::Lazy(lazy) => lazy.blame(caller),
-#[cfg(feature = "gpu")]
+            #[cfg(feature = "gpu")]
             State::Queued(queued) => queued.finish_call(caller),
             State::Batched(_) => vmap::blame(value, caller),
             State::Failed(error) => *value = Self::fail(&Place::HOST, error.blamed_on(caller)),
@@ -390,7 +403,8 @@ fn apply(op: &Op, inputs: &[&Value], output: &Type) -> Result<Value, ErrorKind> 
     }
     if inputs.iter().any(|input| Dyn::is_deferred(input)) {
         #[cfg(feature = "gpu")]
-        if let Some(place) = inputs.iter().map(|input| Dyn::device(input)).find(|it| !it.is_host()) {
+        if let Some(place) = inputs.iter().map(|input| Dyn::device(input)).find(|it| !it.is_host())
+        {
             return gpu::apply(op, inputs, output, &place);
         }
         let formulas = inputs.iter().map(|input| input.formula().map_err(|error| *error.kind()));

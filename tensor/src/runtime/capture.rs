@@ -11,12 +11,17 @@ use std::sync::Arc;
 
 /// Computes `outputs`. Those on one device are computed together, and stay there.
 pub(super) fn evaluate(outputs: Vec<Arc<Lazy>>) -> Result<Vec<Arc<Dense>>> {
-    let Some(place) = outputs.first().map(|first| first.target.clone()) else { return Ok(Vec::new()) };
+    let Some(place) = outputs.first().map(|first| first.target.clone()) else {
+        return Ok(Vec::new());
+    };
     if outputs.iter().any(|output| output.target != place) {
         let is_here = Vec::from_iter(outputs.iter().map(|output| output.target == place));
         let (here, elsewhere) = outputs.into_iter().partition(|output| output.target == place);
         let mut results = [evaluate(elsewhere)?.into_iter(), evaluate(here)?.into_iter()];
-        return Ok(is_here.into_iter().filter_map(|is_here| results[usize::from(is_here)].next()).collect());
+        return Ok(is_here
+            .into_iter()
+            .filter_map(|is_here| results[usize::from(is_here)].next())
+            .collect());
     }
     let graph = graph(&outputs, None)?;
     // A constant that only the formulas held is now freed as soon as the run is done with it.

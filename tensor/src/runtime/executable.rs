@@ -1,9 +1,9 @@
 //! A graph, compiled for the CPU or for a GPU.
 
+use crate::Result;
 use crate::cpu::fused;
 use crate::ir::Graph;
 use crate::storage::{Dense, Place};
-use crate::Result;
 use std::fmt;
 use std::sync::Arc;
 
@@ -28,18 +28,30 @@ impl Executable {
             }
             return crate::gpu::Executable::new(graph, gpu.abilities).map(Self::Gpu);
         }
-        if is_kept { fused::Executable::for_many_runs(graph) } else { fused::Executable::new(graph) }.map(Self::Cpu)
+        if is_kept {
+            fused::Executable::for_many_runs(graph)
+        } else {
+            fused::Executable::new(graph)
+        }
+        .map(Self::Cpu)
     }
 
     /// The outputs, given arguments of the types in the graph, or else the `constants` for its stand-ins. On the CPU, each of
     /// those is freed after its last use.
     #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
-    pub fn run(&self, place: &Place, arguments: &[Arc<Dense>], constants: Vec<Arc<Dense>>) -> Result<Vec<Arc<Dense>>> {
+    pub fn run(
+        &self,
+        place: &Place,
+        arguments: &[Arc<Dense>],
+        constants: Vec<Arc<Dense>>,
+    ) -> Result<Vec<Arc<Dense>>> {
         match self {
             Self::Cpu(plan) if constants.is_empty() => plan.run(arguments),
             Self::Cpu(plan) => plan.run_for(constants),
             #[cfg(feature = "gpu")]
-            Self::Gpu(plan) => plan.run(place.gpu().expect("it was compiled for there"), arguments, &constants),
+            Self::Gpu(plan) => {
+                plan.run(place.gpu().expect("it was compiled for there"), arguments, &constants)
+            }
         }
     }
 

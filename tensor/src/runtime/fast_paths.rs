@@ -30,9 +30,11 @@ pub(super) fn takes(op: &Op, input: &Value) -> bool {
             State::Batched(_),
         ) => false,
         // Its results are stored, so they must not be expanded too.
-        (&Op::ExpSum { axis, .. }, _) if Dyn::is_expanded(input) => input
-            .formula()
-            .is_ok_and(|lazy| !is_expanded(lazy.value.count() / shape()[axis], lazy.value.footprint)),
+        (&Op::ExpSum { axis, .. }, _) if Dyn::is_expanded(input) => {
+            input.formula().is_ok_and(|lazy| {
+                !is_expanded(lazy.value.count() / shape()[axis], lazy.value.footprint)
+            })
+        }
         (&Op::ExpSum { axis, .. }, _) => {
             let shape = shape();
             axis + 1 == shape.rank()

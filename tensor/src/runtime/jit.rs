@@ -113,7 +113,8 @@ where
                         && let Some(output) = outputs.next()
                     {
                         let place = Dyn::device(tensor.value());
-                        let value = value_at(output, &place).unwrap_or_else(|error| Dyn::fail(&place, error));
+                        let value = value_at(output, &place)
+                            .unwrap_or_else(|error| Dyn::fail(&place, error));
                         *tensor = Tensor::from_value(value);
                     }
                 });

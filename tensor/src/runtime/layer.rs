@@ -51,7 +51,12 @@ impl PreparedLayer {
         if inputs.iter().any(Tensor::is_lazy) {
             let inputs =
                 inputs.iter().map(|input| input.value().formula()).collect::<Result<_, _>>()?;
-            return Ok(Value::of(Simplifier.add(Kind::Layer(self.layer.clone()), inputs, self.ty))?.0);
+            return Ok(Value::of(Simplifier.add(
+                Kind::Layer(self.layer.clone()),
+                inputs,
+                self.ty,
+            ))?
+            .0);
         }
         let arrays = inputs.iter().map(|input| input.value().dense().cloned());
         Ok(State::Dense(self.kernel.evaluate(&arrays.collect::<Result<Vec<_>, _>>()?, &self.ty)?))

@@ -67,7 +67,11 @@ impl Builder for Simplifier {
             .or_else(|| {
                 // A GPU's threads have registers for only a short sum.
                 let widest = if new.target.is_host() { 256 } else { 64 };
-                if new.is_exported() { None } else { simplify::expand_thin_matmul(self, &new, widest) }
+                if new.is_exported() {
+                    None
+                } else {
+                    simplify::expand_thin_matmul(self, &new, widest)
+                }
             })
             .unwrap_or(new)
     }

@@ -23,10 +23,10 @@ mod vmap;
 pub use backend::{Dyn, Value};
 #[cfg(feature = "gpu")]
 pub use gpu::{Gpu, GpuOptions, GpuUsage};
-pub use placement::ToDevice;
 pub use jit::{Jit, jit};
 #[cfg(feature = "export")]
 pub(crate) use layer::PreparedLayer;
+pub use placement::ToDevice;
 pub use plan::Plan;
 #[cfg(feature = "quantize")]
 pub(crate) use trace::tensor_of;
@@ -35,7 +35,8 @@ pub use vmap::vmap;
 pub(crate) use {lazy::Purpose, trace::Trace};
 #[cfg(any(feature = "onnx", feature = "tflite"))]
 pub(crate) use {
-    lazy::next_serial, placement::require_one_device, placement::with_host_constants, trace::is_being_quantized, trace::is_exported, trace::placeholder,
+    lazy::next_serial, placement::require_one_device, placement::with_host_constants,
+    trace::is_being_quantized, trace::is_exported, trace::placeholder,
 };
 #[cfg(feature = "onnx")]
 pub(crate) use {lazy::traced_values, trace::is_traced};

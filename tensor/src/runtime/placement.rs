@@ -10,28 +10,41 @@ use {super::lazy::Lazy, crate::ErrorKind, std::cell::Cell};
 /// Moves a tensor, a model, an optimiser or any other structure of tensors to another device.
 ///
 /// A move is differentiable: the gradient comes back to where the tensor was.
-pub trait ToDevice: Parameters<Backend = Dyn> + Clone {
+pub trait ToDevice: Parameters<Backend = Dyn> + Sized {
     /// A copy on `device`, which may be a `Gpu` or the [`device`](Tensor::device) of another tensor. If a tensor cannot go
     /// there, its copy carries the error.
     #[must_use]
     #[track_caller]
-    fn to_device(&self, device: &Device<Dyn>) -> Self {
-        let (caller, mut copy) = (Caller::of("to_device"), self.clone());
-        #[cfg(feature = "gpu")]
-        compute_together(self, device.handle());
-        copy.visit_mut(|_, tensor| *tensor = move_tensor(tensor, device.handle(), caller));
-        copy
+    fn to_device(&self, device: &Device<Dyn>) -> Self
+    where
+        Self: Clone,
+    {
+        self.clone().into_device(device)
     }
 
     /// A copy in the host's memory.
     #[must_use]
     #[track_caller]
-    fn to_cpu(&self) -> Self {
+    fn to_cpu(&self) -> Self
+    where
+        Self: Clone,
+    {
         self.to_device(&Device::default())
+    }
+
+    /// As [`to_device`](Self::to_device), but it needs no `Clone`, and frees each tensor as soon as that has moved.
+    #[must_use]
+    #[track_caller]
+    fn into_device(mut self, device: &Device<Dyn>) -> Self {
+        let caller = Caller::of("to_device");
+        #[cfg(feature = "gpu")]
+        compute_together(&self, device.handle());
+        self.visit_mut(|_, tensor| *tensor = move_tensor(tensor, device.handle(), caller));
+        self
     }
 }
 
-impl<P: Parameters<Backend = Dyn> + Clone> ToDevice for P {}
+impl<P: Parameters<Backend = Dyn>> ToDevice for P {}
 
 /// Computes in one plan those of `tensors` that must leave a GPU for `place`. Each meets any error again as it moves.
 #[cfg(feature = "gpu")]
@@ -64,7 +77,9 @@ pub(super) fn moved(value: &Value, place: &Place) -> Result<Value> {
     let mut result = value.clone();
     let innermost = result.innermost();
     *innermost = match &innermost.0 {
-        _ if Dyn::device(innermost) == *place || innermost.is_exported() => return Ok(value.clone()),
+        _ if Dyn::device(innermost) == *place || innermost.is_exported() => {
+            return Ok(value.clone());
+        }
         #[cfg(feature = "gpu")]
         State::Lazy(lazy) if lazy.purpose.is_some() => {
             if !(place.is_host() || lazy.target.is_host() || lazy.target == *place) {
@@ -80,7 +95,10 @@ pub(super) fn moved(value: &Value, place: &Place) -> Result<Value> {
 }
 
 /// `array`, from wherever it is, as a value at `place`.
-pub(super) fn value_at(array: std::sync::Arc<crate::storage::Dense>, place: &Place) -> Result<Value> {
+pub(super) fn value_at(
+    array: std::sync::Arc<crate::storage::Dense>,
+    place: &Place,
+) -> Result<Value> {
     #[cfg(feature = "gpu")]
     let array = match place.is_host() {
         true => crate::gpu::to_host(&array)?,
@@ -122,7 +140,8 @@ pub(crate) const MIXED: crate::ErrorKind = crate::ErrorKind::Device(
 #[cfg(feature = "gpu")]
 pub(super) fn require_on(input: &Lazy, place: &Place) -> Result<(), ErrorKind> {
     let may_come = input.value.footprint <= 1 || TAKES_CONSTANTS.get();
-    let is_fine = input.place == *place || may_come && input.place.is_host() && (input.target.is_host() || input.target == *place);
+    let is_fine = input.place == *place
+        || may_come && input.place.is_host() && (input.target.is_host() || input.target == *place);
     if is_fine { Ok(()) } else { Err(MIXED) }
 }
 

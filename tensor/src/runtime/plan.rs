@@ -1,7 +1,7 @@
 //! A compiled graph, as users see it.
 
-use super::{Dyn, capture};
 use super::executable::Executable;
+use super::{Dyn, capture};
 use crate::ir::Graph;
 use crate::storage::{Dense, Place};
 use crate::{Parameters, Result};

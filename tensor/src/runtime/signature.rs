@@ -36,7 +36,9 @@ impl Signature {
     fn add(&mut self, node: &Node<'_, Dyn>, is_skipped: bool) {
         match node.as_array() {
             Some(tensor) if is_skipped => _ = write!(self.outline, "{tensor:-?}"),
-            Some(tensor) => self.types.push(tensor.ty().ok().map(|ty| (ty, Dyn::device(tensor.value())))),
+            Some(tensor) => {
+                self.types.push(tensor.ty().ok().map(|ty| (ty, Dyn::device(tensor.value()))))
+            }
             None => {}
         }
         self.outline.push('(');

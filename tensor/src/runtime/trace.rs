@@ -44,7 +44,8 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
         x: &X,
         purpose: Purpose,
     ) -> Self {
-        let (mut x, mut arguments, is_for_export) = (x.clone(), Vec::new(), purpose >= Purpose::Export);
+        let (mut x, mut arguments, is_for_export) =
+            (x.clone(), Vec::new(), purpose >= Purpose::Export);
         x.visit_mut(|_, tensor| {
             if let Ok(ty) = tensor.ty() {
                 let place = if is_for_export { Place::HOST } else { Dyn::device(tensor.value()) };
@@ -57,7 +58,8 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
         result.visit(|_, tensor| {
             if tensor.is_lazy() || tensor.value().batched().is_some() {
                 let value = match is_for_export {
-                    true => super::placement::moved(tensor.value(), &Place::HOST).map(|it| Dyn::defer(&it)),
+                    true => super::placement::moved(tensor.value(), &Place::HOST)
+                        .map(|it| Dyn::defer(&it)),
                     false => Ok(tensor.value().clone()),
                 };
                 outputs.push(value.and_then(|it| it.formula().or(Err(ErrorKind::Traced.into()))));
@@ -66,7 +68,10 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
         let outputs = outputs.into_iter().collect::<Result<Vec<_>>>();
         let place = outputs.as_ref().map_err(|error| *error).and_then(|it| capture::target(it));
         Self {
-            graph: place.clone().and(outputs).and_then(|outputs| capture::graph(&outputs, Some(&arguments))),
+            graph: place
+                .clone()
+                .and(outputs)
+                .and_then(|outputs| capture::graph(&outputs, Some(&arguments))),
             place: place.unwrap_or_default(),
             result,
             draws,

@@ -203,7 +203,9 @@ impl Dense {
             Memory::Of(ref owner) => Memory::Of(owner.clone()),
             #[cfg(feature = "gpu")]
             Memory::Gpu(ref resident) => Memory::Gpu(resident.clone()),
-            Memory::Absent { position, uniform, is_on_gpu } => Memory::Absent { position, uniform, is_on_gpu },
+            Memory::Absent { position, uniform, is_on_gpu } => {
+                Memory::Absent { position, uniform, is_on_gpu }
+            }
         };
         Arc::new(Self { dtype: self.dtype, layout, memory })
     }

@@ -51,6 +51,32 @@ fn results_are_right_eagerly_and_under_jit_and_vmap() {
     }
 }
 
+#[cfg(feature = "gpu")]
+#[test]
+fn results_and_gradients_are_right_on_a_gpu() {
+    let gpu = keepdim::Gpu::open().unwrap();
+    for name in EXPORTED.into_iter().chain(WRITTEN) {
+        let (model, arrays) = load(name);
+        let [x, y] = ["x", "y"].map(|key| arrays.get(key).unwrap());
+        let both = (model, x.clone()).into_device(&gpu);
+        let forward = |(model, x): &(Model, Tensor)| model.forward(x);
+        assert_near(&forward(&both).to_cpu(), y, 1e-5, name);
+        assert_near(&jit(forward).call(&both).to_cpu(), y, 1e-5, name);
+        if EXPORTED[..2].contains(&name) {
+            let (w, dx) = (arrays.get("w").unwrap().to_device(&gpu), arrays.get("dx").unwrap());
+            assert_near(
+                &grad(|both| (forward(both) * w).sum(..), &both).1.to_cpu(),
+                dx,
+                1e-4,
+                name,
+            );
+            assert!(
+                both.0.forward(x).check().unwrap_err().to_string().contains("different devices")
+            );
+        }
+    }
+}
+
 #[test]
 fn gradients_are_pytorchs_under_its_names() {
     let mut named = 0;

@@ -9,7 +9,7 @@ use keepdim::prelude::*;
 use quickcheck::{Gen, QuickCheck};
 use std::sync::atomic::AtomicUsize;
 
-fn check(default: u64, property: fn(u32)) {
+pub fn check(default: u64, property: fn(u32)) {
     let count = std::env::var("KEEPDIM_PROGRAMS").map_or(default, |count| count.parse().unwrap());
     QuickCheck::new()
         .rng(Gen::from_size_and_seed(100, 7))
@@ -77,7 +77,7 @@ fn a_broadcast_mask_selects_as_in_eager_code() {
 }
 
 /// A random function of all pairs of two batches of points, reduced in random ways.
-fn pairwise(seed: u64, [x, y, w]: &[Tensor; 3]) -> Tensor {
+pub fn pairwise(seed: u64, [x, y, w]: &[Tensor; 3]) -> Tensor {
     let rng = &mut Rng::new(seed);
     let (x, y) = (x.unsqueeze(-2), y.unsqueeze(-3));
     let mut pairs = match rng.below(6) {
@@ -125,23 +125,28 @@ fn pairwise(seed: u64, [x, y, w]: &[Tensor; 3]) -> Tensor {
             9 => pairs.var(axis, 0),
             _ => pairs.mean(..),
         };
-        total += (reduced.sin() * Tensor::uniform(reduced.shape().unwrap(), -1.0..1.0, F64, rng))
-            .sum(..);
+        total += (reduced.sin()
+            * w.device().uniform(reduced.shape().unwrap(), -1.0..1.0, F64, rng))
+        .sum(..);
     }
     total
+}
+
+pub fn pairwise_inputs(random: u32) -> [Tensor; 3] {
+    let rng = &mut Rng::new(random.into());
+    let mut pick = |sizes: &[usize]| sizes[rng.below(sizes.len())];
+    // These cross the edges of vectors, pieces, tiles, blocks and threads' parts.
+    let sizes = [[2, 3, 9, 17, 70].as_slice(), &[5, 16, 33, 129, 300, 1100]];
+    let (turn, d) = (pick(&[0, 1]), pick(&[1, 2, 3, 7]));
+    let (n, m) = (pick(sizes[turn]), pick(sizes[1 - turn]));
+    let shapes = [vec![pick(&[1, 1, 2]), n, d], vec![m, d], vec![pick(&[1, 3])]];
+    shapes.map(|shape| Tensor::normal(&shape[..], F64, rng))
 }
 
 #[test]
 fn random_pairwise_programs_agree_with_eager_code() {
     check(120, |random| {
-        let rng = &mut Rng::new(random.into());
-        let mut pick = |sizes: &[usize]| sizes[rng.below(sizes.len())];
-        // These cross the edges of vectors, pieces, tiles, blocks and threads' parts.
-        let sizes = [[2, 3, 9, 17, 70].as_slice(), &[5, 16, 33, 129, 300, 1100]];
-        let (turn, d) = (pick(&[0, 1]), pick(&[1, 2, 3, 7]));
-        let (n, m) = (pick(sizes[turn]), pick(sizes[1 - turn]));
-        let shapes = [vec![pick(&[1, 1, 2]), n, d], vec![m, d], vec![pick(&[1, 3])]];
-        let inputs = shapes.map(|shape| Tensor::normal(&shape[..], F64, rng));
+        let inputs = pairwise_inputs(random);
         let f = |x: &[Tensor; 3]| pairwise(random.into(), x);
         assert_agree(
             &jit(|x| orders(&f, x)).call(&inputs),

@@ -7,6 +7,8 @@ mod errors;
 mod export;
 mod fast_paths;
 mod fusion;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod inference;
 mod jit;
 mod long_sums;

@@ -3,9 +3,9 @@
 //! None may panic. A failure must name this file, and a valid program's gradient must match finite
 //! differences. Set `KEEPDIM_PROGRAMS` to run more of them.
 
-use keepdim::Gradcheck;
 use keepdim::prelude::*;
 use keepdim::shape::Slice;
+use keepdim::{Device, Dyn, Gradcheck};
 use quickcheck::{Gen, QuickCheck};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -17,6 +17,7 @@ struct Choices {
     rng: Rng,
     /// One choice in this many is wild.
     wildness: usize,
+    device: Device<Dyn>,
 }
 
 impl Choices {
@@ -86,7 +87,7 @@ impl Choices {
     }
 
     fn indices(&mut self, shape: &[usize], limit: usize) -> Tensor {
-        let indices = Tensor::from_fn(shape, |_| self.size(limit) as i64);
+        let indices = self.device.clone().from_fn(shape, |_| self.size(limit) as i64);
         if self.is_wild() { indices.cast(self.pick(DType::ALL)) } else { indices }
     }
 
@@ -259,9 +260,37 @@ fn is_small(ty: &keepdim::Type) -> bool {
     ty.shape().iter().map(|&size| size.max(1)).product::<usize>() <= LARGEST
 }
 
+/// Whether a step is valid, small and finite. It counts one that is refused.
+pub fn is_usable(step: &Tensor, refused: &AtomicUsize) -> bool {
+    // A lazy step may fail only once it is computed.
+    match step.ty().and_then(|ty| if is_small(&ty) { step.eval()?.ty() } else { Ok(ty) }) {
+        Err(error) => {
+            assert_eq!(
+                error.caller().map(|caller| caller.location().file()),
+                Some(file!()),
+                "{error}"
+            );
+            refused.fetch_add(1, Relaxed);
+            false
+        }
+        // A mean of nothing, or an overflow, has no derivative to compare.
+        Ok(ty) => is_small(&ty) && step.isfinite().all(..).item::<bool>().unwrap(),
+    }
+}
+
 /// One weighted sum of every step that was valid. The others are counted and dropped.
 pub fn run(seed: u64, inputs: &[Tensor; 2], refused: &AtomicUsize) -> Tensor {
-    let mut choices = Choices { rng: Rng::new(seed), wildness: [3, 12, 60][seed as usize % 3] };
+    run_with(seed, inputs, &mut |step| is_usable(step, refused))
+}
+
+/// The same for the steps that `is_kept`.
+pub fn run_with(
+    seed: u64,
+    inputs: &[Tensor; 2],
+    is_kept: &mut dyn FnMut(&Tensor) -> bool,
+) -> Tensor {
+    let (wildness, device) = ([3, 12, 60][seed as usize % 3], inputs[0].device());
+    let mut choices = Choices { rng: Rng::new(seed), wildness, device };
     let (mut values, mut total) = (inputs.to_vec(), Tensor::new(0.0));
     for _ in 0..12 {
         let [x, y] = [(); 2].map(|()| &values[choices.rng.below(values.len())]);
@@ -272,27 +301,15 @@ pub fn run(seed: u64, inputs: &[Tensor; 2], refused: &AtomicUsize) -> Tensor {
             3 => choices.reduction(x, y, &shape),
             _ => choices.structure(x, y, &shape),
         };
-        // A lazy step may fail only once it is computed.
-        match result.ty().and_then(|ty| if is_small(&ty) { result.eval()?.ty() } else { Ok(ty) }) {
-            Err(error) => {
-                assert_eq!(
-                    error.caller().map(|caller| caller.location().file()),
-                    Some(file!()),
-                    "{error}"
-                );
-                refused.fetch_add(1, Relaxed);
+        if is_kept(&result) {
+            if let Ok(ty) = result.ty().as_ref()
+                && ty.dtype() == F64
+            {
+                total += (result.tanh()
+                    * choices.device.uniform(ty.shape(), -1.0..1.0, F64, &mut choices.rng))
+                .sum(..);
             }
-            Ok(ty) if !is_small(&ty) => {}
-            // A mean of nothing, or an overflow, has no derivative to compare.
-            Ok(_) if !result.isfinite().all(..).item::<bool>().unwrap() => {}
-            Ok(ty) => {
-                if ty.dtype() == F64 {
-                    total += (result.tanh()
-                        * Tensor::uniform(ty.shape(), -1.0..1.0, F64, &mut choices.rng))
-                    .sum(..);
-                }
-                values.push(result);
-            }
+            values.push(result);
         }
     }
     total

@@ -1,5 +1,7 @@
 //! keepdim's worker for `cargo xtask bench`. It takes a system and a workload.
 
+#[cfg(feature = "gpu")]
+mod gpu;
 mod layers;
 // A link to the example's model, since `cargo package` follows no `#[path]` out of a crate.
 #[allow(dead_code, reason = "the weights are drawn, not loaded")]
@@ -22,6 +24,11 @@ fn main() {
     let (system, mut workload) = (std::env::args().nth(1).unwrap(), table::Workload::asked());
     if system == "peak" {
         return protocol::serve(peak::work(&workload), |_: &()| Vec::new());
+    }
+    #[cfg(feature = "gpu")]
+    if workload.kind == "gpu" {
+        let work = gpu::prepare(&mut workload);
+        return protocol::serve(Some(work), |result| sample(&workload, result));
     }
     let factor = std::env::var("KEEPDIM_BENCH_SCALE").map_or(1, |text| text.parse().unwrap());
     if factor > 1 {

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "xtask and every worker include this file, and each needs a part")]
 
+#[derive(Clone)]
 pub struct Workload {
     pub name: &'static str,
     /// Which tables it is in.
@@ -39,6 +40,22 @@ impl Workload {
     pub fn asked() -> Self {
         let name = std::env::args().nth(2).expect("the arguments are a system and a workload");
         Self::all().find(|row| row.name == name).expect("the workload is in the table")
+    }
+
+    /// Makes its long axes short enough for a software driver that stands in for a GPU.
+    pub fn shrink(&mut self) {
+        self.shapes.iter_mut().flatten().filter(|size| **size >= 2048).for_each(|size| *size /= 16);
+    }
+
+    /// For a row that memory limits, the bytes that it must read and write.
+    pub fn traffic(&self) -> Option<usize> {
+        let counts = self.shapes.iter().map(|shape| shape.iter().product::<usize>());
+        let written = match self.work {
+            "add" | "cell" | "norm" | "softmax" => counts.clone().next()?,
+            "sum_0" | "sum_1" => 0,
+            _ => return None,
+        };
+        Some(4 * (counts.sum::<usize>() + written))
     }
 
     /// Whether each system draws its own numbers, so that only their distributions can be compared.

@@ -5,6 +5,7 @@ use crate::onnx::{self, Input};
 use crate::protocol::Numbers;
 use crate::table::{Workload, minilm_scale, minilm_tokens, positions};
 use keepdim::prelude::*;
+use keepdim::{Device, Dyn};
 
 /// One timed run, which gives its results.
 pub type Work = Box<dyn Fn() -> Vec<Tensor>>;
@@ -38,10 +39,10 @@ pub fn prepare(workload: &Workload, factor: usize, is_fused: bool) -> Work {
     let mut numbers = Numbers::default();
     let mut draw = |shape: &[usize]| Tensor::from_vec(numbers.draw(shape), shape).unwrap();
     if workload.work == "minilm" {
-        return minilm(&mut draw, factor);
+        return minilm(8 * factor, &Device::default());
     }
     let mut arguments: Vec<_> = workload.shapes.iter().map(|shape| draw(shape)).collect();
-    let (name, is_backward) = (workload.work, workload.is_backward());
+    let name = workload.work;
     if matches!(workload.kind, "layers" | "large") {
         return crate::layers::prepare(workload, arguments);
     }
@@ -54,17 +55,22 @@ pub fn prepare(workload: &Workload, factor: usize, is_fused: bool) -> Work {
         let (shape, words) = (&workload.shapes[5][..], workload.shapes[0][0]);
         arguments[5] = Tensor::from_vec(positions(shape.iter().product(), words), shape).unwrap();
     }
-    let f = move |arguments: &Vec<Tensor>| match arguments.split_last() {
-        _ if name == "mlp" => mlp(arguments),
-        Some((tokens, weights)) if name == "lstm" => grad(|p| lstm(p, tokens), &weights.to_vec()),
-        Some((w, rest)) if is_backward => grad(|x| (forward(name, x) * w).sum(..), &rest.to_vec()),
-        _ => vec![forward(name, arguments)],
-    };
+    let f = function(workload);
     if !is_fused {
         return Box::new(move || f(&arguments));
     }
     let compiled = jit(f);
     Box::new(move || compiled.call(&arguments))
+}
+
+pub fn function(workload: &Workload) -> impl Fn(&Vec<Tensor>) -> Vec<Tensor> + use<> {
+    let (name, is_backward) = (workload.work, workload.is_backward());
+    move |arguments: &Vec<Tensor>| match arguments.split_last() {
+        _ if name == "mlp" => mlp(arguments),
+        Some((tokens, weights)) if name == "lstm" => grad(|p| lstm(p, tokens), &weights.to_vec()),
+        Some((w, rest)) if is_backward => grad(|x| (forward(name, x) * w).sum(..), &rest.to_vec()),
+        _ => vec![forward(name, arguments)],
+    }
 }
 
 fn forward(name: &str, arguments: &[Tensor]) -> Tensor {
@@ -93,6 +99,7 @@ fn forward(name: &str, arguments: &[Tensor]) -> Tensor {
         }
         ("matmul", [a, b]) => a.matmul(b),
         ("matmul_t", [a, b]) => a.transpose(0, 1).matmul(&b.transpose(0, 1)),
+        ("attend", [query, key, value]) => query.attention(key, value, None),
         ("chain", [x, a, b]) => (0..500).fold(x.clone(), |x, _| x * a + b),
         ("conv", [x, weight]) => x.conv2d(weight, Window::new().with_padding([1, 1]), 1),
         _ => panic!("there is no work called {name} with {} arguments", arguments.len()),
@@ -129,15 +136,23 @@ fn lstm(p: &[Tensor], tokens: &Tensor) -> Tensor {
     Tensor::stack(&Vec::from_iter((0..steps).map(step)), 0).square().mean(..) * 1000
 }
 
-fn minilm(draw: &mut dyn FnMut(&[usize]) -> Tensor, factor: usize) -> Work {
+/// It has so many `sentences`, and runs on `device`.
+fn minilm(sentences: usize, device: &Device<Dyn>) -> Work {
+    let mut numbers = Numbers::default();
     let mut model = MiniLm::new(&mut Init::blank(Default::default()));
     model.visit_mut(|_, weight| {
         let shape = weight.shape().unwrap();
-        *weight = draw(&shape) * minilm_scale(&shape);
+        *weight = (Tensor::from_vec(numbers.draw(&shape), shape).unwrap() * minilm_scale(&shape))
+            .into_device(device);
     });
     let (tokens, mask) = (
-        Tensor::from_vec(minilm_tokens().repeat(factor), [8 * factor, 128]).unwrap(),
-        Tensor::from_fn([8 * factor, 128], |_| true),
+        device
+            .from_slice(
+                &minilm_tokens().repeat(sentences.div_ceil(8))[..sentences * 128],
+                [sentences, 128],
+            )
+            .unwrap(),
+        device.from_fn([sentences, 128], |_| true),
     );
     Box::new(move || vec![model.embed(&tokens, &mask).unwrap()])
 }
@@ -167,9 +182,16 @@ fn minilm_gives_pytorchs_embeddings() {
         0.015590, -0.018278, -0.029114, -0.022422, 0.060119, 0.012293, 0.088189, -0.046946,
         0.020226, 0.033294, -0.047884, 0.005651, -0.047776, 0.005387, -0.004200, -0.018830,
     ];
-    let workload = Workload::all().find(|row| row.name == "minilm").unwrap();
-    let found = prepare(&workload, 1, false)()[0].to_vec::<f32>().unwrap();
-    for (position, expected) in crate::protocol::spread(found.len()).zip(PYTORCH) {
-        assert!((found[position] - expected).abs() < 1e-5, "{} != {expected}", found[position]);
-    }
+    let check = |sentences: usize, device: &Device<Dyn>| {
+        let found = minilm(sentences, device)()[0].to_vec::<f32>().unwrap();
+        for (found, expected) in
+            crate::protocol::spread(8 * 384).map_while(|at| found.get(at)).zip(PYTORCH)
+        {
+            assert!((found - expected).abs() < 1e-5, "{found} != {expected}");
+        }
+    };
+    check(8, &Device::default());
+    // A software driver takes seconds for each sentence.
+    #[cfg(feature = "gpu")]
+    check(1, &keepdim::Gpu::open().unwrap());
 }

@@ -17,7 +17,7 @@ SAMPLES = 64
 
 def sample(workload: Workload, result: Any) -> list[float]:
     """The numbers that every system must agree on, as in `xtask/bench/src/main.rs`."""
-    array = np.asarray(result)
+    array = np.asarray(result.cpu() if workload.kind == "gpu" else result)
     if workload.work in ("normal", "dropout"):
         return [float((array < k * 0.4 - 3).mean()) for k in range(16)]
     if workload.work == "adam":

@@ -24,6 +24,7 @@ class System:
     layer_norm: Function | None = None
     softmax: Function | None = None
     conv: Function | None = None
+    attend: Function | None = None
     minilm: Function | None = None
     mlp_loss: Function | None = None
     lstm_loss: Function | None = None
@@ -95,6 +96,7 @@ def torch_system() -> System:
         softmax=lambda x: x.softmax(-1),
         minilm=torch.inference_mode()(minilm),
         conv=lambda x, weight: functional.conv2d(x, weight, padding=1),
+        attend=functional.scaled_dot_product_attention,
         mlp_loss=mlp_loss,
         lstm_loss=lstm_loss,
         descend=lambda parameter, gradient: parameter.sub(gradient, alpha=0.1),
@@ -159,6 +161,28 @@ def keops_system() -> System:
             "laplace": lambda x, y, b: weighted((-distances(x, y).sqrt()).exp(), b),
         },
     )
+
+
+def on_gpu(system: System) -> System:
+    """One of PyTorch's systems on its accelerator, with no TF32. It fails if there is none."""
+    torch = importlib.import_module("torch")
+    device = torch.accelerator.current_accelerator(check_available=True)
+    if device is None:
+        raise SystemExit("PyTorch finds no GPU")
+    torch.backends.fp32_precision = "ieee"
+    torch.backends.cudnn.conv.fp32_precision = "ieee"
+
+    def compiled(f: Function) -> Function:
+        fast = system.compile(f)
+
+        def waiting(*arguments: Any) -> Any:
+            results = fast(*arguments)
+            torch.accelerator.synchronize()
+            return results
+
+        return waiting
+
+    return replace(system, array=lambda x: torch.from_numpy(x).to(device), compile=compiled)
 
 
 SYSTEMS: dict[str, Callable[[], System]] = {

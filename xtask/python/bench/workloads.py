@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bench import layers, models, numerics
-from bench.systems import SYSTEMS, Function, System
+from bench.systems import SYSTEMS, Function, System, on_gpu
 from bench.table import Shape, Work, Workload, draw, positions
 
 
@@ -49,6 +49,7 @@ def functions(system: System) -> dict[str, Function | None]:
         "matmul_t": lambda a, b: a.T @ b.T,
         "chain": chain,
         "conv": system.conv,
+        "attend": system.attend,
     }
 
 
@@ -95,7 +96,7 @@ def prepare(peer: str, workload: Workload) -> Work | None:
     name, kind, work = workload.name, workload.kind, workload.work
     if kind == "models":
         return (models.with_torch if peer == "torch" else models.with_onnx_runtime)(workload)
-    system = SYSTEMS[peer]()
+    system = on_gpu(SYSTEMS[peer]()) if kind == "gpu" else SYSTEMS[peer]()
     if system.special and work not in system.special:
         return None
     if work == "minilm":

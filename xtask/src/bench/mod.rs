@@ -75,6 +75,14 @@ const CONTESTS: [Contest; 8] = [
     },
 ];
 
+const ON_GPU: Contest = Contest {
+    kinds: &["gpu"],
+    system: "keepdim-gpu",
+    peers: peers::ON_GPU,
+    rival: None,
+    ..BESIDE_TORCH
+};
+
 impl Contest {
     /// What keepdim is compared with, in words.
     fn against(&self) -> &'static str {
@@ -102,13 +110,16 @@ pub struct Options {
     /// Compare keepdim with itself on ten times the work, and run no peer.
     #[arg(long, conflicts_with_all = ["json", "without", "variants", "chart"])]
     scaling: bool,
+    /// Time the rows of kind `gpu` on the GPU, beside those of PyTorch, torch.compile and KeOps that find it too.
+    #[arg(long, conflicts_with_all = ["variants", "scaling", "chart"])]
+    gpu: bool,
     /// Where to draw the chart [default: target/bench.svg].
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let known: Vec<_> = Workload::all().collect();
+    let known = Vec::from_iter(Workload::all().filter(|row| (row.kind == "gpu") == options.gpu));
     let matches = |row: &Workload, text: &str| row.name.contains(text) || row.kind == text;
     for text in &options.only {
         ensure!(
@@ -123,12 +134,16 @@ pub fn run(options: &Options) -> Result<()> {
             "no peer is called `{name}`"
         );
     }
+    let is_wanted = |row: &&Workload| options.only.iter().any(|text| matches(row, text));
+    if options.gpu {
+        return run_on_gpu(known.iter().filter(is_wanted).cloned().collect(), options);
+    }
     shell::run(&mut cargo("build --release --package keepdim-bench"))?;
     let mut panels = Vec::new();
     for contest in &CONTESTS {
-        let workloads = Vec::from_iter(known.iter().filter(|row| {
-            contest.kinds.contains(&row.kind) && options.only.iter().any(|text| matches(row, text))
-        }));
+        let workloads = Vec::from_iter(
+            known.iter().filter(is_wanted).filter(|row| contest.kinds.contains(&row.kind)),
+        );
         if workloads.is_empty() || options.scaling && !contest.scales {
             continue;
         }
@@ -148,4 +163,21 @@ pub fn run(options: &Options) -> Result<()> {
     let path = options.chart.clone().unwrap_or_else(|| target().join("bench.svg"));
     std::fs::write(&path, chart::draw(&panels))
         .with_context(|| format!("could not write {}", path.display()))
+}
+
+fn run_on_gpu(mut workloads: Vec<Workload>, options: &Options) -> Result<()> {
+    let (gpu, mut contest) = (keepdim::Gpu::open()?, ON_GPU);
+    let mut heading = format!("On {}.", gpu.name());
+    if gpu.is_software() {
+        heading += " That is a software driver, so these are not a GPU's times. Each long axis is a 16th of its size, and no peer runs.";
+        workloads.iter_mut().for_each(Workload::shrink);
+        (contest.system, contest.peers) = ("keepdim-software", &[]);
+    }
+    shell::run(&mut cargo("build --release --package keepdim-bench --features gpu"))?;
+    if options.json {
+        eprintln!("{heading}")
+    } else {
+        println!("{heading}")
+    }
+    table::run(&contest, &Vec::from_iter(&workloads), options).map(drop)
 }

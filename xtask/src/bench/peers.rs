@@ -18,6 +18,8 @@ pub const COMPILED: &[Peer] = &[
     ("keops", &["pykeops==2.3", TORCH[0], NUMPY]),
 ];
 
+pub const ON_GPU: &[Peer] = &[EAGER[0], COMPILED[0], COMPILED[2]];
+
 /// The first is the one to beat.
 pub const RUNTIMES: &[Peer] =
     &[("onnxruntime", ONNX_PEERS), ("torch", ARCHITECTURES), ("tract", &[]), ("rten", &[])];

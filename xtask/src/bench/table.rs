@@ -26,7 +26,7 @@ enum Cell {
     Running(Worker),
     /// The system has no such workload.
     Absent,
-    /// The system could not be installed, or could not load or run the model.
+    /// The system could not be installed, or could not load or run the model, or could not run on the GPU.
     Missing,
 }
 
@@ -34,7 +34,7 @@ impl Cell {
     fn start(column: &Column, workload: &Workload) -> Result<Self> {
         let Some(launcher) = &column.launcher else { return Ok(Self::Missing) };
         match Worker::start(column.system, &mut launcher(), workload.name, column.threads) {
-            Err(error) if column.is_peer && workload.kind == "models" => {
+            Err(error) if column.is_peer && ["models", "gpu"].contains(&workload.kind) => {
                 eprintln!("{} is missing for {}: {error:#}", column.system, workload.name);
                 Ok(Self::Missing)
             }
@@ -137,12 +137,12 @@ pub fn run(
     let mut titles = Vec::from_iter(columns.iter().map(|column| column.title.to_string()));
     titles.push("ratio".into());
     titles.extend(two_threads.map(|_| "speed-up on 2 threads".into()));
+    titles.extend(options.gpu.then(|| "keepdim's GB/s".into()));
     let sized = columns.iter().filter(|column| shows_memory(column));
     titles.extend(sized.map(|column| format!("{} MiB", column.title)));
-    say(format!(
-        "\nMilliseconds on {} thread(s). The ratio is keepdim's time over {against}'s.\n",
-        options.threads
-    ));
+    let threads =
+        if options.gpu { String::new() } else { format!(" on {} thread(s)", options.threads) };
+    say(format!("\nMilliseconds{threads}. The ratio is keepdim's time over {against}'s.\n"));
     say(format!("| workload | {} |\n|---|{}", titles.join(" | "), "--:|".repeat(titles.len())));
 
     let (mut speeds, mut notes) = (Vec::new(), String::new());
@@ -162,6 +162,9 @@ pub fn run(
         let mut row = Vec::from_iter(cells.iter().map(Cell::milliseconds));
         row.push(show(ours_over(rival), 2));
         row.extend(two_threads.map(|column| show(ours_over(seconds(column)), 2)));
+        let rate =
+            workload.traffic().zip(seconds(0)).map(|(bytes, seconds)| bytes as f64 / seconds / 1e9);
+        row.extend(options.gpu.then(|| show(rate, 1)));
         for (_, cell) in columns.iter().zip(&cells).filter(|(column, _)| shows_memory(column)) {
             let bytes = cell.worker().and_then(|worker| worker.extra_bytes);
             row.push(show(bytes.map(|bytes| bytes as f64 / 1_048_576.0), 1));

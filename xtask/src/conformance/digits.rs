@@ -4,7 +4,7 @@ use super::Report;
 use crate::board::BOARDS;
 use crate::model::{Firmware, Job};
 use crate::shell::{self, target};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use keepdim::files::prelude::*;
 use keepdim::prelude::*;
 
@@ -13,6 +13,23 @@ pub fn export() -> Result<String> {
     let folder = target().join("digits");
     shell::run(shell::example("digits").arg(&folder).stdout(std::io::stderr()))?;
     Ok(std::fs::read_to_string(folder.join("model.rs"))?)
+}
+
+/// The example must learn as well on the GPU as on the CPU. Rounding differs, so a few of the 360 test images may go another way.
+pub fn train_on_gpu(report: &mut Report) {
+    let accuracy = |flags: &[&str]| {
+        let output =
+            shell::output(shell::example("digits").args(flags).arg(target().join("digits-gpu")))?;
+        let last = output.rsplit_once("test accuracy: ").context("the example gave no accuracy")?.1;
+        anyhow::Ok(last.trim().trim_end_matches('%').parse::<f64>()?)
+    };
+    let check = || {
+        let (here, there) = (accuracy(&[])?, accuracy(&["--gpu"])?);
+        println!("the digits example reaches {here}% on the CPU, and {there}% on the GPU");
+        ensure!((here - there).abs() < 0.6, "the accuracies differ");
+        Ok(())
+    };
+    report.cell("digits example", "gpu").check("digits", check());
 }
 
 pub fn run(report: &mut Report) -> Result<()> {

@@ -17,7 +17,9 @@ pub fn run(suites: &[Suite], report: &mut Report) -> Result<()> {
             let mut is_there = true;
             let outcome = case.run_with::<Dyn>(&gpu, &mut |program, arguments| {
                 let results = program(arguments);
-                results.visit(|_, y: &Tensor| is_there &= y.ty().is_err() || !y.device().handle().is_host());
+                results.visit(|_, y: &Tensor| {
+                    is_there &= y.ty().is_err() || !y.device().handle().is_host()
+                });
                 results.to_cpu()
             });
             let name = case.name();

@@ -168,6 +168,7 @@ fn on_host(suites: &[Suite]) -> Result<Report> {
     vmap::run(suites, &mut report);
     host::arena(suites, &mut report);
     gpu::run(suites, &mut report)?;
+    digits::train_on_gpu(&mut report);
     export::run(suites, &mut report)?;
     modules::run(&mut report);
     strips::run(&mut report)?;

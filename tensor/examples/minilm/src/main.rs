@@ -4,7 +4,7 @@
 //! cargo run -- "How do I bake bread?" "Knead the dough." "The train is late."
 //! ```
 //!
-//! `cargo test` compares the embeddings with PyTorch's.
+//! `cargo test` compares the embeddings with PyTorch's. With `--features gpu`, both run on a GPU.
 
 mod download;
 mod model;
@@ -44,7 +44,11 @@ struct Arguments {
 
 /// A unit vector for each sentence.
 fn embed(folder: &Path, sentences: &[&str]) -> Result<Tensor> {
-    let (model, path) = (MiniLm::load(&folder.join(WEIGHTS))?, folder.join(TOKENIZER));
+    #[cfg(feature = "gpu")]
+    let device = &keepdim::Gpu::open()?;
+    #[cfg(not(feature = "gpu"))]
+    let device = &keepdim::Device::default();
+    let (model, path) = (MiniLm::load(&folder.join(WEIGHTS))?.into_device(device), folder.join(TOKENIZER));
     let mut tokenizer =
         Tokenizer::from_file(&path).map_err(|error| format!("{}: {error}", path.display()))?;
     tokenizer
@@ -60,7 +64,8 @@ fn embed(folder: &Path, sentences: &[&str]) -> Result<Tensor> {
         mask.extend(encoding.get_attention_mask().iter().map(|&flag| flag == 1));
     }
     let shape = (sentences.len(), -1);
-    Ok(model.embed(&Tensor::from_vec(tokens, shape)?, &Tensor::from_vec(mask, shape)?)?)
+    let embeddings = model.embed(&device.from_slice(&tokens, shape)?, &device.from_slice(&mask, shape)?)?;
+    Ok(embeddings.to_cpu().check()?)
 }
 
 /// The sentences after the first, with their cosine similarity to it, closest first.

@@ -72,7 +72,7 @@ impl Embeddings {
     }
 
     fn forward(&self, tokens: &Tensor) -> keepdim::Result<Tensor> {
-        let positions = Tensor::arange(0..tokens.shape()?.size(1)?, 1, I64);
+        let positions = tokens.device().arange(0..tokens.shape()?.size(1)?, 1, I64);
         // Every token has type 0, since a sentence is never paired with another.
         let x = self.word_embeddings.forward(tokens)
             + self.token_type_embeddings.forward(&Tensor::new([0]))

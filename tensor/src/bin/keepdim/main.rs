@@ -5,6 +5,7 @@
 mod calibration;
 mod compile;
 mod convert;
+mod device;
 mod input;
 mod inspect;
 mod layers;

@@ -2,11 +2,11 @@
 
 use crate::calibration::Calibration;
 use crate::model::{Model, Shapes, hint_if};
-use crate::{Result, input, output};
+use crate::{Result, device, input, output};
 use keepdim::export::Port;
 use keepdim::files::prelude::*;
 use keepdim::prelude::*;
-use keepdim::{onnx, tflite};
+use keepdim::{Device, Dyn, onnx, tflite};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Starts each sample from the model's first state. Without this, state carries over from one to the next.
     #[arg(long)]
     reset: bool,
+    /// Where the model runs.
+    #[arg(long, value_enum, default_value = "cpu")]
+    device: device::Choice,
     #[command(flatten)]
     shapes: Shapes,
     /// The most bytes to unpack from an input [default: 1 GiB, or 100 times its size if that is more].
@@ -41,14 +44,22 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result {
+    let device = &arguments.device.open()?;
     match arguments.calibration.apply(arguments.shapes.load(&arguments.model)?)?.0 {
         Model::Tflite(_) if arguments.tensor_limit.is_some() => {
             Err("--tensor-limit is for an .onnx model that runs as it is".into())
         }
-        Model::Tflite(model) => arguments.run_tflite(&model),
-        Model::Onnx(model) => arguments
-            .run_onnx(&arguments.tensor_limit.into_iter().fold(model, onnx::Model::with_limit)),
+        Model::Tflite(model) => arguments.run_tflite(&place(model, device)?, device),
+        Model::Onnx(model) => {
+            let model = arguments.tensor_limit.into_iter().fold(model, onnx::Model::with_limit);
+            arguments.run_onnx(&place(model, device)?, device)
+        }
     }
+}
+
+/// `tensors` on `device`, or the reason why one cannot go there.
+fn place<P: ToDevice + Clone>(tensors: P, device: &Device<Dyn>) -> Result<P> {
+    Ok(tensors.into_device(device).eval().map_err(|error| error.kind().to_string())?)
 }
 
 fn check_count(flag: &str, paths: &[PathBuf], needed: usize) -> Result {
@@ -82,7 +93,7 @@ impl Arguments {
         }
     }
 
-    fn run_tflite(&self, model: &tflite::Model) -> Result {
+    fn run_tflite(&self, model: &tflite::Model, device: &Device<Dyn>) -> Result {
         // A model that was quantised just now takes and gives arrays by name, as its source does.
         let by_name = |paths| named(paths).filter(|_| self.calibration.is_given());
         let (from, to) = (by_name(&self.input), by_name(&self.output));
@@ -105,12 +116,14 @@ impl Arguments {
         };
         let inputs =
             self.input.iter().cycle().zip(model.inputs()).map(load).collect::<Result<Vec<_>>>()?;
+        let inputs = place(inputs, device)?;
         let results = if self.reset {
             model.run_samples_with_reset(&inputs)
         } else {
             model.run_samples(&inputs)
         };
         let results = results.map_err(|error| hint_if(!model.open_axes().is_empty(), error))?;
+        let results = place(results, &Device::default())?;
         if let Some(path) = to {
             return Ok(StateDict::from_iter(model.outputs().iter().map(input::name).zip(results))
                 .save(path)?);
@@ -122,7 +135,7 @@ impl Arguments {
         Ok(())
     }
 
-    fn run_onnx(&self, model: &onnx::Model) -> Result {
+    fn run_onnx(&self, model: &onnx::Model, device: &Device<Dyn>) -> Result {
         if named(&self.output).is_none() {
             check_count("output", &self.output, model.outputs().len())?;
         }
@@ -138,7 +151,7 @@ impl Arguments {
                     .iter()
                     .find(|info| info.name() == name)
                     .and_then(onnx::ValueInfo::dtype);
-                inputs.push((name, self.admit(array.clone(), path, taken)?));
+                inputs.push((name, place(self.admit(array.clone(), path, taken)?, device)?));
             }
             let outputs = model
                 .forward_named(inputs.iter().map(|(name, array)| (*name, array)))
@@ -151,8 +164,9 @@ impl Arguments {
             };
             let inputs =
                 self.input.iter().zip(model.inputs()).map(load).collect::<Result<Vec<_>>>()?;
-            model.run_samples(&inputs).map_err(explain)?
+            model.run_samples(&place(inputs, device)?).map_err(explain)?
         };
+        let results = place(results, &Device::default())?;
         Ok(match named(&self.output) {
             Some(path) => {
                 StateDict::from_iter(model.outputs().iter().map(onnx::ValueInfo::name).zip(results))

@@ -31,18 +31,32 @@ enum Written {
     Running(Slot),
 }
 
-fn add_blocks(x: &Operand, axis: usize, starts: Option<Operand>, written: Written, planner: &mut Planner) -> Result {
+fn add_blocks(
+    x: &Operand,
+    axis: usize,
+    starts: Option<Operand>,
+    written: Written,
+    planner: &mut Planner,
+) -> Result {
     let (shader, shape) = (Shader::new(&planner.slots), x.layout.shape());
     let blocks = shape.with_size(axis, shape[axis].div_ceil(BLOCK))?;
     let (index, mut at) = shader.each_element(&blocks);
-    emit!(shader, "let block = {}; var before = {1}(0); var sum = {1}(0);", at[axis], shader.ty(x.dtype));
+    emit!(
+        shader,
+        "let block = {}; var before = {1}(0); var sum = {1}(0);",
+        at[axis],
+        shader.ty(x.dtype)
+    );
     if let Some(starts) = &starts {
         at[axis] = "(block - 1u)".into();
         emit!(shader, "if block > 0u {{ before = {}; }}", element(&shader, starts, &at));
     }
     at[axis] = "k".into();
     let size = shader.number(shape[axis]);
-    emit!(shader, "for (var k = block * {BLOCK}u; k < min((block + 1u) * {BLOCK}u, {size}); k++) {{");
+    emit!(
+        shader,
+        "for (var k = block * {BLOCK}u; k < min((block + 1u) * {BLOCK}u, {size}); k++) {{"
+    );
     emit!(shader, "sum += {};", element(&shader, x, &at));
     if let Written::Running(slot) = written {
         shader.store(slot, &shader.position(&dense(shape), &at), "before + sum");

@@ -11,7 +11,10 @@ use keepdim_shape::{Shape, Spacing};
 
 /// Whether 32 bits are enough for the positions of a window's taps.
 pub(super) fn is_addressable(spacing: &Spacing) -> bool {
-    [spacing.stride(), spacing.dilation(), spacing.before()].as_flattened().iter().all(|&n| n < 1 << 15)
+    [spacing.stride(), spacing.dilation(), spacing.before()]
+        .as_flattened()
+        .iter()
+        .all(|&n| n < 1 << 15)
 }
 
 pub(super) struct Factors<'a> {
@@ -26,12 +29,18 @@ pub(super) struct Factors<'a> {
 
 impl<'a> Factors<'a> {
     pub fn new(op: Op, inputs: &'a [Operand], ty: &Type) -> Self {
-        let mut factors = Self { op, inputs, result: *ty.shape(), batch: 1, rows: 0, columns: 0, depth: 0 };
+        let mut factors =
+            Self { op, inputs, result: *ty.shape(), batch: 1, rows: 0, columns: 0, depth: 0 };
         let (a, y) = (inputs[0].layout.shape(), ty.shape());
         let sizes = match op {
             Op::Matmul { transposes, .. } => {
                 let (rows, columns) = (y[y.rank() - 2], y[y.rank() - 1]);
-                [y.count() / (rows * columns), rows, columns, a[a.rank() - 1 - usize::from(transposes[0])]]
+                [
+                    y.count() / (rows * columns),
+                    rows,
+                    columns,
+                    a[a.rank() - 1 - usize::from(transposes[0])],
+                ]
             }
             _ => {
                 let ([input, weight, output], _, groups) = factors.convolution();
@@ -39,7 +48,9 @@ impl<'a> Factors<'a> {
                 let places = |images: Shape| images[0] * images[2] * images[3];
                 match op {
                     Op::Convolve { .. } => [groups, filters, places(output), weight[1] * taps],
-                    Op::ConvolveInputAdjoint { .. } => [groups, weight[1], places(input), filters * taps],
+                    Op::ConvolveInputAdjoint { .. } => {
+                        [groups, weight[1], places(input), filters * taps]
+                    }
                     _ => [groups, filters, weight[1] * taps, places(output)],
                 }
             }
@@ -64,7 +75,8 @@ impl<'a> Factors<'a> {
         match self.op {
             Op::Matmul { transposes, .. } => {
                 let strides = self.inputs[side].layout.strides();
-                let is_last_nearest = strides[strides.len() - 1].abs() <= strides[strides.len() - 2].abs();
+                let is_last_nearest =
+                    strides[strides.len() - 1].abs() <= strides[strides.len() - 2].abs();
                 is_last_nearest == ((side == 0) != transposes[side])
             }
             Op::ConvolveWeightAdjoint { .. } => true,
@@ -85,22 +97,42 @@ impl<'a> Factors<'a> {
         }
         let ([input, weight, output], spacing, groups) = self.convolution();
         let (filters, channels) = (weight[0] / groups, weight[1]);
-        let in_group = |size: usize, own: &str| shader.bind(format!("batch * {} + {own}", shader.number(size)));
-        let place = |index: &str, images: &Shape| shader.coordinates(index, &[images[0], images[2], images[3]]);
+        let in_group = |size: usize, own: &str| {
+            shader.bind(format!("batch * {} + {own}", shader.number(size)))
+        };
+        let place = |index: &str, images: &Shape| {
+            shader.coordinates(index, &[images[0], images[2], images[3]])
+        };
         // The taps are constants, which makes these divisions cheap.
         let tap = |index: &str| {
             let (height, width) = (weight[2], weight[3]);
-            let parts = [format!("/ {}u", height * width), format!("/ {width}u % {height}u"), format!("% {width}u")];
+            let parts = [
+                format!("/ {}u", height * width),
+                format!("/ {width}u % {height}u"),
+                format!("% {width}u"),
+            ];
             parts.map(|part| shader.bind(format!("{index} {part}")))
         };
-        let window = |axis: usize| [spacing.stride(), spacing.dilation(), spacing.before()].map(|it| shader.number(it[axis]));
+        let window = |axis: usize| {
+            [spacing.stride(), spacing.dilation(), spacing.before()]
+                .map(|it| shader.number(it[axis]))
+        };
         let pixel = |place: &[String], tap: &[String]| {
             // A position in the padding before wraps around, and so is past the end too.
             let [y, x] = [0, 1].map(|axis| {
                 let [stride, dilation, before] = window(axis);
-                shader.bind(format!("{} * {stride} + {} * {dilation} - {before}", place[axis + 1], tap[axis + 1]))
+                shader.bind(format!(
+                    "{} * {stride} + {} * {dilation} - {before}",
+                    place[axis + 1],
+                    tap[axis + 1]
+                ))
             });
-            emit!(shader, "if ({y} < {}) & ({x} < {}) {{", shader.number(input[2]), shader.number(input[3]));
+            emit!(
+                shader,
+                "if ({y} < {}) & ({x} < {}) {{",
+                shader.number(input[2]),
+                shader.number(input[3])
+            );
             set(0, &[&place[0], &in_group(channels, &tap[0]), &y, &x]);
             emit!(shader, "}}");
         };
@@ -117,10 +149,17 @@ impl<'a> Factors<'a> {
             (Op::ConvolveInputAdjoint { .. }, _) => {
                 let (place, tap) = (place(line, &input), tap(k));
                 let [(y, has_y), (x, has_x)] = [0, 1].map(|axis| {
-                    let ([stride, dilation, before], size) = (window(axis), shader.number(output[axis + 2]));
-                    let far = shader.bind(format!("{} + {before} - {} * {dilation}", place[axis + 1], tap[axis + 1]));
+                    let ([stride, dilation, before], size) =
+                        (window(axis), shader.number(output[axis + 2]));
+                    let far = shader.bind(format!(
+                        "{} + {before} - {} * {dilation}",
+                        place[axis + 1],
+                        tap[axis + 1]
+                    ));
                     let own = shader.bind(format!("{far} / {stride}"));
-                    let is_there = format!("({own} * {stride} == {far}) & ({own} < {size}) & (i32({far}) >= 0)");
+                    let is_there = format!(
+                        "({own} * {stride} == {far}) & ({own} < {size}) & (i32({far}) >= 0)"
+                    );
                     (own, is_there)
                 });
                 emit!(shader, "if {has_y} & {has_x} {{");
@@ -141,7 +180,8 @@ impl<'a> Factors<'a> {
         if let Op::Matmul { .. } | Op::ConvolveWeightAdjoint { .. } = self.op {
             return format!("{line} * {} + column", shader.number(self.columns));
         }
-        let place = shader.coordinates("column", &[self.result[0], self.result[2] * self.result[3]]);
+        let place =
+            shader.coordinates("column", &[self.result[0], self.result[2] * self.result[3]]);
         format!("{} + {}", shader.position(&dense(&self.result), &[&place[0], &line]), place[1])
     }
 }

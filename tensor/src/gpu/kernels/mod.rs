@@ -41,7 +41,9 @@ impl Call<'_> {
                 let (total, update) = self.inputs.split_last().expect("it has a total");
                 self.start_from(total, planner)?;
                 match op {
-                    Op::Unslice { axis, span, .. } => self.write(&update[0], axis, span, true, planner)?,
+                    Op::Unslice { axis, span, .. } => {
+                        self.write(&update[0], axis, span, true, planner)?
+                    }
                     _ => scatter::plan(&op, self, planner)?,
                 }
             }
@@ -62,7 +64,9 @@ impl Call<'_> {
                 let term = part.term(Form::Apply(op), self.ty.dtype(), &arguments);
                 planner.add(part.store(term, self.result))
             }
-            Op::Reshape { .. } | Op::Contiguous { .. } => planner.add(Part::copy(x, self.result, dense(x.layout.shape()))),
+            Op::Reshape { .. } | Op::Contiguous { .. } => {
+                planner.add(Part::copy(x, self.result, dense(x.layout.shape())))
+            }
             Op::Sum { .. } if is_empty => self.fill(Form::Zero, planner),
             Op::Sum { axes, .. } | Op::Max { axes, .. } | Op::Min { axes, .. } => {
                 self.reduce(Reducer::folding(&op), axes, planner)
@@ -71,27 +75,38 @@ impl Call<'_> {
                 let largest = matches!(op, Op::ArgMax { .. });
                 self.reduce(Reducer::ArgBest { largest }, AxisSet::single(axis), planner)
             }
-            Op::ExpSum { axis, .. } => {
-                self.reduce(Reducer::ExpSum { stride: dense(shape).strides[axis] }, AxisSet::single(axis), planner)
-            }
+            Op::ExpSum { axis, .. } => self.reduce(
+                Reducer::ExpSum { stride: dense(shape).strides[axis] },
+                AxisSet::single(axis),
+                planner,
+            ),
             Op::ArgTopK { largest, .. } => sort::plan_top_k(self, largest, planner),
             Op::CumSum { axis, .. } => cumsum::plan(x, axis, self.result, planner),
-            Op::Unslice { axis, span, .. } => {
-                self.fill(Form::Zero, planner).and_then(|()| self.write(x, axis, span, false, planner))
-            }
-            Op::SetSlice { axis, span, .. } => {
-                self.start_from(&self.inputs[1], planner).and_then(|()| self.write(x, axis, span, false, planner))
-            }
+            Op::Unslice { axis, span, .. } => self
+                .fill(Form::Zero, planner)
+                .and_then(|()| self.write(x, axis, span, false, planner)),
+            Op::SetSlice { axis, span, .. } => self
+                .start_from(&self.inputs[1], planner)
+                .and_then(|()| self.write(x, axis, span, false, planner)),
             Op::Concat { axis, .. } => self.join(axis, planner),
             Op::Gather { axis, size, .. } => {
                 let (mut part, at) = (Part::over(*shape), Affine::from(&x.layout));
                 let index = part.load(&self.inputs[1]);
-                let offset = part.term(Form::Offset { size, stride: at.strides[axis] }, DType::I32, &[index]);
-                let term = part.term(Form::Load(x.slot, with_stride(at, axis, 0)), x.dtype, &[offset]);
+                let offset = part.term(
+                    Form::Offset { size, stride: at.strides[axis] },
+                    DType::I32,
+                    &[index],
+                );
+                let term =
+                    part.term(Form::Load(x.slot, with_stride(at, axis, 0)), x.dtype, &[offset]);
                 planner.add(part.store(term, self.result))
             }
-            Op::ScatterAdd { .. } => self.fill(Form::Zero, planner).and_then(|()| scatter::plan(&op, self, planner)),
-            Op::ScatterMax { .. } => self.fill(Form::Lowest, planner).and_then(|()| scatter::plan(&op, self, planner)),
+            Op::ScatterAdd { .. } => {
+                self.fill(Form::Zero, planner).and_then(|()| scatter::plan(&op, self, planner))
+            }
+            Op::ScatterMax { .. } => {
+                self.fill(Form::Lowest, planner).and_then(|()| scatter::plan(&op, self, planner))
+            }
             Op::Convolve { spacing, .. }
             | Op::ConvolveInputAdjoint { spacing, .. }
             | Op::ConvolveWeightAdjoint { spacing, .. }
@@ -100,16 +115,26 @@ impl Call<'_> {
             {
                 return Ok(false);
             }
-            Op::Matmul { .. } | Op::Convolve { .. } | Op::ConvolveInputAdjoint { .. } | Op::ConvolveWeightAdjoint { .. } => {
+            Op::Matmul { .. }
+            | Op::Convolve { .. }
+            | Op::ConvolveInputAdjoint { .. }
+            | Op::ConvolveWeightAdjoint { .. } => {
                 match self.inputs.iter().any(|input| input.layout.shape().count() == 0) {
                     true => self.fill(Form::Zero, planner),
                     false => product::plan(op, self, planner),
                 }
             }
-            Op::WindowArgMax { spacing, taps, .. } if taps[0].saturating_mul(taps[1]) <= pool::MOST_TAPS => {
+            Op::WindowArgMax { spacing, taps, .. }
+                if taps[0].saturating_mul(taps[1]) <= pool::MOST_TAPS =>
+            {
                 pool::plan(self, &spacing, taps, planner)
             }
-            Op::Attend { .. } if attention::fits_attention(self.ty.dtype(), [0, 2].map(|k| self.inputs[k].layout.shape())) => {
+            Op::Attend { .. }
+                if attention::fits_attention(
+                    self.ty.dtype(),
+                    [0, 2].map(|k| self.inputs[k].layout.shape()),
+                ) =>
+            {
                 self.headed(op, self.result, 1, planner);
                 Ok(())
             }
@@ -135,13 +160,15 @@ impl Call<'_> {
         if let Reducer::ArgBest { .. } | Reducer::TopK { .. } = reducer {
             terms.extend(axes.iter().map(|axis| part.coordinate(axis)));
         }
-        let place = axes.iter().fold(dense(self.ty.shape()), |place, axis| with_stride(place, axis, 0));
+        let place =
+            axes.iter().fold(dense(self.ty.shape()), |place, axis| with_stride(place, axis, 0));
         planner.add(part.output(reducer, &terms, self.result, place))
     }
 
     /// Makes the result a copy of `base`, to be updated. It takes the memory of `base` if that is free to go.
     fn start_from(&self, base: &Operand, planner: &mut Planner) -> Result {
-        let part = Part { is_partial: true, ..Part::copy(base, self.result, dense(self.ty.shape())) };
+        let part =
+            Part { is_partial: true, ..Part::copy(base, self.result, dense(self.ty.shape())) };
         let count = planner.slots.types[base.slot].shape().count();
         if !(base.layout.is_contiguous() && count == self.ty.shape().count()) {
             return planner.add(part);
@@ -152,7 +179,14 @@ impl Call<'_> {
     }
 
     /// Writes `x` over some positions of the result, or `adds` it to them.
-    fn write(&self, x: &Operand, axis: usize, span: Span, adds: bool, planner: &mut Planner) -> Result {
+    fn write(
+        &self,
+        x: &Operand,
+        axis: usize,
+        span: Span,
+        adds: bool,
+        planner: &mut Planner,
+    ) -> Result {
         let layout = Layout::contiguous(*self.ty.shape()).span(span, axis)?;
         let mut part = Part { is_partial: true, ..Part::over(*layout.shape()) };
         let mut term = part.load(x);
@@ -193,7 +227,12 @@ struct Ending<'a> {
 
 impl Head {
     /// Its own result `is_stored` only if something other than the epilogue needs it.
-    pub fn kernel(&self, epilogue: Option<&Part>, is_stored: bool, slots: &Slots) -> Result<Kernel> {
+    pub fn kernel(
+        &self,
+        epilogue: Option<&Part>,
+        is_stored: bool,
+        slots: &Slots,
+    ) -> Result<Kernel> {
         let shader = Shader::new(slots);
         let ending = Ending { shader: &shader, head: self, epilogue, is_stored };
         let launch = match self.op {

@@ -8,7 +8,8 @@ use crate::gpu::shader::{Launch, Shader};
 pub(super) fn plan(call: &Call<'_>, is_normal: bool, planner: &mut Planner) -> Result {
     let (shader, count) = (Shader::new(&planner.slots), call.ty.shape().count());
     let (index, _) = shader.each_element(&[count]);
-    let x = Vec::from_iter(call.inputs.iter().map(|input| super::element(&shader, input, &[""; 0])));
+    let x =
+        Vec::from_iter(call.inputs.iter().map(|input| super::element(&shader, input, &[""; 0])));
     let arguments = format!("vec2(u32({}), u32({})), {index}", x[0], x[1]);
     // The product is rounded by itself, as the host does it, so that a seed gives the same numbers.
     let value = match is_normal {

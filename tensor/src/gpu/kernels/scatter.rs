@@ -23,8 +23,14 @@ const FAN: usize = 64;
 
 /// `inputs` starts with the values and the indices, and the result already holds what they are combined with.
 pub(super) fn plan(op: &Op, call: &Call<'_>, planner: &mut Planner) -> Result {
-    let (&Op::ScatterAdd { axis, .. } | &Op::ScatterMax { axis, .. }) = op else { unreachable!("it is a scatter") };
-    let reducer = if matches!(op, Op::ScatterAdd { .. }) { Reducer::Sum(1.0) } else { Reducer::Extreme { largest: true } };
+    let (&Op::ScatterAdd { axis, .. } | &Op::ScatterMax { axis, .. }) = op else {
+        unreachable!("it is a scatter")
+    };
+    let reducer = if matches!(op, Op::ScatterAdd { .. }) {
+        Reducer::Sum(1.0)
+    } else {
+        Reducer::Extreme { largest: true }
+    };
     let (values, indices) = (call.inputs[0], call.inputs[1]);
     let mut scatter = Scatter { reducer, axis, indices, order: None, levels: vec![values] };
     if values.layout.shape().count() == 0 {
@@ -52,11 +58,14 @@ impl Scatter {
     /// Lines that only repeat by a broadcast are sorted once.
     fn sort(&mut self, planner: &mut Planner) -> Result {
         let (layout, shape) = (self.indices.layout, *self.indices.layout.shape());
-        let repeated = (0..shape.rank()).filter(|&axis| axis != self.axis && layout.strides()[axis] == 0);
+        let repeated =
+            (0..shape.rank()).filter(|&axis| axis != self.axis && layout.strides()[axis] == 0);
         let order = Permutation::move_last(AxisSet::single(self.axis), &shape);
         let lines = repeated.fold(layout, |layout, axis| layout.first(axis)).permute_by(&order)?;
         let [keys, positions] = sort(&Operand { layout: lines, ..self.indices }, false, planner)?;
-        let layout = Layout::contiguous(*lines.shape()).permute_by(&order.inverse())?.broadcast_to(&shape)?;
+        let layout = Layout::contiguous(*lines.shape())
+            .permute_by(&order.inverse())?
+            .broadcast_to(&shape)?;
         self.indices = Operand { slot: keys, dtype: DType::I64, layout };
         self.order = Some(Operand { slot: positions, dtype: DType::I32, layout });
         Ok(())
@@ -81,37 +90,57 @@ impl Scatter {
 
     fn add_level(&mut self, planner: &mut Planner) -> Result {
         let (level, below) = (self.levels.len() - 1, self.levels[self.levels.len() - 1]);
-        let shape = below.layout.shape().with_size(self.axis, below.layout.shape()[self.axis] / FAN)?;
+        let shape =
+            below.layout.shape().with_size(self.axis, below.layout.shape()[self.axis] / FAN)?;
         let slot = planner.slots.add(Type::new(below.dtype, shape));
         let shader = Shader::new(&planner.slots);
-        let ((index, at), total) = (shader.each_element(&shape), self.reducer.start(&shader, below.dtype));
+        let ((index, at), total) =
+            (shader.each_element(&shape), self.reducer.start(&shader, below.dtype));
         emit!(shader, "for (var k = 0u; k < {FAN}u; k++) {{");
         self.take(&shader, level, &at, &format!("{} * {FAN}u + k", at[self.axis]), &total);
         emit!(shader, "}}");
         shader.store(slot, &index, &total[0]);
-        let kernel = shader.finish("Totals of blocks".into(), Launch::each(shape.count(), 16 * FAN))?;
+        let kernel =
+            shader.finish("Totals of blocks".into(), Launch::each(shape.count(), 16 * FAN))?;
         planner.dispatch(kernel);
         self.levels.push(Operand { slot, layout: Layout::contiguous(shape), ..below });
         Ok(())
     }
 
     fn combine(&self, op: &Op, call: &Call<'_>, planner: &mut Planner) -> Result {
-        let (shader, shape, dtype) = (Shader::new(&planner.slots), self.levels[0].layout.shape(), call.ty.dtype());
+        let (shader, shape, dtype) =
+            (Shader::new(&planner.slots), self.levels[0].layout.shape(), call.ty.dtype());
         let (_, mut at) = shader.each_element(shape);
         let index = |k: &str| self.read(&shader, &self.indices, &at, k);
         let (ty, size) = (shader.ty(DType::I64), shader.number(call.ty.shape()[self.axis]));
-        emit!(shader, "let own = {}; let count = {};", at[self.axis], shader.number(shape[self.axis]));
-        emit!(shader, "let index = {};\nif (index < 0) | (index >= {ty}({size})) {{ return; }}", index("own"));
+        emit!(
+            shader,
+            "let own = {}; let count = {};",
+            at[self.axis],
+            shader.number(shape[self.axis])
+        );
+        emit!(
+            shader,
+            "let index = {};\nif (index < 0) | (index >= {ty}({size})) {{ return; }}",
+            index("own")
+        );
         let total = self.reducer.start(&shader, dtype);
         if self.order.is_none() {
-            emit!(shader, "for (var k = 0u; k < count; k++) {{ if {} == index {{ if k < own {{ return; }}", index("k"));
+            emit!(
+                shader,
+                "for (var k = 0u; k < count; k++) {{ if {} == index {{ if k < own {{ return; }}",
+                index("k")
+            );
             self.take(&shader, 0, &at, "k", &total);
             emit!(shader, "}} }}");
         } else {
             emit!(shader, "if own > 0u && {} == index {{ return; }}", index("own - 1u"));
             // The search for the run's end doubles its step and then halves it, so a short run takes few steps.
             let is_equal = format!("end + step <= count && {} == index", index("end + step - 1u"));
-            emit!(shader, "var end = own + 1u; var step = 1u;\nwhile {is_equal} {{ end += step; step *= 2u; }}");
+            emit!(
+                shader,
+                "var end = own + 1u; var step = 1u;\nwhile {is_equal} {{ end += step; step *= 2u; }}"
+            );
             emit!(shader, "for (; step > 0u; step /= 2u) {{ if {is_equal} {{ end += step; }} }}");
             emit!(shader, "for (var k = own; k < end;) {{");
             for level in (0..self.levels.len()).rev() {
@@ -124,7 +153,12 @@ impl Scatter {
         }
         at[self.axis] = "u32(index)".into();
         let place = shader.bind(shader.position(&dense(call.ty.shape()), &at));
-        self.reducer.merge(&shader, dtype, &total, &[shader.bind(shader.load(call.result, &place))]);
+        self.reducer.merge(
+            &shader,
+            dtype,
+            &total,
+            &[shader.bind(shader.load(call.result, &place))],
+        );
         shader.store(call.result, &place, &total[0]);
         let kernel = shader.finish(op.name().into(), Launch::each(shape.count(), 256))?;
         planner.dispatch(kernel);

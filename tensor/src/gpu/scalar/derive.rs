@@ -21,25 +21,44 @@ const NONE: Change = Change { rate: Atom::ZERO, exists: Atom::Truth(false) };
 pub(super) fn derivative(formula: &Formula, wrt: usize, dtype: DType) -> Option<Formula> {
     let (mut steps, mut slopes) = (Steps::new(dtype), HashMap::new());
     let (mut values, mut changes) = (Vec::new(), Vec::new());
-    let change_of = |atom: &Atom, changes: &[Change]| if let &Atom::Step(step) = atom { changes[step] } else { NONE };
+    let change_of = |atom: &Atom, changes: &[Change]| {
+        if let &Atom::Step(step) = atom { changes[step] } else { NONE }
+    };
     for &(method, ref own) in &formula.steps {
-        let (x, by) = (renamed(own, &values), Vec::from_iter(own.iter().map(|atom| change_of(atom, &changes))));
+        let (x, by) = (
+            renamed(own, &values),
+            Vec::from_iter(own.iter().map(|atom| change_of(atom, &changes))),
+        );
         values.push(steps.add(method, &x));
         let mut total = NONE;
         match method {
-            Method::Argument(position) if position == wrt => total = Change { rate: steps.number(1.0), exists: Atom::Truth(true) },
+            Method::Argument(position) if position == wrt => {
+                total = Change { rate: steps.number(1.0), exists: Atom::Truth(true) }
+            }
             Method::Select => {
                 total.rate = steps.select(x[0], by[1].rate, by[2].rate);
                 total.exists = steps.select(x[0], by[1].exists, by[2].exists);
             }
-            Method::Less | Method::LessEqual | Method::Equal | Method::IsNan | Method::IsNegative => {}
+            Method::Less
+            | Method::LessEqual
+            | Method::Equal
+            | Method::IsNan
+            | Method::IsNegative => {}
             _ => {
-                for (position, change) in by.iter().enumerate().filter(|(_, change)| change.exists != NONE.exists) {
-                    let slope = slopes.entry((method, position)).or_insert_with(|| chain_rule(method, x.len(), position, dtype));
+                for (position, change) in
+                    by.iter().enumerate().filter(|(_, change)| change.exists != NONE.exists)
+                {
+                    let slope = slopes
+                        .entry((method, position))
+                        .or_insert_with(|| chain_rule(method, x.len(), position, dtype));
                     let part = steps.inline(slope.as_ref()?, &[&x[..], &[change.rate]].concat());
                     let rate = steps.select(change.exists, part[0], Atom::ZERO);
                     let exists = steps.select(change.exists, part[1], NONE.exists);
-                    total.rate = if total.exists == NONE.exists { rate } else { steps.add(Method::Add, &[total.rate, rate]) };
+                    total.rate = if total.exists == NONE.exists {
+                        rate
+                    } else {
+                        steps.add(Method::Add, &[total.rate, rate])
+                    };
                     total.exists = steps.select(total.exists, Atom::Truth(true), exists);
                 }
             }

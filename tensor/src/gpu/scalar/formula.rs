@@ -87,7 +87,9 @@ impl Steps {
 
     /// `value`, rounded to the dtype.
     pub fn number(&self, value: f64) -> Atom {
-        Atom::Number(if self.dtype == DType::F32 { f64::from(value as f32) } else { value }.to_bits())
+        Atom::Number(
+            if self.dtype == DType::F32 { f64::from(value as f32) } else { value }.to_bits(),
+        )
     }
 
     pub fn add(&mut self, method: Method, arguments: &[Atom]) -> Atom {
@@ -118,7 +120,9 @@ impl Steps {
             Method::Equal => Atom::Truth(x[0] == x[1]),
             Method::IsNan => Atom::Truth(x[0].is_nan()),
             Method::IsNegative => Atom::Truth(x[0].is_sign_negative()),
-            _ if self.dtype == DType::F32 => self.number(method.apply(&Vec::from_iter(x.iter().map(|&x| x as f32)))?.into()),
+            _ if self.dtype == DType::F32 => {
+                self.number(method.apply(&Vec::from_iter(x.iter().map(|&x| x as f32)))?.into())
+            }
             _ => self.number(method.apply(&x)?),
         })
     }
@@ -136,10 +140,16 @@ impl Steps {
     }
 
     /// The formula of `results`, with just the steps that they need. `joined` gives what each [`Method::Joined`] stands for.
-    pub fn finish(&self, results: &[Atom], joined: impl Fn(usize, usize) -> Atom) -> Option<Formula> {
+    pub fn finish(
+        &self,
+        results: &[Atom],
+        joined: impl Fn(usize, usize) -> Atom,
+    ) -> Option<Formula> {
         let (mut steps, mut values) = (Self::new(self.dtype), vec![None; self.list.len()]);
         let step_of = |atom: &Atom| if let Atom::Step(step) = *atom { Some(step) } else { None };
-        let value = |atom: &Atom, values: &[Option<Atom>]| step_of(atom).map_or(Some(*atom), |step| values[step]);
+        let value = |atom: &Atom, values: &[Option<Atom>]| {
+            step_of(atom).map_or(Some(*atom), |step| values[step])
+        };
         let mut waiting = Vec::from_iter(results.iter().filter_map(step_of));
         while let Some(&step) = waiting.last() {
             let (method, arguments) = match self.list[step] {
@@ -148,10 +158,13 @@ impl Steps {
             };
             match arguments.iter().map(|atom| value(atom, &values)).collect::<Option<Vec<_>>>() {
                 Some(ready) => {
-                    values[step] = Some(method.map_or_else(|| ready[0], |method| steps.add(method, &ready)));
+                    values[step] =
+                        Some(method.map_or_else(|| ready[0], |method| steps.add(method, &ready)));
                     waiting.pop();
                 }
-                None => waiting.extend(arguments.iter().filter_map(step_of).find(|&step| values[step].is_none())),
+                None => waiting.extend(
+                    arguments.iter().filter_map(step_of).find(|&step| values[step].is_none()),
+                ),
             }
         }
         let results = results.iter().map(|atom| value(atom, &values)).collect::<Option<_>>()?;
@@ -161,5 +174,8 @@ impl Steps {
 
 /// `atoms`, with each step replaced by its one of `values`.
 pub(super) fn renamed(atoms: &[Atom], values: &[Atom]) -> Vec<Atom> {
-    atoms.iter().map(|&atom| if let Atom::Step(step) = atom { values[step] } else { atom }).collect()
+    atoms
+        .iter()
+        .map(|&atom| if let Atom::Step(step) = atom { values[step] } else { atom })
+        .collect()
 }

@@ -23,7 +23,9 @@ type Symbolic = fn(&[u8], &[Symbol]) -> Symbol;
 /// What a [`ScalarKernel`] keeps of `F`, for [`formula`].
 pub(crate) fn describe<F: ScalarFn<N>, const N: usize>() -> &'static dyn Any {
     const {
-        &((|constants, arguments| F::call(F::Constants::read(constants), std::array::from_fn(|k| arguments[k]))) as Symbolic)
+        &((|constants, arguments| {
+            F::call(F::Constants::read(constants), std::array::from_fn(|k| arguments[k]))
+        }) as Symbolic)
     }
 }
 
@@ -33,11 +35,20 @@ type Key = (TypeId, DType, Vec<u8>, Vec<u8>);
 static FORMULAS: Mutex<VecDeque<(Key, Option<Arc<Formula>>)>> = Mutex::new(VecDeque::new());
 
 /// The formula of `kernel`, or `None` if the function is opaque.
-pub(crate) fn formula(kernel: &ScalarKernel, constants: &[u8], dtype: DType) -> Option<Arc<Formula>> {
+pub(crate) fn formula(
+    kernel: &ScalarKernel,
+    constants: &[u8],
+    dtype: DType,
+) -> Option<Arc<Formula>> {
     partial(kernel, kernel.wrt(), constants, dtype)
 }
 
-fn partial(kernel: &ScalarKernel, wrt: &[u8], constants: &[u8], dtype: DType) -> Option<Arc<Formula>> {
+fn partial(
+    kernel: &ScalarKernel,
+    wrt: &[u8],
+    constants: &[u8],
+    dtype: DType,
+) -> Option<Arc<Formula>> {
     let formulas = || FORMULAS.lock().unwrap_or_else(PoisonError::into_inner);
     let key = (kernel.function()?.0, dtype, wrt.to_vec(), constants.to_vec());
     let known = {
@@ -45,7 +56,9 @@ fn partial(kernel: &ScalarKernel, wrt: &[u8], constants: &[u8], dtype: DType) ->
         formulas.iter().position(|it| it.0 == key).and_then(|position| formulas.remove(position))
     };
     let make = || match wrt.split_last() {
-        Some((&last, rest)) => derive::derivative(&*partial(kernel, rest, constants, dtype)?, last.into(), dtype),
+        Some((&last, rest)) => {
+            derive::derivative(&*partial(kernel, rest, constants, dtype)?, last.into(), dtype)
+        }
         None => {
             let function = kernel.description()?.downcast_ref::<Symbolic>()?;
             paths::trace(kernel.arity(), dtype, &|arguments| vec![function(constants, arguments)])

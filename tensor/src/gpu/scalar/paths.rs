@@ -30,7 +30,9 @@ pub(super) enum Stop {
 /// `f` of the tracer on this thread.
 pub(super) fn with_tracer<R>(f: impl FnOnce(&mut Tracer) -> Result<R, Stop>) -> R {
     let result = TRACER.with_borrow_mut(|tracer| {
-        let tracer = tracer.as_mut().filter(|it| it.work < MOST_WORK && it.steps.list.len() <= 4 * MOST_STEPS);
+        let tracer = tracer
+            .as_mut()
+            .filter(|it| it.work < MOST_WORK && it.steps.list.len() <= 4 * MOST_STEPS);
         tracer.map_or(Err(Stop::Opaque), |tracer| {
             tracer.work += 1;
             f(tracer)
@@ -40,7 +42,11 @@ pub(super) fn with_tracer<R>(f: impl FnOnce(&mut Tracer) -> Result<R, Stop>) -> 
 }
 
 /// The formula of `f`, which takes `arity` numbers, or `None` if it is opaque.
-pub(super) fn trace(arity: usize, dtype: DType, f: &dyn Fn(&[Symbol]) -> Vec<Symbol>) -> Option<Formula> {
+pub(super) fn trace(
+    arity: usize,
+    dtype: DType,
+    f: &dyn Fn(&[Symbol]) -> Vec<Symbol>,
+) -> Option<Formula> {
     // Only unwinding can end a run that would go on for ever.
     if cfg!(not(panic = "unwind")) {
         return None;
@@ -52,7 +58,9 @@ pub(super) fn trace(arity: usize, dtype: DType, f: &dyn Fn(&[Symbol]) -> Vec<Sym
         with_tracer(|tracer| Ok(tracer.end_run(results)))
     };
     let is_whole = loop {
-        match catch_unwind(AssertUnwindSafe(run)).map_err(|cause| cause.downcast::<Stop>().map(|stop| *stop)) {
+        match catch_unwind(AssertUnwindSafe(run))
+            .map_err(|cause| cause.downcast::<Stop>().map(|stop| *stop))
+        {
             Ok(false) => {}
             Ok(true) => break true,
             Err(Ok(Stop::Unjoinable(mark))) => TRACER.set(TRACER.take().map(|mut old| {
@@ -110,7 +118,18 @@ impl Tracer {
     fn new(dtype: DType, forking: HashSet<u64>, work: usize) -> Self {
         let (at, trail, entered, decided, answers, others) = Default::default();
         let forks = vec![(Fork::Open, false)];
-        Self { steps: Steps::new(dtype), forks, at, trail, entered, decided, answers, others, forking, work }
+        Self {
+            steps: Steps::new(dtype),
+            forks,
+            at,
+            trail,
+            entered,
+            decided,
+            answers,
+            others,
+            forking,
+            work,
+        }
     }
 
     /// The fork here, which `new` makes from two next ones if no run has been here before.
@@ -131,7 +150,9 @@ impl Tracer {
             return Ok(holds);
         }
         // A function that is not pure may do something else in each run.
-        let Fork::Branch(known, [yes, no]) = self.pass(|next| Fork::Branch(condition, next)) else { return Err(Stop::Opaque) };
+        let Fork::Branch(known, [yes, no]) = self.pass(|next| Fork::Branch(condition, next)) else {
+            return Err(Stop::Opaque);
+        };
         let holds = !self.forks[yes].1;
         self.at = if holds { yes } else { no };
         self.decided.push(condition);
@@ -142,20 +163,31 @@ impl Tracer {
     pub fn note(&mut self, event: Region<'_, Symbol>) -> Result<(), Stop> {
         let decisions = self.decided.len();
         // A region with only one way through it leaves its values as they are, so constants stay known.
-        let forked = self.entered.last_mut().and_then(Option::as_mut).filter(|it| it.decisions < decisions);
+        let forked =
+            self.entered.last_mut().and_then(Option::as_mut).filter(|it| it.decisions < decisions);
         match (event, forked) {
             (Region::Opaque, _) => return Err(Stop::Opaque),
             (Region::Enter(mark), _) if self.forking.contains(&mark) => self.entered.push(None),
             (Region::Enter(mark), _) => {
-                let Fork::Region([inside, _]) = self.pass(Fork::Region) else { return Err(Stop::Opaque) };
+                let Fork::Region([inside, _]) = self.pass(Fork::Region) else {
+                    return Err(Stop::Opaque);
+                };
                 let fork = std::mem::replace(&mut self.at, inside);
-                self.entered.push(Some(Entered { fork, mark, decisions, floats: Vec::new(), others: Vec::new() }));
+                self.entered.push(Some(Entered {
+                    fork,
+                    mark,
+                    decisions,
+                    floats: Vec::new(),
+                    others: Vec::new(),
+                }));
             }
             (Region::Float(value), Some(region)) => {
                 region.floats.push(value.0);
                 value.0 = self.steps.add(Method::Joined(region.fork, region.floats.len() - 1), &[]);
             }
-            (Region::Other(bits), Some(region)) => region.others.push(bits.ok_or(Stop::Unjoinable(region.mark))?),
+            (Region::Other(bits), Some(region)) => {
+                region.others.push(bits.ok_or(Stop::Unjoinable(region.mark))?)
+            }
             (Region::Leave, _) => return self.leave(),
             _ => {}
         }
@@ -163,7 +195,10 @@ impl Tracer {
     }
 
     fn leave(&mut self) -> Result<(), Stop> {
-        let Some(Entered { fork, mark, decisions, floats, others }) = self.entered.pop().flatten() else { return Ok(()) };
+        let Some(Entered { fork, mark, decisions, floats, others }) = self.entered.pop().flatten()
+        else {
+            return Ok(());
+        };
         if *self.others.entry(fork).or_insert_with(|| others.clone()) != others {
             return Err(Stop::Unjoinable(mark));
         }
@@ -192,9 +227,11 @@ impl Tracer {
         for (position, (fork, _)) in self.forks.iter().enumerate().rev() {
             left[position] = match fork {
                 Fork::Open => return None,
-                &Fork::Branch(condition, [yes, no]) => {
-                    left[yes].iter().zip(&left[no]).map(|(&a, &b)| self.steps.select(condition, a, b)).collect()
-                }
+                &Fork::Branch(condition, [yes, no]) => left[yes]
+                    .iter()
+                    .zip(&left[no])
+                    .map(|(&a, &b)| self.steps.select(condition, a, b))
+                    .collect(),
                 &Fork::Region([_, after]) => left[after].clone(),
                 Fork::End(values) => values.clone(),
             };

@@ -30,7 +30,11 @@ impl Symbol {
 
     fn by_dtype(single: f32, double: f64) -> Self {
         with_tracer(|tracer| {
-            Ok(Self(tracer.steps.number(if tracer.steps.dtype == DType::F32 { single.into() } else { double })))
+            Ok(Self(tracer.steps.number(if tracer.steps.dtype == DType::F32 {
+                single.into()
+            } else {
+                double
+            })))
         })
     }
 }
@@ -192,7 +196,10 @@ impl Float for Symbol {
     }
 
     fn abs_sub(self, other: Self) -> Self {
-        Self::of(Method::Select, [Self::of(Method::LessEqual, [self, other]), Self::zero(), self - other])
+        Self::of(
+            Method::Select,
+            [Self::of(Method::LessEqual, [self, other]), Self::zero(), self - other],
+        )
     }
 
     fn clamp(self, low: Self, high: Self) -> Self {
@@ -201,7 +208,9 @@ impl Float for Symbol {
     }
 
     fn copysign(self, sign: Self) -> Self {
-        let flipped = |x: Self, by: Self| Self::of(Method::Select, [Self::of(Method::IsNegative, [by]), -x, x]);
+        let flipped = |x: Self, by: Self| {
+            Self::of(Method::Select, [Self::of(Method::IsNegative, [by]), -x, x])
+        };
         flipped(flipped(self, self), sign)
     }
 

@@ -215,7 +215,9 @@ impl Model {
         let results = with_buffer_limit(run.limit, || {
             inputs.iter().try_for_each(|x| run.admit(&Value::Tensor(x.clone())))?;
             require_one_device(inputs.iter().chain(self.weights.values()))?;
-            with_host_constants(|| self.structure.program.run(given, |node, inputs| apply(&run, node, inputs)))
+            with_host_constants(|| {
+                self.structure.program.run(given, |node, inputs| apply(&run, node, inputs))
+            })
         });
         let outputs =
             results.and_then(|results| results.iter().map(|it| it.tensor().cloned()).collect());

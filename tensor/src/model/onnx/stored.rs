@@ -5,7 +5,7 @@ use super::element;
 use super::limits::Allowance;
 use super::proto::{Extent, Header, Stored};
 use crate::model::error::{Classify, Error, ErrorKind, Result, malformed, quoted};
-use crate::{Backend, Place, Dyn, Tensor, Type};
+use crate::{Backend, Dyn, Place, Tensor, Type};
 use half::{bf16, f16};
 use keepdim_shape::Shape;
 use std::collections::HashSet;

@@ -122,7 +122,11 @@ impl Runner {
                 )
             })
             .and_then(|()| require_one_device(inputs.iter().chain(weights)))
-            .map(|()| with_host_constants(|| self.run(weights, state, inputs, &mut |node, x| (node.function)(x))))
+            .map(|()| {
+                with_host_constants(|| {
+                    self.run(weights, state, inputs, &mut |node, x| (node.function)(x))
+                })
+            })
             .and_then(|(next, outputs)| {
                 next.iter().try_for_each(|it| it.ty().map(drop)).map(|()| (next, outputs))
             });

@@ -87,7 +87,10 @@ impl Cache {
         let mut entries = self.entries();
         let found = entries.iter().position(|entry| {
             entry.hash == hash
-                && entry.planned.as_ref().is_none_or(|(key, plan)| plan.suits(place) && are_alike(key, &graph))
+                && entry
+                    .planned
+                    .as_ref()
+                    .is_none_or(|(key, plan)| plan.suits(place) && are_alike(key, &graph))
         });
         if let Some(entry) = found.and_then(|position| entries.remove(position))
             && let Some((_, executable)) = &entry.planned
@@ -141,7 +144,9 @@ fn are_alike(a: &Graph, b: &Graph) -> bool {
             && match (&a.kind, &b.kind) {
                 (Kind::Op(a), Kind::Op(b)) => a == b,
                 (Kind::Constant(a), Kind::Constant(b)) => {
-                    a.is_on_gpu() == b.is_on_gpu() && known(a) == known(b) && a.layout() == b.layout()
+                    a.is_on_gpu() == b.is_on_gpu()
+                        && known(a) == known(b)
+                        && a.layout() == b.layout()
                 }
                 #[cfg(feature = "gpu")]
                 (Kind::Random { is_normal: a }, Kind::Random { is_normal: b }) => a == b,

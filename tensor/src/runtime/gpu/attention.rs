@@ -14,22 +14,34 @@ use std::sync::Arc;
 /// Scores are stored if there are no more than this, or than a few for each element of the operands.
 const MOST_STORED: usize = 1 << 20;
 
-pub(super) fn expand(op: &Op, inputs: &[Arc<Lazy>], ty: &Type, place: &Place) -> Option<Result<Arc<Lazy>>> {
-    let (&Op::Attend { scale, fill, reach, .. } | &Op::AttendAdjoint { scale, fill, reach, .. }) = op else { return None };
-    let (is_forward, [query, key, value]) = (matches!(op, Op::Attend { .. }), [0, 1, 2].map(|k| inputs[k].value.shape()));
+pub(super) fn expand(
+    op: &Op,
+    inputs: &[Arc<Lazy>],
+    ty: &Type,
+    place: &Place,
+) -> Option<Result<Arc<Lazy>>> {
+    let (&Op::Attend { scale, fill, reach, .. } | &Op::AttendAdjoint { scale, fill, reach, .. }) =
+        op
+    else {
+        return None;
+    };
+    let (is_forward, [query, key, value]) =
+        (matches!(op, Op::Attend { .. }), [0, 1, 2].map(|k| inputs[k].value.shape()));
     if is_forward && gpu::fits_attention(ty.dtype(), [query, value]) {
         return None;
     }
     let rank = query.rank();
     let (queries, keys, width) = (query[rank - 2], key[rank - 2], value[rank - 1]);
     let scores = (query.count() / query[rank - 1]).saturating_mul(keys);
-    let is_stored = rank == MAX_RANK || scores <= MOST_STORED.max(4 * (query.count() + key.count() + value.count()));
+    let is_stored = rank == MAX_RANK
+        || scores <= MOST_STORED.max(4 * (query.count() + key.count() + value.count()));
     let product = |a: &Tensor, b: &Tensor| match is_stored {
         true => a.matmul(b),
         false => (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2),
     };
     let inputs = Vec::from_iter(inputs.iter().map(|input| bare(input, place)));
-    let (masks, flip) = (&inputs[if is_forward { 3 } else { 5 }..], |x: &Tensor| x.transpose(-1, -2));
+    let (masks, flip) =
+        (&inputs[if is_forward { 3 } else { 5 }..], |x: &Tensor| x.transpose(-1, -2));
     let (query, key, value) = (&inputs[0] * scale, &inputs[1], &inputs[2]);
     let allowed = masks.first().filter(|mask| mask.dtype() == Ok(DType::Bool));
 
@@ -55,7 +67,11 @@ pub(super) fn expand(op: &Op, inputs: &[Arc<Lazy>], ty: &Type, place: &Place) ->
         let weights = (scores - greatest).minimum(0).exp() * share;
         let slopes = (product(g, &flip(value)) - delta) * &weights;
         let slopes = allowed.iter().fold(slopes, |slopes, allowed| allowed.select(slopes, 0));
-        let gradients = [product(&slopes, key) * scale, product(&flip(&slopes), &query), product(&flip(&weights), g)];
+        let gradients = [
+            product(&slopes, key) * scale,
+            product(&flip(&slopes), &query),
+            product(&flip(&weights), g),
+        ];
         Tensor::concat(&gradients.map(|gradient| gradient.flatten(-2, -1)), -1)
     };
     Some(formula_of(&result))

@@ -106,7 +106,8 @@ impl Gpu {
     /// Its memory, and its work so far.
     pub fn usage(&self) -> GpuUsage {
         let ([bytes, peak_bytes], context) = (self.context.memory(), &self.context);
-        let [dispatches, bytes_read] = [&context.dispatches, &context.bytes_read].map(|count| count.load(Relaxed));
+        let [dispatches, bytes_read] =
+            [&context.dispatches, &context.bytes_read].map(|count| count.load(Relaxed));
         GpuUsage { bytes, peak_bytes, dispatches, bytes_read }
     }
 
@@ -121,6 +122,12 @@ impl Deref for Gpu {
 
     fn deref(&self) -> &Device<Dyn> {
         &self.device
+    }
+}
+
+impl From<Gpu> for Device<Dyn> {
+    fn from(gpu: Gpu) -> Self {
+        gpu.device
     }
 }
 

@@ -10,7 +10,12 @@ use std::f64::consts::LN_2;
 use std::sync::Arc;
 
 /// `kernel` of `inputs`, or `None` if it is opaque.
-pub(super) fn expand(kernel: &ScalarKernel, inputs: &[Arc<Lazy>], ty: &Type, place: &Place) -> Option<Result<Arc<Lazy>>> {
+pub(super) fn expand(
+    kernel: &ScalarKernel,
+    inputs: &[Arc<Lazy>],
+    ty: &Type,
+    place: &Place,
+) -> Option<Result<Arc<Lazy>>> {
     let constants = match inputs.get(kernel.arity()) {
         Some(constants) => crate::gpu::to_host(constants.constant()?).ok()?.bytes().to_vec(),
         None => Vec::new(),
@@ -53,7 +58,9 @@ fn apply(method: Method, arguments: &[Tensor]) -> Tensor {
         Method::Neg => -x,
         Method::Floor => x.floor(),
         Method::Ceil => x.ceil(),
-        Method::Round => (x - truncated(x)).abs().ge(0.5).select(truncated(x) + x.sign(), truncated(x)),
+        Method::Round => {
+            (x - truncated(x)).abs().ge(0.5).select(truncated(x) + x.sign(), truncated(x))
+        }
         Method::Trunc => truncated(x),
         Method::Fract => x - truncated(x),
         Method::Abs => x.abs(),
@@ -82,7 +89,9 @@ fn apply(method: Method, arguments: &[Tensor]) -> Tensor {
             let near = (&size + size.square() / ((size.square() + 1).sqrt() + 1)).log1p();
             with_sign(is_huge(&size).select(size.log() + LN_2, near), x)
         }
-        Method::Acosh => is_huge(x).select(x.log() + LN_2, (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).log1p()),
+        Method::Acosh => {
+            is_huge(x).select(x.log() + LN_2, (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).log1p())
+        }
         Method::Atanh => (x.log1p() - (-x).log1p()) * 0.5,
         Method::Erf => x.erf(),
         Method::Powi(power) => x.powi(power),

@@ -44,7 +44,11 @@ pub(super) fn apply(op: &Op, inputs: &[&Value], ty: &Type, place: &Place) -> Res
     // What stands for a composite is built from bare formulas, and only its result is queued.
     let is_bare = |input: &&Value| matches!(&input.0, State::Lazy(lazy) if !lazy.place.is_host());
     let lazy = lazy.placed(place);
-    if inputs.iter().any(is_bare) { require_room(&lazy).map(|()| Value(State::Lazy(lazy))) } else { queued(lazy) }
+    if inputs.iter().any(is_bare) {
+        require_room(&lazy).map(|()| Value(State::Lazy(lazy)))
+    } else {
+        queued(lazy)
+    }
 }
 
 /// A view of an array in memory, or arithmetic on scalars, which needs no shader.
@@ -52,7 +56,9 @@ fn at_once(op: &Op, inputs: &[Arc<Lazy>], ty: &Type, place: &Place) -> Option<Ar
     let arrays = inputs.iter().map(|input| input.constant()).collect::<Option<Vec<_>>>()?;
     let result = match op.view(arrays[0].layout(), ty.shape()) {
         Some(layout) => arrays[0].view(layout),
-        None if op.is_elementwise() && arrays.iter().all(|array| array.is_scalar()) => eager::apply(op, &arrays, ty).ok()?,
+        None if op.is_elementwise() && arrays.iter().all(|array| array.is_scalar()) => {
+            eager::apply(op, &arrays, ty).ok()?
+        }
         None => return None,
     };
     Some(Lazy::constant_on(result, place))
@@ -71,7 +77,11 @@ fn require_room(lazy: &Lazy) -> Result<()> {
 /// The value of a formula on a GPU. Unless it is traced, it joins the queue.
 pub(super) fn queued(lazy: Arc<Lazy>) -> Result<Value> {
     require_room(&lazy)?;
-    Ok(Value(if lazy.purpose.is_some() { State::Lazy(lazy) } else { State::Queued(Queued::new(lazy)) }))
+    Ok(Value(if lazy.purpose.is_some() {
+        State::Lazy(lazy)
+    } else {
+        State::Queued(Queued::new(lazy))
+    }))
 }
 
 /// `array` as a value at `place`, which is a GPU. It is uploaded unless it is there already.
@@ -93,7 +103,9 @@ pub(super) fn force(values: &mut Values<'_, Dyn>) {
     });
     if let Err(error) = compute(&wanted) {
         values(&mut |value| {
-            if is_here(value) && value.has_formula(|lazy| lazy.purpose.is_none() && lazy.constant().is_none()) {
+            if is_here(value)
+                && value.has_formula(|lazy| lazy.purpose.is_none() && lazy.constant().is_none())
+            {
                 *value = Dyn::fail(&Place::HOST, error);
             }
         });
@@ -110,12 +122,23 @@ fn formula_of(tensor: &Tensor) -> Result<Arc<Lazy>> {
 }
 
 /// As [`Backend::draw`]. The generator moves on as if the host had drawn them.
-pub(super) fn draw(place: &Place, shape: &Shape, rng: &mut Rng, range: Option<[f32; 3]>) -> Result<Value> {
+pub(super) fn draw(
+    place: &Place,
+    shape: &Shape,
+    rng: &mut Rng,
+    range: Option<[f32; 3]>,
+) -> Result<Value> {
     let state = [rng.state() as i32, (rng.state() >> 32) as i32].map(Tensor::new);
     let inputs = state.into_iter().chain(range.into_iter().flatten().map(Tensor::new));
-    let inputs = inputs.map(|input| formula_of(&bare(&formula_of(&input)?, place))).collect::<Result<_>>()?;
+    let inputs = inputs
+        .map(|input| formula_of(&bare(&formula_of(&input)?, place)))
+        .collect::<Result<_>>()?;
     let draws = shape.count().saturating_mul(if range.is_some() { 1 } else { 2 });
-    let value = queued(Simplifier.add(Kind::Random { is_normal: range.is_none() }, inputs, Type::new(DType::F32, *shape)))?;
+    let value = queued(Simplifier.add(
+        Kind::Random { is_normal: range.is_none() },
+        inputs,
+        Type::new(DType::F32, *shape),
+    ))?;
     *rng = Rng::new(keepdim_kernels::random::skip(rng.state(), draws as u64));
     Ok(value)
 }

@@ -47,7 +47,12 @@ thread_local! {
 
 impl Queued {
     fn of(lazy: Arc<Lazy>, copy: OnceLock<Arc<Dense>>) -> Arc<Self> {
-        Arc::new(Self { ty: lazy.value.ty, place: lazy.place.clone(), formula: Mutex::new(lazy), copy })
+        Arc::new(Self {
+            ty: lazy.value.ty,
+            place: lazy.place.clone(),
+            formula: Mutex::new(lazy),
+            copy,
+        })
     }
 
     pub fn new(lazy: Arc<Lazy>) -> Arc<Self> {
@@ -64,9 +69,13 @@ impl Queued {
         let bytes = array.ty().shape().reduced(array.stretched()).count() * array.dtype().bytes();
         _ = QUEUE.try_with(|queue| {
             let mut queue = queue.borrow_mut();
-            queue.bytes = if queue.waiting.is_empty() { 0 } else { queue.bytes.saturating_add(bytes) };
+            queue.bytes =
+                if queue.waiting.is_empty() { 0 } else { queue.bytes.saturating_add(bytes) };
         });
-        Self::of(Lazy::constant_on(array, place), if is_kept { source.clone().into() } else { OnceLock::new() })
+        Self::of(
+            Lazy::constant_on(array, place),
+            if is_kept { source.clone().into() } else { OnceLock::new() },
+        )
     }
 
     /// Is told that it is the result of the operation `caller`, and runs this thread's list if that is long enough. A
@@ -75,8 +84,11 @@ impl Queued {
         self.formula().blame(caller);
         // The steps within a user's call have no caller to blame yet, so they are given time to end.
         let most = if caller.is_internal() { 2 * MOST_OPERATIONS } else { MOST_OPERATIONS };
-        let most_bytes = || self.place.gpu().map_or(0, |gpu| MOST_BYTES.min(gpu.memory_limit() / 4));
-        let is_due = |queue: &Queue| queue.waiting.len() >= most || queue.bytes > 0 && queue.bytes >= most_bytes();
+        let most_bytes =
+            || self.place.gpu().map_or(0, |gpu| MOST_BYTES.min(gpu.memory_limit() / 4));
+        let is_due = |queue: &Queue| {
+            queue.waiting.len() >= most || queue.bytes > 0 && queue.bytes >= most_bytes()
+        };
         if QUEUE.try_with(|queue| is_due(&queue.borrow())) == Ok(true) {
             _ = Self::run_all();
         }
@@ -138,7 +150,9 @@ fn settle(wanted: &[Arc<Queued>], others: &[Arc<Queued>]) -> Result<()> {
     for (position, (_, formula)) in values.iter().enumerate() {
         match expanded_part(formula).filter(|_| position >= wanted.len()) {
             Some(part) => {
-                outputs.extend(part.iter().flat_map(|it| &it.value.inputs).filter(|it| !stays_formula(it)));
+                outputs.extend(
+                    part.iter().flat_map(|it| &it.value.inputs).filter(|it| !stays_formula(it)),
+                );
                 kept.extend(part);
             }
             None => outputs.push(formula),
@@ -157,7 +171,11 @@ fn settle(wanted: &[Arc<Queued>], others: &[Arc<Queued>]) -> Result<()> {
         successors.insert(output.value.serial, Lazy::constant_on(result, &output.place));
     }
     for lazy in kept {
-        let inputs = lazy.value.inputs.iter().map(|input| successors.get(&input.value.serial).unwrap_or(input).clone());
+        let inputs = lazy
+            .value
+            .inputs
+            .iter()
+            .map(|input| successors.get(&input.value.serial).unwrap_or(input).clone());
         let successor = lazy.with_inputs(inputs.collect());
         successors.entry(lazy.value.serial).or_insert(successor);
     }

@@ -83,7 +83,9 @@ impl Doubt {
         let mut numbers = lock(&checks.numbers);
         loop {
             match &*numbers {
-                Numbers::Arrived(numbers) => return checks.list[position].verdict(numbers[position]),
+                Numbers::Arrived(numbers) => {
+                    return checks.list[position].verdict(numbers[position]);
+                }
                 Numbers::Coming(readback) => {
                     let arrived = readback.read(context, bytemuck::pod_collect_to_vec)?;
                     *numbers = Numbers::Arrived(arrived);

@@ -81,7 +81,8 @@ impl Context {
                 });
                 let arrays = arrays.iter().map(|array| array.raw.as_entire_binding());
                 let entries = [uniforms].into_iter().chain(arrays).zip(0..);
-                let entries = entries.map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource });
+                let entries =
+                    entries.map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource });
                 let group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
                     label: None,
                     layout: &pipeline.layout,

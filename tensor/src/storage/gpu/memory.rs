@@ -75,7 +75,8 @@ impl Context {
         self.status()?;
         // Sizes come in eight steps to each power of 2, so that buffers of similar sizes are shared.
         let bytes = self.abilities.bytes_of(ty)?.max(256);
-        let size = bytes.next_multiple_of(1 << (bytes.ilog2() - 3)).min(self.abilities.buffer_bytes);
+        let size =
+            bytes.next_multiple_of(1 << (bytes.ilog2() - 3)).min(self.abilities.buffer_bytes);
         let mut pool = lock(&self.pool);
         let raw = match pool.free.get_mut(&size).and_then(Vec::pop) {
             Some(raw) => {
@@ -110,8 +111,12 @@ impl Context {
 
     /// A new buffer, unless the driver has no memory for it.
     pub(super) fn create(&self, size: usize, usage: BufferUsages) -> Option<wgpu::Buffer> {
-        let descriptor =
-            wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation: false };
+        let descriptor = wgpu::BufferDescriptor {
+            label: None,
+            size: size as u64,
+            usage,
+            mapped_at_creation: false,
+        };
         self.catching([ErrorFilter::OutOfMemory], || self.device.create_buffer(&descriptor)).ok()
     }
 

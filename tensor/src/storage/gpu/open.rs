@@ -72,7 +72,10 @@ fn choose(name: Option<&str>) -> Result<wgpu::Adapter> {
         let names = Vec::from_iter(adapters.iter().map(|adapter| adapter.get_info().name));
         adapters.retain(|it| it.get_info().name.to_lowercase().contains(&name.to_lowercase()));
         if adapters.is_empty() {
-            return Err(reported(&format!("no GPU has {name:?} in its name"), format!("{names:?}")));
+            return Err(reported(
+                &format!("no GPU has {name:?} in its name"),
+                format!("{names:?}"),
+            ));
         }
     }
     let rank = |adapter: &wgpu::Adapter| match adapter.get_info().device_type {
@@ -113,7 +116,8 @@ impl Context {
         // Positions in a buffer are 32-bit numbers.
         let buffer_bytes = used.max_storage_buffer_binding_size.min(used.max_buffer_size);
         let abilities = Abilities {
-            has_f64: features.contains(Features::SHADER_F64),
+            // Shaders reach the bits of an `f64` through an integer.
+            has_f64: features.contains(Features::SHADER_F64 | Features::SHADER_INT64),
             has_i64: features.contains(Features::SHADER_INT64),
             bindings: used.max_storage_buffers_per_shader_stage.min(30) as usize,
             buffer_bytes: buffer_bytes.min(u32::MAX.into()) as usize / 8 * 8,

@@ -43,16 +43,23 @@ impl Context {
         }
         let kinds = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
         let mut messages = Vec::new();
-        let pipeline = self.catching(kinds, || self.compile(module, &mut messages)).map_err(|error| {
-            let cause = messages.into_iter().next().map_or_else(|| error.to_string(), |it| it.message);
-            reported("the GPU could not compile a shader", cause)
-        });
+        let pipeline =
+            self.catching(kinds, || self.compile(module, &mut messages)).map_err(|error| {
+                let cause =
+                    messages.into_iter().next().map_or_else(|| error.to_string(), |it| it.message);
+                let cause = Vec::from_iter(cause.split_whitespace().take(40)).join(" ");
+                reported("the GPU could not compile a shader", cause)
+            });
         known.insert(module.text.clone(), (pipeline.clone(), *clock));
         pipeline
     }
 
     /// It leaves what the compiler said in `messages`.
-    fn compile(&self, Module { text, writes }: &Module, messages: &mut Vec<wgpu::CompilationMessage>) -> Pipeline {
+    fn compile(
+        &self,
+        Module { text, writes }: &Module,
+        messages: &mut Vec<wgpu::CompilationMessage>,
+    ) -> Pipeline {
         let arrays = writes.iter().map(|writes| BufferBindingType::Storage { read_only: !writes });
         let entry = |(ty, binding)| wgpu::BindGroupLayoutEntry {
             binding,

@@ -71,7 +71,8 @@ impl Context {
     /// A copy of all the memory that `array` points into, so that its layout serves there too.
     pub fn upload(self: &Arc<Self>, array: &Dense) -> Result<Arc<GpuBuffer>> {
         let (dtype, bytes) = (array.dtype(), array.bytes());
-        let buffer = self.allocate(&Type::new(dtype, Shape::new([bytes.len() / dtype.bytes()])?))?;
+        let buffer =
+            self.allocate(&Type::new(dtype, Shape::new([bytes.len() / dtype.bytes()])?))?;
         for (number, piece) in bytes.chunks(PIECE * dtype.bytes()).enumerate() {
             let words = encode(piece, dtype, &self.abilities)?;
             // A write runs ahead of the batch that it goes with, and that may still read what the buffer held before.
@@ -94,7 +95,8 @@ impl Context {
             for (number, out) in out.chunks_mut(PIECE * dtype.bytes()).enumerate() {
                 let start = (first + number * PIECE) * size;
                 let bytes = start..start + out.len() / dtype.bytes() * size;
-                self.read_later(&[(buffer, bytes)])?.read(self, |words| decode(words, dtype, out))?;
+                self.read_later(&[(buffer, bytes)])?
+                    .read(self, |words| decode(words, dtype, out))?;
             }
             Ok(())
         })
