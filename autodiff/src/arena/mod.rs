@@ -139,7 +139,7 @@ pub struct Usage {
 ///
 /// Memory comes back as soon as the last array that uses it is dropped. Allocation compacts when it
 /// must, so it fails only if the live arrays do not fit. A failed array holds just a flag: the arena
-/// keeps the first error, and every failed array reports that one, until [`reset_peak`](Self::reset_peak).
+/// keeps the first error, and every failed array reports that one, until [`clear_error`](Self::clear_error).
 pub struct Arena<'a, M: Mode, D: DTypes> {
     bytes: RefCell<&'a mut [u8]>,
     slots: Slots<'a, &'a Self>,

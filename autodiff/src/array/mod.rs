@@ -22,8 +22,8 @@ pub use replay::replay;
 
 /// An n-dimensional array on back end `B`. A clone is cheap, and shares the elements.
 ///
-/// No operation panics or returns `Result`. One that fails gives a *failed array*, which carries
-/// its error through every later operation to the first read.
+/// No operation panics, and formulas need no `?`. An operation that fails gives a *failed array*, which
+/// carries its error through every later operation to the first read or [`eval`](Self::eval).
 #[must_use]
 pub struct Array<B: Backend> {
     pub(crate) value: B::Value,

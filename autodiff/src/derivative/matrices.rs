@@ -14,8 +14,9 @@ const MOST_BATCHED: usize = 1 << 20;
 
 /// Every partial derivative of `f` at `x`: the result's axes come first, then those of `x`.
 ///
-/// On tensors it takes one batched pass: in forward mode if `x` has fewer elements than the result, and otherwise in
-/// reverse mode. In an arena, or through a custom rule or an iterative solve, it takes one backward pass for each element
+/// On tensors it batches its passes, up to about a million elements an array. They are in forward mode if `x` has fewer
+/// elements than the result, and otherwise in reverse mode.
+/// In an arena, or through a custom rule or an iterative solve, it takes one backward pass for each element
 /// of the result.
 #[track_caller]
 pub fn jacobian<B: Differentiable>(

@@ -72,7 +72,7 @@ impl<M: Parameters + Clone> Adam<M> {
 
     /// Corrects each array's averages by the steps that it has taken itself, as PyTorch does, and not by
     /// those of the optimiser. The two differ only once a step has left an array out. Use this if arrays
-    /// thaw or go unreached: without it, their first steps are up to about six times as long.
+    /// are unfrozen later or go unreached: without it, their first steps are up to about six times as long.
     #[track_caller]
     pub fn with_steps_per_array(self) -> Self {
         let mut zeros = self.exp_avg.clone();

@@ -32,7 +32,7 @@ pub use sgd::Sgd;
 /// An optimiser is [`Parameters`] too: its arrays are its state, and are saved like a model's. Its
 /// settings, such as the rate, are not.
 pub trait Optimizer<M: Parameters>: Parameters<Backend = M::Backend> {
-    /// Changes every trainable array of `model`, or, on an error, none, and nothing in itself.
+    /// Updates every trainable array of `model`. On an error, neither the model nor the optimiser changes.
     ///
     /// An array whose gradient [is absent](Array::is_absent), as from
     /// [`partial_value_and_grad`](crate::partial_value_and_grad), is left as it is, with its state. It

@@ -37,7 +37,7 @@ pub enum Key {
 /// An array, or a structure of arrays: a tuple, a Rust array, a `Vec`, a `Box`, an `Option`, a map
 /// with text keys, or a struct or an enum with `#[derive(Parameters)]`.
 ///
-/// The derive skips fields that are plain numbers or `bool`. Mark a field `#[parameters(skip)]` to
+/// The derive skips fields that are plain numbers, `bool` or `String`. Mark a field `#[parameters(skip)]` to
 /// leave it out, `#[parameters(frozen)]` to save it but not train it, or
 /// `#[parameters(rename = "name")]`. An enum has the fields of its current variant, whose name is no part
 /// of theirs, and a variant with one unnamed field is just that field.
