@@ -11,6 +11,17 @@ macro_rules! erased {
     };
 }
 
+/// A `for` loop over a few registers. In a debug build, each turn of a range's iterator would be several calls.
+macro_rules! unrolled {
+    (for $k:ident in $count:expr => $body:block) => {{
+        let mut $k = 0;
+        while $k < $count {
+            $body
+            $k += 1;
+        }
+    }};
+}
+
 #[cfg(helium)]
 #[macro_use]
 mod helium;

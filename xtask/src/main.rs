@@ -31,9 +31,9 @@ enum Command {
     Check,
     /// Run every check that a change must pass.
     Ci,
-    /// Install the Rust targets, emulators and linkers that the checks need.
+    /// Install the Rust targets, emulators, linkers and software GPU that the checks need.
     Setup,
-    /// Check results and derivatives against PyTorch's. With no flags, on the host and on every board.
+    /// Check results and derivatives against PyTorch's. With no flags, on the host, the GPU and every board.
     Conformance(conformance::Options),
     /// Run `keepdim measure` from this checkout, with the targets that `setup` installed.
     Board(measure::Options),

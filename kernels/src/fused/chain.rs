@@ -209,9 +209,9 @@ impl<I: Isa, V: FloatLanes<Scalar: Float>> Cursor<'_, I, V> {
             match end.rows.get_mut(start..start + width) {
                 None if writer.is_streamed() => {
                     let mut lanes = [V::Scalar::default(); 16 * MAX_LANES];
-                    for k in 0..N {
+                    unrolled!(for k in N => {
                         x[k].store(&mut lanes[k * V::LEN..]);
-                    }
+                    });
                     writer.skip_to(start);
                     writer.push(self.isa, &lanes[..width]);
                 }
@@ -222,13 +222,13 @@ impl<I: Isa, V: FloatLanes<Scalar: Float>> Cursor<'_, I, V> {
                 Some(out) => {
                     let out = &mut out[..N * V::LEN];
                     if end.adds {
-                        for k in 0..N {
+                        unrolled!(for k in N => {
                             x[k] = x[k] + zero.load(&out[k * V::LEN..]);
-                        }
+                        });
                     }
-                    for k in 0..N {
+                    unrolled!(for k in N => {
                         x[k].store(&mut out[k * V::LEN..]);
-                    }
+                    });
                 }
             }
             self.column += width;
@@ -273,18 +273,18 @@ fn piece<V: FloatLanes<Scalar: Float>, const N: usize>(
                 $(let $p = elements!(link.p);)?
                 if link.q.is_scalar {
                     let $q = zero.splat(link.q.data[row * link.q.pitch]);
-                    for _k in 0..N {
+                    unrolled!(for _k in N => {
                         let $x = vectors[_k];
                         $(let $p = vector!($p, _k);)?
                         vectors[_k] = $body;
-                    }
+                    });
                 } else {
                     let $q = elements!(link.q);
-                    for k in 0..N {
+                    unrolled!(for k in N => {
                         let ($x, $q) = (vectors[k], vector!($q, k));
                         $(let $p = vector!($p, k);)?
                         vectors[k] = $body;
-                    }
+                    });
                 }
             }};
         }
@@ -322,15 +322,15 @@ fn piece<V: FloatLanes<Scalar: Float>, const N: usize>(
             Opcode::AddProduct => each!(|x, q, p| p.mul_add(q, x)),
             _ => {
                 let (x, y) = room.spill[..2 * N * V::LEN].split_at_mut(N * V::LEN);
-                for k in 0..N {
+                unrolled!(for k in N => {
                     vectors[k].store(&mut x[k * V::LEN..]);
-                }
+                });
                 if let Some(function) = link.opcode.function() {
                     function(x, y, room.ahead.hints(size_of_val(x), x.as_ptr().addr()));
                 }
-                for k in 0..N {
+                unrolled!(for k in N => {
                     vectors[k] = zero.load(&y[k * V::LEN..]);
-                }
+                });
             }
         }
     }

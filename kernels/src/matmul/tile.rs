@@ -9,7 +9,7 @@ use crate::simd::{Isa, Lanes};
 use crate::view::step;
 use core::array::from_fn;
 use core::hint::black_box;
-use core::slice::from_raw_parts;
+use core::ptr::slice_from_raw_parts;
 
 /// The number of terms that are added in a row before their sum joins the result.
 pub(super) const DEPTH: usize = 256;
@@ -100,18 +100,18 @@ impl<T: Number> Tile<'_, T> {
             macro_rules! add_term {
                 ($from_a:expr, $from_b:expr) => {
                     // SAFETY: this is one whole row of `b`, whose elements are all in bounds.
-                    let row = unsafe { from_raw_parts(b.data.as_ptr().add($from_b), width) };
+                    let row = unsafe { &*slice_from_raw_parts(b.data.as_ptr().add($from_b), width) };
                     let mut vectors = [zero; VECTORS];
-                    for k in 0..VECTORS {
+                    unrolled!(for k in VECTORS => {
                         vectors[k] = zero.load(&row[k * V::LEN..]);
-                    }
-                    for row in 0..ROWS {
+                    });
+                    unrolled!(for row in ROWS => {
                         // SAFETY: this is an element of `a`, whose elements are all in bounds.
                         let factor = zero.splat(unsafe { *starts[row].wrapping_add($from_a) });
-                        for k in 0..VECTORS {
+                        unrolled!(for k in VECTORS => {
                             sums[row][k] = factor.mul_add(vectors[k], sums[row][k]);
-                        }
-                    }
+                        });
+                    });
                 };
             }
             let mut left = DEPTH.min(depth - first);

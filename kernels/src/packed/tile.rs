@@ -9,7 +9,7 @@ use crate::matmul::opaque;
 use crate::simd::cache::{prefetch_far, prefetch_line};
 use crate::simd::{FloatLanes, Isa, Lanes};
 use core::ops::Range;
-use core::slice::from_raw_parts;
+use core::ptr::slice_from_raw_parts;
 
 /// The most rows in a tile.
 pub(super) const HEIGHT: usize = 6;
@@ -154,17 +154,17 @@ impl<T: Float> Strips<'_, T> {
             macro_rules! add_term {
                 () => {
                     let mut vectors = [zero; VECTORS];
-                    for k in 0..VECTORS {
+                    unrolled!(for k in VECTORS => {
                         // SAFETY: this is a vector of one of the `depth` terms, and the last of those is inside `b`.
-                        vectors[k] = zero.load(unsafe { from_raw_parts(from_b.add(place(k)), V::LEN) });
-                    }
-                    for row in 0..ROWS {
+                        vectors[k] = zero.load(unsafe { &*slice_from_raw_parts(from_b.add(place(k)), V::LEN) });
+                    });
+                    unrolled!(for row in ROWS => {
                         // SAFETY: this is a term of a row of the block, which `Block::new` has checked.
                         let factor = zero.splat(unsafe { *rows[row].wrapping_add(from_a) });
-                        for k in 0..VECTORS {
+                        unrolled!(for k in VECTORS => {
                             sums[row][k] = factor.mul_add(vectors[k], sums[row][k]);
-                        }
-                    }
+                        });
+                    });
                     (from_a, from_b) = (opaque(from_a.wrapping_add(inner.stride)), from_b.wrapping_add(pitch));
                 };
             }

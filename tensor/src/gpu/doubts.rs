@@ -105,6 +105,8 @@ impl Appender<'_> {
         let (axes, one) = (AxisSet::all(shape.rank()), shape.reduced(AxisSet::ALL));
         match rule {
             Rule::Index { .. } => {
+                // Two reductions of a computed value share a loop, where two calls would not.
+                let id = self.op(Op::COPY, vec![id], shape);
                 vec![
                     self.op(p::Min { axes }, vec![id], one),
                     self.op(p::Max { axes }, vec![id], one),

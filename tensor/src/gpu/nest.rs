@@ -151,7 +151,10 @@ impl<'a> Nest<'a> {
         );
         let mut point = row.clone();
         point.locate("at", &phase.inner);
-        tiles.iter().for_each(|(term, element)| point.set(*term, element));
+        for (terms, vector) in &tiles {
+            let vector = shader.bind(vector);
+            terms.iter().enumerate().for_each(|(k, &term)| point.set(term, &format!("{vector}[{k}]")));
+        }
         point.store(|output| output.reducer == Reducer::Store);
         for (position, (output, run)) in part.outputs.iter().zip(&runs).enumerate() {
             output.reducer.merge(shader, dtype(part, output), run, &point.names(&output.terms));
@@ -168,8 +171,8 @@ impl<'a> Nest<'a> {
         emit!(shader, "}}");
     }
 
-    /// Has each thread load one point of the run into shared memory. It gives each of those terms, with its element for `at`.
-    fn fill_tiles(&self, phase: &Phase, row: &Point<'_>, tile: usize) -> Vec<(usize, String)> {
+    /// Has each thread load one point of the run into shared memory. It gives those terms in fours, each with its vector for `at`.
+    fn fill_tiles(&self, phase: &Phase, row: &Point<'_>, tile: usize) -> Vec<(Vec<usize>, String)> {
         let (shader, mut point, mut elements) = (self.shader, row.clone(), Vec::new());
         let mut terms = phase.shared_along(phase.outer[phase.outer.len() - 1]);
         let ty = |&term: &usize| shader.ty(phase.part.terms[term].dtype);
@@ -178,10 +181,13 @@ impl<'a> Nest<'a> {
         point.locate("at", &phase.inner);
         point.compute(terms.iter().copied());
         for terms in terms.chunk_by(|a, b| ty(a) == ty(b)) {
-            let (shared, len) = (shader.shared(ty(&terms[0]), tile * terms.len()), terms.len());
-            for (k, (&term, name)) in terms.iter().zip(point.names(terms)).enumerate() {
-                emit!(shader, "{shared}[thread * {len}u + {k}u] = {name};");
-                elements.push((term, format!("{shared}[(at - first) * {len}u + {k}u]")));
+            // Four terms take one read.
+            let (vector, len) = (format!("vec4<{}>", ty(&terms[0])), terms.len().div_ceil(4));
+            let shared = shader.shared(&vector, tile * len);
+            for (k, terms) in terms.chunks(4).enumerate() {
+                let four = Vec::from_iter(point.names(terms).into_iter().cycle().take(4)).join(", ");
+                emit!(shader, "{shared}[thread * {len}u + {k}u] = {vector}({four});");
+                elements.push((terms.to_vec(), format!("{shared}[(at - first) * {len}u + {k}u]")));
             }
         }
         emit!(shader, "}}\nworkgroupBarrier();");

@@ -68,6 +68,7 @@ pub fn sample(name: &str) -> PathBuf {
 #[doc = include_str!("../../../docs/files.md")]
 #[doc = include_str!("../../../docs/firmware.md")]
 #[doc = include_str!("../../../docs/fusion.md")]
+#[doc = include_str!("../../../docs/gpu.md")]
 #[doc = include_str!("../../../docs/inference.md")]
 #[doc = include_str!("../../../docs/memory.md")]
 #[doc = include_str!("../../../docs/numerics.md")]

@@ -144,19 +144,25 @@ pub fn without_dsp() -> Result<()> {
     report.finish()
 }
 
-/// Every suite. The host's and the boards' run at the same time, each after some other work of its own.
+/// Every suite. The host's, the boards' and the GPU's run at the same time, the first two after some other work of their own.
 pub fn everything(
     before_host: impl FnOnce() -> Result<()>,
     before_boards: impl FnOnce() -> Result<()> + Send,
 ) -> Result<()> {
     let suites = &suites(&Options::default())?;
-    let (host, boards) = std::thread::scope(|scope| {
+    let (host, others) = std::thread::scope(|scope| {
         let boards = scope.spawn(|| before_boards().and_then(|()| on_boards(suites)));
+        let gpu = scope.spawn(|| {
+            let mut report = Report::default();
+            gpu::run(suites, &mut report).map(|()| report)
+        });
         // The host has the main thread's larger stack, for the tables of an arena.
-        (before_host().and_then(|()| on_host(suites)), boards.join())
+        (before_host().and_then(|()| on_host(suites)), [boards.join(), gpu.join()])
     });
     let mut report = host?;
-    report.append(boards.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+    for other in others {
+        report.append(other.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+    }
     report.print_table();
     report.finish()
 }
@@ -167,8 +173,6 @@ fn on_host(suites: &[Suite]) -> Result<Report> {
     host::fused(suites, &mut report);
     vmap::run(suites, &mut report);
     host::arena(suites, &mut report);
-    gpu::run(suites, &mut report)?;
-    digits::train_on_gpu(&mut report);
     export::run(suites, &mut report)?;
     modules::run(&mut report);
     strips::run(&mut report)?;
@@ -193,6 +197,7 @@ fn on_boards(suites: &[Suite]) -> Result<Report> {
     aarch64::run(&mut report)?;
     // These come last, since they need the host's build folder for the example and for the command.
     digits::run(&mut report)?;
+    digits::train_on_gpu(&mut report);
     fitting::run(&mut report)?;
     Ok(report)
 }

@@ -1,5 +1,10 @@
 //! What the vectors of AVX2 and AVX-512 have in common.
 
+/// A register's worth of memory at any address. The intrinsics for that check their pointers in a debug build, by a call
+/// for each vector.
+#[repr(C, packed)]
+pub(super) struct Unaligned<R>(pub R);
+
 /// Declares the token `$name`, which proves one list of features, and makes vectors by two instructions.
 macro_rules! token {
     ($name:ident, $registers:literal, $f32s:ident $f64s:ident; $($feature:tt),+) => {
@@ -63,7 +68,7 @@ macro_rules! instructions {
 macro_rules! vector {
     (
         $name:ident($register:ty), $scalar:ty;
-        $splat:ident $load:ident $store:ident $add:ident $sub:ident $mul:ident $div:ident $mul_add:ident
+        $splat:ident $add:ident $sub:ident $mul:ident $div:ident $mul_add:ident
         $sqrt:ident $round:ident $min:ident $max:ident $and:ident $or:ident $xor:ident
         $bits:ident $floats:ident $add_bits:ident $left:ident $right:ident;
         { $($lanes:tt)* } { $($float_lanes:tt)* }
@@ -90,15 +95,15 @@ macro_rules! vector {
             #[inline(always)]
             fn load(self, values: &[$scalar]) -> Self {
                 assert!(values.len() >= Self::LEN);
-                // SAFETY: `self` proves the instruction, and the slice holds a vector.
-                Self(unsafe { $load(values.as_ptr()) })
+                // SAFETY: the slice holds a vector, and any bits are one.
+                Self(unsafe { (*values.as_ptr().cast::<super::vector::Unaligned<$register>>()).0 })
             }
 
             #[inline(always)]
             fn store(self, values: &mut [$scalar]) {
                 assert!(values.len() >= Self::LEN);
                 // SAFETY: as above.
-                unsafe { $store(values.as_mut_ptr(), self.0) }
+                unsafe { (*values.as_mut_ptr().cast::<super::vector::Unaligned<$register>>()).0 = self.0 }
             }
 
             $($lanes)*
