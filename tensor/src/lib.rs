@@ -2,7 +2,9 @@
 #![forbid(unsafe_code)]
 
 #[cfg(not(target_has_atomic = "64"))]
-compile_error!("`keepdim` needs 64-bit atomics. `keepdim-autodiff` has the same operations in an arena, and needs none.");
+compile_error!(
+    "`keepdim` needs 64-bit atomics. `keepdim-autodiff` has the same operations in an arena, and needs none."
+);
 
 // These folders are layers: each imports only from those before it. `cargo xtask check` enforces the order.
 mod storage;

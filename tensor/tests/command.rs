@@ -65,6 +65,8 @@ fn errors_go_to_standard_error() {
         ("run models/dense_int8.tflite -i models/dense_f32.in.npy -o no/x.npy", 1, "add --real"),
         ("run models/dense_f32.tflite -i models/pools_f32.in.npy -o no/x.npy", 1, "f32[1, 6, 13]"),
         ("run models/pools_f32.tflite -i models/pools_f32.in.npy -o no/x.npy", 1, "5 of --output"),
+        ("run models/arithmetic_f32.tflite -i common/plain.npy -o no/x.npz", 1, "3 of --input"),
+        ("run models/arithmetic_f32.tflite -i onnx/qdq.npz -o no/x.npz", 1, "or `input0`; it has"),
     ] {
         let (status, listing, errors) = run(&mut keepdim(arguments));
         assert_eq!((status, listing.as_str()), (code, ""));
@@ -151,6 +153,18 @@ fn run_gives_tflite_micros_results() -> Result<()> {
         );
     }
 
+    let all = folder.path().join("all.npz");
+    let load = |k| Tensor::load(data.join(format!("arithmetic_int8.in{k}.npy"))).unwrap();
+    StateDict::from_iter([2, 0, 1].map(|k| (format!("input{k}"), load(k)))).save(&all)?;
+    let mut command = keepdim("run models/arithmetic_int8.tflite -i");
+    assert_eq!(run(command.arg(&all).arg("-o").arg(&all)), (0, "".into(), "".into()));
+    let model = keepdim::tflite::Model::load(data.join("arithmetic_int8.tflite")).unwrap();
+    let by_name = StateDict::load(&all)?;
+    for (port, path) in model.outputs().iter().zip([&a, &b]) {
+        let found = by_name.get(port.name()).unwrap();
+        assert_eq!(found.to_vec::<i8>()?, Tensor::load(path)?.to_vec::<i8>()?);
+    }
+
     let model = keepdim::tflite::Model::load(data.join("dense_int8.tflite")).unwrap();
     let meaning = model.inputs()[0].quantization().unwrap();
     let steps = Tensor::load(data.join("dense_int8.in.npy"))?.cast(F64);
@@ -196,7 +210,8 @@ fn run_takes_a_device() -> Result<()> {
     let (folder, data) = (tempfile::tempdir()?, concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data"));
     let [input, output] = ["in.npy", "out.npy"].map(|name| folder.path().join(name));
     let arrays = StateDict::load(format!("{data}/onnx/classifier.npz"))?;
-    let mut runs = vec![("onnx/classifier.onnx".into(), ["x", "y"].map(|it| arrays.get(it).unwrap().clone()))];
+    let mut runs =
+        vec![("onnx/classifier.onnx".into(), ["x", "y"].map(|it| arrays.get(it).unwrap().clone()))];
     for name in ["convolutions_f32", "dense_int8"] {
         let load = |side| Tensor::load(format!("{data}/models/{name}.{side}.npy"));
         runs.push((format!("models/{name}.tflite"), [load("in")?, load("out")?]));
@@ -207,7 +222,13 @@ fn run_takes_a_device() -> Result<()> {
         let (status, _, message) = run(command.arg("-i").arg(&input).arg("-o").arg(&output));
         if cfg!(feature = "gpu") {
             assert_eq!(status, 0, "{message}");
-            assert!(Tensor::load(&output)?.cast(F32).allclose(&y.cast(F32), 0.0, 1e-5).item::<bool>()?, "{model}");
+            assert!(
+                Tensor::load(&output)?
+                    .cast(F32)
+                    .allclose(&y.cast(F32), 0.0, 1e-5)
+                    .item::<bool>()?,
+                "{model}"
+            );
             // With no back end allowed, there is no adapter.
             let (status, _, message) = run(command.env("WGPU_BACKEND", "noop"));
             assert!(status == 1 && message.contains("no GPU was found"), "{message}");

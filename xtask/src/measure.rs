@@ -4,6 +4,8 @@ use crate::board::{CORTEX_M4, Choice, firmware_target};
 use crate::setup;
 use crate::shell::{self, cargo, root, target};
 use anyhow::{Result, ensure};
+use keepdim::files::prelude::*;
+use keepdim::{Tensor, tflite};
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
@@ -44,8 +46,15 @@ pub fn check(program: &Path) -> Result<()> {
         let source = root().join(format!("tensor/tests/data/models/dense_int8.{end}"));
         std::fs::copy(source, folder.path().join(format!("model.{end}")))?;
     }
+    // --real must recover the integers from what they stand for, or the samples will not match.
+    let model = tflite::Model::load(folder.path().join("model.tflite"))?;
+    for (side, port) in [("in", &model.inputs()[0]), ("out", &model.outputs()[0])] {
+        let path = folder.path().join(format!("model.{side}.npy"));
+        port.dequantize(&Tensor::load(&path)?).save(&path)?;
+    }
     let mut command = Command::new(program);
-    let arguments = "measure model.tflite --input model.in.npy --expect model.out.npy --layers";
+    let arguments =
+        "measure model.tflite --real --input model.in.npy --expect model.out.npy --layers";
     command.current_dir(&folder).args(arguments.split(' '));
     eprintln!("$ keepdim {arguments}");
     let printed = shell::output(setup::for_target(&mut command, CORTEX_M4.triple)?)?;

@@ -15,18 +15,21 @@ const PURE: &str = "abs abs_sub acos acosh asin asinh atan atan2 atanh cbrt ceil
     floor fract hypot is_finite is_infinite is_nan is_sign_negative is_sign_positive len ln ln_1p log log10 log2 max min \
     mul_add pow powf powi recip rev round signum sin sin_cos sinh sqrt step_by tan tanh to_degrees to_radians trunc";
 
-/// Marks `body`, whose function has these `parameters`. `root` is the path of the crate.
+/// Marks `body`, whose function has these `parameters`, perhaps with the rest of its signature. `root` is the path of the crate.
 pub fn mark(body: &mut Expr, parameters: TokenStream, root: &TokenTree) {
     let mut whole = Effects::of(body);
     let words =
         Vec::from_iter([parameters.clone(), body.to_token_stream()].map(|it| it.to_string()))
             .join(" ");
     let mentions = |word: &str| words.contains(word);
-    // Through any of these, a call could change what the region does not name.
+    // Through any of these, a call could change what the region does not name. And a branch that is coerced to a trait object
+    // needs the type that is expected of it.
     let has_aliases = whole.has_impure_closure
-        || ["& mut", "&mut", "ref mut", "_mut", "by_ref", "Cell", "Atomic", "Mutex", "Lock"]
-            .into_iter()
-            .any(mentions);
+        || [
+            "& mut", "&mut", "ref mut", "_mut", "by_ref", "Cell", "Atomic", "Mutex", "Lock", "dyn ",
+        ]
+        .into_iter()
+        .any(mentions);
     collect_names(parameters, &mut whole.bound);
     Marker { root, whole, has_aliases }.visit_expr_mut(body);
 }
@@ -48,7 +51,7 @@ struct Effects {
     bound: Vec<Ident>,
     unset: Vec<Ident>,
     assigned: Vec<Ident>,
-    /// Whether it may have other effects, jump out of itself, or borrow.
+    /// Whether it may have other effects, jump out of itself, borrow, or make a closure.
     is_impure: bool,
     has_impure_closure: bool,
     /// The number of its own loops around the place that is being visited.
@@ -96,6 +99,8 @@ impl VisitMut for Effects {
             }
             Expr::Closure(closure) => {
                 let own = Self::of(&mut closure.body);
+                // Its parameters may take their types from what is expected of the region.
+                self.is_impure = true;
                 self.has_impure_closure |=
                     own.is_impure || own.assigned.iter().any(|name| !own.bound.contains(name));
             }
@@ -151,6 +156,8 @@ impl Marker<'_> {
         let may_be =
             matches!(expr, Expr::If(_) | Expr::Match(_) | Expr::ForLoop(_) | Expr::While(_))
                 || matches!(expr, Expr::Call(call) if is_helper(call));
+        // As the value of a `let`, it could have no attribute.
+        let may_be = may_be && !expr.to_token_stream().to_string().starts_with('#');
         let own = (may_be && !self.has_aliases)
             .then(|| Effects::of(expr))
             .filter(|own| !own.is_impure)?;

@@ -51,7 +51,7 @@ pub fn expand(Input { root, body }: Input) -> Result<TokenStream> {
                 rewriter.visit_item_fn_mut(function);
                 let block = &function.block;
                 let mut body = parse_quote!(#block);
-                regions::mark(&mut body, function.sig.inputs.to_token_stream(), &root);
+                regions::mark(&mut body, function.sig.to_token_stream(), &root);
                 function.block = parse_quote!(#body);
                 function.sig.generics.params.push(parse_quote!(__Real: #root::Real));
             }

@@ -40,12 +40,12 @@ macro_rules! integers {
         impl<T: Real> Join<T> for $integer {
             #[inline(always)]
             fn join(&mut self) {
-                note_region::<T>(Region::Other(Some(*self as u64)));
+                note_region::<T>(Region::Other((size_of::<Self>() <= 8).then_some(*self as u64)));
             }
         }
     )*};
 }
-integers!(bool, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
+integers!(bool, i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
 
 macro_rules! tuples {
     ($(($($part:ident $position:tt),*))*) => {$(

@@ -4,9 +4,16 @@ use super::{MISPLACED, Memory, Place, Rest};
 use crate::{Number, Result, View};
 use bytemuck::{cast_slice, cast_slice_mut};
 use core::cell::Cell;
+use core::fmt;
 
 /// The arrays that the function of a [`call`](Memory::call) may read.
 pub struct Operands<'a>(&'a Rest<'a>);
+
+impl fmt::Debug for Operands<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operands").finish_non_exhaustive()
+    }
+}
 
 impl<'a> Operands<'a> {
     /// The elements of `place`, which is dense and row-major.

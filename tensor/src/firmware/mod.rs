@@ -12,7 +12,7 @@ mod qemu;
 mod toolchain;
 mod vectors;
 
-pub use arrays::read;
+pub use arrays::{ArrayFiles, array_names};
 pub use board::Board;
 pub use harness::{Harness, Job, Outcome};
 pub use model::Model;

@@ -29,7 +29,7 @@ impl Model {
     }
 
     /// If it `resets`, each sample starts from the first state.
-    pub(super) fn run_samples(&self, inputs: &[Tensor], resets: bool) -> Result<Vec<Tensor>> {
+    pub fn run_samples(&self, inputs: &[Tensor], resets: bool) -> Result<Vec<Tensor>> {
         Ok(match self {
             Self::Tflite(model) if resets => model.run_samples_with_reset(inputs),
             Self::Tflite(model) => model.run_samples(inputs),

@@ -76,7 +76,8 @@ impl Phase {
             *long.max_by_key(|&&axis| (self.shared_along(axis).len(), self.part.space[axis]))?;
         let shared = self.shared_along(axis);
         // Each type's last vector may be short by three elements.
-        let bytes = shared.iter().map(|&id| element_bytes(self.part.terms[id].dtype)).sum::<usize>() + 72;
+        let bytes =
+            shared.iter().map(|&id| element_bytes(self.part.terms[id].dtype)).sum::<usize>() + 72;
         let pays = shared.len() > 4 * (self.streams().count() - shared.len());
         (pays && self.sizes()[1] >= 32 && 2 * bytes <= SHARED_BYTES)
             .then(|| (axis, RUN.min(SHARED_BYTES / bytes)))

@@ -44,6 +44,7 @@ use crate::cpu;
 use crate::ir::{Id, Kind};
 use crate::loops::{Operand, Slot};
 pub(crate) use kernels::attention::fits_attention;
+pub(crate) use prepare::stores_scatter;
 pub(crate) use run::{to_gpu, to_host};
 use shader::{Kernel, Slots};
 

@@ -153,7 +153,10 @@ impl<'a> Nest<'a> {
         point.locate("at", &phase.inner);
         for (terms, vector) in &tiles {
             let vector = shader.bind(vector);
-            terms.iter().enumerate().for_each(|(k, &term)| point.set(term, &format!("{vector}[{k}]")));
+            terms
+                .iter()
+                .enumerate()
+                .for_each(|(k, &term)| point.set(term, &format!("{vector}[{k}]")));
         }
         point.store(|output| output.reducer == Reducer::Store);
         for (position, (output, run)) in part.outputs.iter().zip(&runs).enumerate() {
@@ -185,7 +188,8 @@ impl<'a> Nest<'a> {
             let (vector, len) = (format!("vec4<{}>", ty(&terms[0])), terms.len().div_ceil(4));
             let shared = shader.shared(&vector, tile * len);
             for (k, terms) in terms.chunks(4).enumerate() {
-                let four = Vec::from_iter(point.names(terms).into_iter().cycle().take(4)).join(", ");
+                let four =
+                    Vec::from_iter(point.names(terms).into_iter().cycle().take(4)).join(", ");
                 emit!(shader, "{shared}[thread * {len}u + {k}u] = {vector}({four});");
                 elements.push((terms.to_vec(), format!("{shared}[(at - first) * {len}u + {k}u]")));
             }

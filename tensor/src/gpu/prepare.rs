@@ -56,6 +56,14 @@ fn reduce_in_two_steps(graph: &mut Editor<'_>, id: &Id) -> Option<Id> {
     Some(graph.op(over(AxisSet::single(kept), from.reduced(others)), vec![rows], shape))
 }
 
+/// Whether `op` is a scatter-add that is stored, however much larger than its values it is. Inlined, each element would search a
+/// line of the `indices`. That pays for a few, and for the gradient of a top-k over pairs, where each row has its own.
+pub(crate) fn stores_scatter<I>(op: &Op, indices: &Value<I>) -> bool {
+    let &Op::ScatterAdd { axis, .. } = op else { return false };
+    let has_many_lines = !indices.is_expanded() && indices.count() >= 256 * indices.shape()[axis];
+    indices.shape()[axis] > if has_many_lines { 1024 } else { 32 }
+}
+
 /// For each value, whether every shader must round it in the same way.
 ///
 /// The gradient of a maximum finds its winners by computing the candidates again, and comparing them with the maximum.

@@ -184,7 +184,9 @@ fn apply(shader: &Shader<'_>, op: &Op, [from, to]: [DType; 2], x: &[String]) -> 
                 .map_or(whole.clone(), |[low, high]| format!("clamp({whole}, {low}, {high})"))
         }
         // After a plain conversion, Mesa 22 takes a negative number for a positive one in comparisons.
-        Op::Cast { .. } if (ty, shader.ty(to)) == ("i32", "i64") => format!("from_words_i64(u32({all}), u32({all} >> 31u))"),
+        Op::Cast { .. } if (ty, shader.ty(to)) == ("i32", "i64") => {
+            format!("from_words_i64(u32({all}), u32({all} >> 31u))")
+        }
         Op::Cast { .. } => format!("{}({all})", shader.ty(to)),
         // The library has a function of the same name for each of the others.
         _ => format!("{}_{ty}({all})", op.name().to_lowercase()),

@@ -117,7 +117,7 @@ pub(super) fn narrow(input: &Tensor, taken: DType, name: &str) -> Result<Tensor>
         .because(format!("input {} takes i16, and got values beyond that", quoted(name))))
 }
 
-/// What a message calls `port`. A file may leave its name empty.
+/// What messages and files call `port`. A model's file may leave its name empty.
 pub(crate) fn name(port: &Port) -> &str {
     if port.name().is_empty() { port.field() } else { port.name() }
 }

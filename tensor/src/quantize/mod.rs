@@ -14,7 +14,7 @@
 //! assert!(quantized.report().layers().iter().all(|layer| layer.precision() == Precision::Int8));
 //!
 //! let file: Vec<u8> = quantized.to_bytes()?;
-//! let module = quantized.model()?.export()?;
+//! let module = quantized.export()?;
 //! assert!(module.source().contains("pub input: &'a mut [i8; 8]"));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

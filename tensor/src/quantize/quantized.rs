@@ -6,6 +6,7 @@ use super::network::Network;
 use super::plan::Plan;
 use super::weights::Rounded;
 use super::{ErrorKind, Precision, Report, Result};
+use crate::export::{self, Export, Port};
 use crate::ir::Id;
 use crate::model::{interpreter, samples, tflite};
 use crate::runtime::next_serial;
@@ -56,6 +57,17 @@ impl Quantized {
         &self.report
     }
 
+    /// The inputs of its source, which [`forward_all`](Self::forward_all) takes. Those in integers are on
+    /// [`model`](Self::model).
+    pub fn inputs(&self) -> &[Port] {
+        &self.network.ports.inputs
+    }
+
+    /// Its outputs, likewise.
+    pub fn outputs(&self) -> &[Port] {
+        &self.network.ports.outputs
+    }
+
     /// The model in integers, to run or to [export](tflite::Model::export). It is what the file of
     /// [`to_bytes`](Self::to_bytes) holds, and it also has the operations that a file cannot.
     pub fn model(&self) -> Result<tflite::Model> {
@@ -77,18 +89,44 @@ impl Quantized {
         }
     }
 
+    /// The [model in integers](Self::model) as a `no_std` Rust module. [`tflite`] lists what that has.
+    pub fn export(&self) -> Result<Export, export::Error> {
+        self.export_with(&export::Options::new())
+    }
+
+    /// As [`export`](Self::export), with `options` such as a bound on RAM.
+    pub fn export_with(&self, options: &export::Options) -> Result<Export, export::Error> {
+        self.model().map_err(|error| export::Error::of(Vec::new(), error))?.export_with(options)
+    }
+
     /// [`run_samples`](Self::run_samples), for a model that has one input and one output.
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Tensor {
-        let (caller, ports) = (Caller::of("forward"), &self.network.ports);
-        interpreter::single([ports.inputs.len(), ports.outputs.len()], caller, || {
-            self.run_samples(std::slice::from_ref(x)).unwrap_or_else(|error| {
-                let cause = crate::ErrorKind::Argument(match error.kind() {
-                    ErrorKind::Mismatch => "the input must be samples of the model's input, along its first axis",
-                    _ => "the quantised model cannot run, as under `jit`: `run_samples` gives the cause",
-                });
-                vec![interpreter::failed(x.ty().err().unwrap_or(cause.into()), caller)]
-            })
+        let (caller, counts) = (Caller::of("forward"), [self.inputs().len(), self.outputs().len()]);
+        interpreter::single(counts, caller, || self.call(std::slice::from_ref(x), caller))
+    }
+
+    /// As [`run_samples`](Self::run_samples), but if anything fails, each output is a failed tensor.
+    #[track_caller]
+    pub fn forward_all(&self, inputs: &[Tensor]) -> Vec<Tensor> {
+        self.call(inputs, Caller::of("forward_all"))
+    }
+
+    fn call(&self, inputs: &[Tensor], caller: Caller) -> Vec<Tensor> {
+        self.run_samples(inputs).unwrap_or_else(|error| {
+            let cause = crate::ErrorKind::Argument(match error.kind() {
+                _ if inputs.len() != self.inputs().len() => {
+                    "the model takes another number of inputs"
+                }
+                ErrorKind::Mismatch => {
+                    "the input must be samples of the model's input, along its first axis"
+                }
+                _ => {
+                    "the quantised model cannot run, as under `jit`: `run_samples` gives the cause"
+                }
+            });
+            let cause = inputs.iter().find_map(|x| x.ty().err()).unwrap_or(cause.into());
+            vec![interpreter::failed(cause, caller); self.outputs().len()]
         })
     }
 

@@ -14,7 +14,7 @@ use crate::ir::{Id, Kind, Recovered};
 use crate::model::error::quoted;
 use crate::model::tflite;
 use crate::runtime::Purpose;
-use crate::{Dyn, Parameters, Tensor};
+use crate::{Dyn, Parameters, Tensor, ToDevice};
 use std::{fmt, sync::Arc};
 
 /// Ranges come from all the samples. What takes longer goes by no more than this many.
@@ -128,6 +128,7 @@ impl Quantizer {
     }
 
     /// Calibrates on every sample. Otherwise, up to a tenth are left out if they are over three times as large as any other.
+    #[doc(alias = "keep_outliers")]
     pub fn with_outliers(self) -> Self {
         Self { keeps_outliers: true, ..self }
     }
@@ -164,7 +165,8 @@ impl Quantizer {
         } else if self.inputs().is_empty() || self.traced.ports.outputs.is_empty() {
             return Err(ErrorKind::Unsupported.because("the model needs an input and an output"));
         }
-        let network = Network::new(self.traced.clone())?;
+        let (network, samples) =
+            (Network::new(self.traced.clone())?, &samples.to_vec().to_cpu()[..]);
         let pinned = self.pinned(&network)?;
         let plan_with = |ranges| Plan::new(&network, ranges, pinned.clone(), self.has_float_ends);
         if samples.is_empty() {

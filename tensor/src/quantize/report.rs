@@ -45,6 +45,7 @@ impl Report {
 
 impl Layer {
     /// What it does, such as `conv`, `dense`, `add` or `softmax`.
+    #[doc(alias = "name")]
     pub fn kind(&self) -> &str {
         &self.kind
     }

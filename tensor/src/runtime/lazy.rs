@@ -83,8 +83,18 @@ impl Lazy {
         let purpose = inputs.iter().filter_map(|input| input.purpose).max();
         #[cfg(feature = "onnx")]
         TRACED.set(TRACED.get().wrapping_add(purpose.is_some().into()));
-        let place = Place::among(inputs.iter().map(|input| &input.place));
-        let target = Place::among(inputs.iter().map(|input| &input.target));
+        let own = if let Kind::Constant(dense) = &kind { dense.place() } else { Place::HOST };
+        let place = Place::among(inputs.iter().map(|input| &input.place).chain([&own]));
+        let target = Place::among(inputs.iter().map(|input| &input.target).chain([&own]));
+        #[cfg(feature = "gpu")]
+        let footprint = match (&kind, &inputs[..]) {
+            (Kind::Op(op), [_, indices])
+                if !target.is_host() && crate::gpu::stores_scatter(op, &indices.value) =>
+            {
+                ty.shape().count()
+            }
+            _ => footprint,
+        };
         let value = ir::Value {
             kind,
             inputs,

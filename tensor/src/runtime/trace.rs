@@ -54,7 +54,10 @@ impl<Y: Parameters<Backend = Dyn>> Trace<Y> {
                 arguments.push(node);
             }
         });
-        let ((result, draws), mut outputs) = (with_draws(|| f(&x)), Vec::new());
+        // An exported function's arguments are on the host, though its weights may not be.
+        let call =
+            || if is_for_export { super::placement::with_host_constants(|| f(&x)) } else { f(&x) };
+        let ((result, draws), mut outputs) = (with_draws(call), Vec::new());
         result.visit(|_, tensor| {
             if tensor.is_lazy() || tensor.value().batched().is_some() {
                 let value = match is_for_export {

@@ -81,6 +81,16 @@ impl Dense {
         if let Memory::Gpu(resident) = &self.memory { Some(resident) } else { None }
     }
 
+    /// Where its memory is.
+    #[inline]
+    pub fn place(&self) -> super::Place {
+        #[cfg(feature = "gpu")]
+        if let Some(resident) = self.resident() {
+            return super::Place::on(&resident.buffer.context);
+        }
+        super::Place::HOST
+    }
+
     /// Whether it is on a GPU, or stands for an array that is. It then has no [`bytes`](Self::bytes).
     #[inline]
     pub fn is_on_gpu(&self) -> bool {

@@ -4,7 +4,7 @@
 use {super::gpu::Context, std::sync::Arc};
 
 /// Where a [`Tensor`](crate::Tensor) lives: in the host's memory, which is the default, or on a GPU. It is the
-/// [handle](crate::Device::handle) of a tensor's device. `Cpu` is an older name for it.
+/// [handle](crate::Device::handle) of a tensor's device. `Cpu` is an alias.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Place {

@@ -115,7 +115,13 @@ fn what_a_file_cannot_hold_still_runs_and_exports() -> Result {
     // The gross error of the front end in int8 must not send the rest to wider types.
     assert!(precisions(&quantized).ends_with(&[Precision::Int8; 2]), "{quantized:?}");
     assert!(snr(&quantized.forward(&x), &network(&x))? > 25.0);
-    let module = quantized.model()?.export()?;
+    let ends = [quantized.inputs(), quantized.outputs()];
+    assert_eq!(ends.map(|ports| ports[0].ty().shape().last().copied()), [Some(32), Some(3)]);
+    let all = quantized.forward_all(std::slice::from_ref(&x));
+    assert_eq!(all[0].to_vec::<f32>()?, quantized.forward(&x).to_vec::<f32>()?);
+    let error = quantized.forward_all(&[]).remove(0).check().unwrap_err();
+    assert!(error.to_string().contains("number of inputs"), "{error}");
+    let module = quantized.export()?;
     assert!(module.source().contains("Fft::real(32)") && module.source().contains("dense_int8"));
     Ok(())
 }

@@ -24,7 +24,7 @@ fn the_module_does_not_depend_on_what_was_learnt() -> Result {
     let in_floats = |seed| Ok(options.export(|x| Ok(network(seed, x)), &x.slice(..1, 0))?);
     let in_integers = |seed| -> Result<Export> {
         let quantizer = quantizer(|x| network(seed, x), &x)?.with_min_snr(0.0);
-        Ok(quantizer.calibrate(&[&x * (1.0 + seed as f64)])?.model()?.export_with(&options)?)
+        Ok(quantizer.calibrate(&[&x * (1.0 + seed as f64)])?.export_with(&options)?)
     };
     for export in [&in_floats as &dyn Fn(u64) -> Result<Export>, &in_integers] {
         let (old, new) = (export(0)?, export(1)?);

@@ -139,3 +139,26 @@ fn casts_fields_and_inner_macros_are_rewritten_too() {
     let (y, dx) = value_and_grad(|x| x.map(f), &Tensor::new(2.5));
     assert_eq!([values(&y), values(&dx)], [[101.0], [40.0]]);
 }
+
+/// `scalar_fn!` wraps branches and loops for the GPU's tracer, which must not stop any of these from compiling.
+#[test]
+fn attributes_coercions_and_moves_are_allowed_around_a_branch() {
+    let f = scalar_fn!(|x| {
+        let (terms, mut sum) = ([x, x * x], 0.0);
+        #[allow(clippy::needless_range_loop)]
+        for k in 0..2 {
+            sum += terms[k];
+        }
+        let wave: fn(f64) -> f64 = if x > 0.0 { |v| v.sin() } else { |v| v.cos() };
+        let count: u128 = if x > 0.0 { 1 } else { 2 };
+        let (list, late);
+        if count == 1 {
+            (list, late) = (vec![x], 1.0);
+        } else {
+            (list, late) = (Vec::new(), 2.0);
+        }
+        let moved = if x > 0.0 { list } else { Vec::new() };
+        wave(sum) + late + moved.len() as f64
+    });
+    assert_close(&Tensor::new([1.0, -1.0]).map(f), &[2.0_f64.sin() + 2.0, 3.0], 1e-12);
+}

@@ -8,7 +8,7 @@ use crate::shell::root;
 use crate::source;
 use anyhow::{Context, Result, anyhow, ensure};
 use keepdim::export::Options;
-use keepdim::firmware::{Vectors, Verdict, read};
+use keepdim::firmware::{ArrayFiles, Vectors, Verdict};
 use std::path::Path;
 
 const SUITE: &str = "tflite models";
@@ -62,8 +62,8 @@ fn load(folder: &Path, only: &str, cell: &mut Cell) -> Result<Vec<Named>> {
         let mut check = || {
             let model = source::load(&folder.join(file))?;
             let export = model.export_with(&Options::new())?;
-            let inputs = read(&inputs, "input", export.inputs())?;
-            let outputs = read(&outputs, "output", export.outputs())?;
+            let inputs = ArrayFiles::new("input", &inputs).inputs(export.inputs())?;
+            let outputs = ArrayFiles::new("expect", &outputs).outputs(export.outputs())?;
             let vectors = Vectors::new(&model, export, &inputs, &outputs, false)?;
             require(vectors.judge_host()).map(|()| models.push((name.into(), vectors)))?;
             let options = Options::new().with_max_ram(source::least_ram(&model)?);

@@ -2,9 +2,10 @@
 
 use crate::model::{Model, hint_if_open};
 use crate::output::{self, Table};
-use crate::{Result, input, progress};
+use crate::{Result, progress};
 use keepdim::Tensor;
 use keepdim::export::Port;
+use keepdim::firmware::ArrayFiles;
 use keepdim::quantize::{ErrorKind, Layers, Precision, Quantized, Quantizer, Report};
 use std::path::PathBuf;
 
@@ -40,33 +41,10 @@ fn parse(text: &str) -> std::result::Result<(Layers, Precision), String> {
 /// With fewer samples than this, ranges are likely to be too narrow.
 const FEWEST_SAMPLES: usize = 10;
 
-/// The array for each of a model's `inputs`, from a file each, or by name from one file. There, the array for a model's only
-/// input may have the name of the `flag` instead.
+/// The samples for each of a model's `inputs`, from the `paths` that `flag` gave.
 pub fn read_samples(paths: &[PathBuf], inputs: &[Port], flag: &str) -> Result<Vec<Tensor>> {
-    let arrays: Result<Vec<_>> = match (paths, inputs) {
-        ([path], [_, _, ..]) if input::has_names(path) => {
-            let mut reader = input::open(path, None)?;
-            inputs
-                .iter()
-                .enumerate()
-                .map(|(k, port)| {
-                    input::read_named(&mut reader, path, &[input::name(port), &format!("input{k}")])
-                })
-                .collect()
-        }
-        ([_, ..], _) if paths.len() != inputs.len() => {
-            let (needed, given) = (inputs.len(), paths.len());
-            Err(format!("the model needs {needed} of --{flag}, or one .npz file, and got {given}")
-                .into())
-        }
-        _ => {
-            let read = |(path, port): (&PathBuf, _)| {
-                input::read_one(path, &[input::name(port), flag, "input0"])
-            };
-            paths.iter().zip(inputs).map(read).collect()
-        }
-    };
-    arrays?.into_iter().zip(inputs).map(|(x, port)| with_unit_axes(x, port)).collect()
+    let arrays = ArrayFiles::new(flag, paths).inputs(inputs)?;
+    arrays.into_iter().zip(inputs).map(|(x, port)| with_unit_axes(x, port)).collect()
 }
 
 /// `samples` with the axes of size 1 that `port` has, if they differ from it in nothing else. Data sets often leave out a
@@ -154,9 +132,12 @@ impl Calibration {
     }
 
     /// `model` as it is, or with --calibration, quantised between inputs and outputs that stay floats, with its report.
-    pub fn apply(&self, model: Model) -> Result<(Model, Option<Report>)> {
+    /// With `reset`, it is calibrated for runs that each start from the first state.
+    pub fn apply(&self, model: Model, reset: bool) -> Result<(Model, Option<Report>)> {
         if self.is_given() {
-            let (quantized, _) = self.quantize(&model, Quantizer::with_float_ends)?;
+            let (quantized, _) = self.quantize(&model, |quantizer| {
+                if reset { quantizer.with_reset() } else { quantizer }.with_float_ends()
+            })?;
             Ok((Model::Tflite(quantized.model()?), Some(quantized.report().clone())))
         } else if self.min_snr.is_some() || !self.precision.is_empty() || self.keep_outliers {
             Err("--min-snr, --precision and --keep-outliers need --calibration".into())

@@ -3,6 +3,7 @@
 use crate::calibration::{Calibration, describe};
 use crate::model::{HINT, Model, Shapes, hint_if_open};
 use crate::options::{Level, Options};
+use crate::paths::{require_extension, shown};
 use crate::{Result, output};
 use keepdim::export::{self, Export};
 use keepdim::firmware::{Target, c::Library};
@@ -75,7 +76,7 @@ pub fn run(arguments: &Arguments) -> Result {
         None => require_extension(path, &["rs"])?,
     }
     fit.weights.iter().try_for_each(|path| require_extension(path, &["weights", "bin"]))?;
-    let (loaded, report) = arguments.calibration.apply(arguments.shapes.load(model)?)?;
+    let (loaded, report) = arguments.calibration.apply(arguments.shapes.load(model)?, false)?;
     let module = export(&loaded, &fit.add_to(arguments.options.to_export(), c.c))?;
 
     let mut text = report.as_ref().map(describe).unwrap_or_default();
@@ -103,20 +104,6 @@ pub fn export(model: &Model, options: &export::Options) -> Result<Export> {
             model.export_with(options)?
         }
     })
-}
-
-fn shown(path: &Path) -> String {
-    output::escape(&path.to_string_lossy()).to_string()
-}
-
-/// A slip of the shell's completion would otherwise destroy the model.
-fn require_extension(path: &Path, allowed: &[&str]) -> Result {
-    match path.extension() {
-        Some(own) if allowed.iter().any(|it| own == *it) => Ok(()),
-        _ => {
-            Err(format!("{}: the name must end in .{}", shown(path), allowed.join(" or .")).into())
-        }
-    }
 }
 
 impl Fit {

@@ -13,6 +13,7 @@ mod measure;
 mod model;
 mod options;
 mod output;
+mod paths;
 mod progress;
 mod quantize;
 mod run;

@@ -5,9 +5,12 @@ use crate::model::Shapes;
 use crate::options::{Level, Options};
 use crate::output::{self, described, tell};
 use crate::{Result, compile, input, progress};
-use keepdim::export::Export;
+use keepdim::Tensor;
+use keepdim::export::{Export, Port};
 use keepdim::firmware::board::{CORTEX_M4, Choice};
-use keepdim::firmware::{self, Board, Build, Harness, Job, Outcome, Project, Vectors, Verdict};
+use keepdim::firmware::{
+    ArrayFiles, Board, Build, Harness, Job, Outcome, Project, Vectors, Verdict,
+};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -23,6 +26,9 @@ pub struct Arguments {
     /// [default: the host's results].
     #[arg(long, value_name = "FILE")]
     expect: Vec<PathBuf>,
+    /// Takes real values of any dtype for --input and --expect, and quantises or casts them.
+    #[arg(long)]
+    real: bool,
     /// Starts each sample from the model's first state. Without this, state carries over from one to the next.
     #[arg(long)]
     reset: bool,
@@ -86,21 +92,24 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 impl Arguments {
     fn load(&self) -> Result<Subject> {
-        let (model, _) = self.calibration.apply(self.shapes.load(&self.model)?)?;
+        let (model, _) = self.calibration.apply(self.shapes.load(&self.model)?, self.reset)?;
         let (options, is_calibrated) = (self.options.to_export(), self.calibration.is_given());
         let export = compile::export(&model, &options)?;
         let hooked =
             self.layers.then(|| compile::export(&model, &options.with_hook())).transpose()?;
 
-        let mut inputs = firmware::read(&self.input, "input", export.inputs())?;
-        if is_calibrated {
-            // They are real values in any dtype, as the calibration samples are.
-            inputs
-                .iter_mut()
-                .zip(export.inputs())
-                .for_each(|(x, port)| *x = input::admit_real(x, port));
+        let admit = |arrays: &mut [Tensor], ports: &[Port]| {
+            arrays.iter_mut().zip(ports).for_each(|(x, port)| *x = input::admit_real(x, port));
+        };
+        let mut inputs = ArrayFiles::new("input", &self.input).inputs(export.inputs())?;
+        // With --calibration they are real values in any dtype, as the calibration samples are.
+        if self.real || is_calibrated {
+            admit(&mut inputs, export.inputs());
         }
-        let given = firmware::read(&self.expect, "output", export.outputs())?;
+        let mut given = ArrayFiles::new("expect", &self.expect).outputs(export.outputs())?;
+        if self.real {
+            admit(&mut given, export.outputs());
+        }
         tell("note", "running the samples on the host");
         let mut vectors =
             Vectors::new(&model, export, &inputs, &given, self.reset).map_err(described)?;

@@ -1,15 +1,12 @@
 //! Reads a model of either format, with the options of every command that does so.
 
 use crate::Result;
+use crate::paths::has_extension;
 pub use keepdim::firmware::Model;
 use keepdim::prelude::Shape;
 use keepdim::tflite::{Error, ErrorKind};
 use keepdim::{onnx, tflite};
 use std::{fs::File, io::Read, path::Path};
-
-fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)))
-}
 
 /// Whether the file's name or its first bytes say so.
 fn is_tflite(path: &Path) -> bool {

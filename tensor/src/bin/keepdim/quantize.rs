@@ -2,8 +2,9 @@
 
 use crate::calibration::{Calibration, describe, read_samples};
 use crate::model::{Model, Shapes};
+use crate::paths::{require_extension, shown};
 use crate::{Result, input, layers, output, progress};
-use keepdim::export::Port;
+use keepdim::firmware::ArrayFiles;
 use keepdim::prelude::*;
 use keepdim::quantize::{ErrorKind, Quantizer};
 use keepdim::tflite;
@@ -35,13 +36,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result {
-    let name = output::escape(&arguments.output.to_string_lossy());
+    require_extension(&arguments.output, &["tflite"])?;
+    let name = shown(&arguments.output);
     let place = |path: &PathBuf| path.canonicalize().ok();
-    // A slip of the shell's completion would otherwise destroy the source.
-    if arguments.output.extension().is_none_or(|extension| extension != "tflite") {
-        return Err(format!("{name}: the name must end in .tflite").into());
-    } else if place(&arguments.output).is_some_and(|output| Some(output) == place(&arguments.model))
-    {
+    if place(&arguments.output).is_some_and(|output| Some(output) == place(&arguments.model)) {
         return Err(format!("{name}: that is the source, so give the result another name").into());
     } else if arguments.labels.is_some()
         && arguments.test.is_empty()
@@ -50,8 +48,7 @@ pub fn run(arguments: &Arguments) -> Result {
         return Err("--labels needs samples: give them with --test".into());
     }
     let source = arguments.shapes.load(&arguments.model)?;
-    let labels =
-        arguments.labels.as_ref().map(|path| input::read_one(path, &["labels"])).transpose()?;
+    let labels = ArrayFiles::new("labels", arguments.labels.as_slice()).each()?.pop();
     let adjust = |mut quantizer: Quantizer| {
         if arguments.reset {
             quantizer = quantizer.with_reset();
@@ -87,25 +84,14 @@ fn accuracy(
     labels: &Tensor,
     resets: bool,
 ) -> Result<String> {
-    let cast = |dtypes: Vec<Option<DType>>| {
-        let each = samples
-            .iter()
-            .enumerate()
-            .map(|(k, x)| dtypes.get(k).copied().flatten().map_or(x.clone(), |it| x.cast(it)));
-        Vec::from_iter(each)
+    let dtypes: Vec<Option<DType>> = match source {
+        Model::Onnx(source) => source.inputs().iter().map(|it| it.dtype()).collect(),
+        Model::Tflite(source) => source.inputs().iter().map(|it| Some(it.ty().dtype())).collect(),
     };
-    let dtypes = |ports: &[Port]| ports.iter().map(|port| Some(port.ty().dtype())).collect();
+    let cast = |(x, dtype): (&Tensor, Option<DType>)| dtype.map_or(x.clone(), |it| x.cast(it));
     let (tell, count) = (progress::reporter(), samples[0].shape()?.first().copied().unwrap_or(1));
     tell("accuracy", 1, 2 * count);
-    let before = match source {
-        Model::Onnx(source) => {
-            source.run_samples(&cast(source.inputs().iter().map(|it| it.dtype()).collect()))
-        }
-        Model::Tflite(source) if resets => {
-            source.run_samples_with_reset(&cast(dtypes(source.inputs())))
-        }
-        Model::Tflite(source) => source.run_samples(&cast(dtypes(source.inputs()))),
-    };
+    let before = source.run_samples(&Vec::from_iter(samples.iter().zip(dtypes).map(cast)), resets);
     let scores = &before.map_err(|error| format!("the labelled samples: {error}"))?[0];
     let labels = &numbered(labels, &scores.shape()?)?;
     let are_logits = scores.cast(F32).clamp(0, 1).ne(scores.cast(F32)).any(..).item()?;

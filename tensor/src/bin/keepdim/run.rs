@@ -2,9 +2,11 @@
 
 use crate::calibration::Calibration;
 use crate::model::{Model, Shapes, hint_if};
-use crate::{Result, device, input, output};
+use crate::paths::{has_extension, shown};
+use crate::{Result, device, input};
 use keepdim::export::Port;
 use keepdim::files::prelude::*;
+use keepdim::firmware::{ArrayFiles, array_names};
 use keepdim::prelude::*;
 use keepdim::{Device, Dyn, onnx, tflite};
 use std::path::{Path, PathBuf};
@@ -14,11 +16,12 @@ pub struct Arguments {
     /// A .tflite or .onnx file.
     model: PathBuf,
     /// A .npy file with samples along its first axis. Give one for each input, in the order that
-    /// `keepdim inspect` lists them. For an .onnx model, one .npz or .safetensors file is one run, with its inputs by name.
+    /// `keepdim inspect` lists them, or one .npz or .safetensors file that has them by name. For an .onnx model, that
+    /// file is one run.
     #[arg(long, short, value_name = "FILE", required = true)]
     input: Vec<PathBuf>,
-    /// The .npy file to write, or to replace. Give one for each output. For an .onnx model, one .npz or .safetensors
-    /// file holds all of them by name.
+    /// The .npy file to write, or to replace. Give one for each output, or one .npz or .safetensors file for all
+    /// of them by name.
     #[arg(long, short, value_name = "FILE", required = true)]
     output: Vec<PathBuf>,
     /// Takes real values of any dtype and quantises or casts them, and dequantises the results.
@@ -45,7 +48,8 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result {
     let device = &arguments.device.open()?;
-    match arguments.calibration.apply(arguments.shapes.load(&arguments.model)?)?.0 {
+    match arguments.calibration.apply(arguments.shapes.load(&arguments.model)?, arguments.reset)?.0
+    {
         Model::Tflite(_) if arguments.tensor_limit.is_some() => {
             Err("--tensor-limit is for an .onnx model that runs as it is".into())
         }
@@ -72,7 +76,7 @@ fn check_count(flag: &str, paths: &[PathBuf], needed: usize) -> Result {
 /// The only one of `paths`, if it is a file of arrays by name.
 fn named(paths: &[PathBuf]) -> Option<&Path> {
     let [path] = paths else { return None };
-    input::has_names(path).then_some(path)
+    has_extension(path, &["npz", "safetensors"]).then_some(path)
 }
 
 impl Arguments {
@@ -83,10 +87,7 @@ impl Arguments {
             Some(taken) if self.real => Ok(array.cast(taken).check()?),
             // A file of `i16` loads as `i32`.
             Some(taken) if found != taken && (found, taken) != (I32, DType::I16) => {
-                let (name, hint) = (
-                    output::escape(&path.to_string_lossy()),
-                    "if these are real values, add --real",
-                );
+                let (name, hint) = (shown(path), "if these are real values, add --real");
                 Err(format!("{name}: the model takes {taken}, not {found}; {hint}").into())
             }
             _ => Ok(array),
@@ -94,28 +95,23 @@ impl Arguments {
     }
 
     fn run_tflite(&self, model: &tflite::Model, device: &Device<Dyn>) -> Result {
-        // A model that was quantised just now takes and gives arrays by name, as its source does.
-        let by_name = |paths| named(paths).filter(|_| self.calibration.is_given());
-        let (from, to) = (by_name(&self.input), by_name(&self.output));
-        if from.is_none() {
-            check_count("input", &self.input, model.inputs().len())?;
-        }
+        // The only output of a .tflite file is saved as any lone tensor is. A model that was quantised just now gives
+        // arrays by name, as its source does.
+        let outputs = model.outputs();
+        let to = named(&self.output).filter(|_| outputs.len() > 1 || self.calibration.is_given());
         if to.is_none() {
-            check_count("output", &self.output, model.outputs().len())?;
+            check_count("output", &self.output, outputs.len())?;
         }
-        let load = |(path, port): (&PathBuf, &Port)| -> Result<Tensor> {
-            let mut reader = input::open(path, self.limit)?;
-            let samples = match from {
-                Some(_) => input::read_named(&mut reader, path, &[input::name(port)])?,
-                None => reader.read_sole()?,
-            };
+        let admit = |((samples, port), path): ((Tensor, &Port), &PathBuf)| -> Result<Tensor> {
             if self.real || self.calibration.is_given() {
                 return Ok(input::admit_real(&samples, port).check()?);
             }
             self.admit(samples, path, Some(port.ty().dtype()))
         };
+        let files = ArrayFiles::new("input", &self.input).with_limit(self.limit);
+        let arrays = files.inputs(model.inputs())?.into_iter().zip(model.inputs());
         let inputs =
-            self.input.iter().cycle().zip(model.inputs()).map(load).collect::<Result<Vec<_>>>()?;
+            arrays.zip(self.input.iter().cycle()).map(admit).collect::<Result<Vec<_>>>()?;
         let inputs = place(inputs, device)?;
         let results = if self.reset {
             model.run_samples_with_reset(&inputs)
@@ -123,16 +119,19 @@ impl Arguments {
             model.run_samples(&inputs)
         };
         let results = results.map_err(|error| hint_if(!model.open_axes().is_empty(), error))?;
-        let results = place(results, &Device::default())?;
-        if let Some(path) = to {
-            return Ok(StateDict::from_iter(model.outputs().iter().map(input::name).zip(results))
-                .save(path)?);
+        let mut results = place(results, &Device::default())?;
+        if self.real {
+            results.iter_mut().zip(outputs).for_each(|(y, port)| *y = port.dequantize(y));
         }
-        for ((result, port), path) in results.into_iter().zip(model.outputs()).zip(&self.output) {
-            let result = if self.real { port.dequantize(&result) } else { result };
-            result.save(path)?;
-        }
-        Ok(())
+        self.save(results, array_names("output", outputs), to)
+    }
+
+    /// Saves `results` under their `names` in the file `to`, or if there is none, each in its own --output.
+    fn save(&self, results: Vec<Tensor>, names: Vec<String>, to: Option<&Path>) -> Result {
+        Ok(match to {
+            Some(path) => StateDict::from_iter(names.into_iter().zip(results)).save(path),
+            None => results.iter().zip(&self.output).try_for_each(|(y, path)| y.save(path)),
+        }?)
     }
 
     fn run_onnx(&self, model: &onnx::Model, device: &Device<Dyn>) -> Result {
@@ -166,15 +165,7 @@ impl Arguments {
                 self.input.iter().zip(model.inputs()).map(load).collect::<Result<Vec<_>>>()?;
             model.run_samples(&place(inputs, device)?).map_err(explain)?
         };
-        let results = place(results, &Device::default())?;
-        Ok(match named(&self.output) {
-            Some(path) => {
-                StateDict::from_iter(model.outputs().iter().map(onnx::ValueInfo::name).zip(results))
-                    .save(path)
-            }
-            None => {
-                results.iter().zip(&self.output).try_for_each(|(result, path)| result.save(path))
-            }
-        }?)
+        let names = Vec::from_iter(model.outputs().iter().map(|info| info.name().to_owned()));
+        self.save(place(results, &Device::default())?, names, named(&self.output))
     }
 }

@@ -4,6 +4,7 @@ use super::factors::Factors;
 use super::{Call, Ending};
 use crate::gpu::Result;
 use crate::gpu::compile::Planner;
+use crate::gpu::geometry::MOST_TURNS;
 use crate::gpu::part::{Form, Part, dense, with_stride};
 use crate::gpu::reducer::Reducer;
 use crate::gpu::shader::{Launch, THREADS};
@@ -11,8 +12,10 @@ use crate::loops::Affine;
 use keepdim_autodiff::backend::Op;
 use keepdim_shape::Shape;
 
-/// The most terms that one thread adds, which bounds both its error and its time.
-const MOST_DEPTH: usize = 4096;
+/// The most terms that one thread adds, which bounds both its error and its time. It is the second if the partial results would
+/// otherwise have more than `MOST_PARTIAL` elements.
+const MOST_DEPTHS: [usize; 2] = [4096, MOST_TURNS];
+const MOST_PARTIAL: usize = 1 << 22;
 /// A product with fewer workgroups than this is also cut along its depth, into parts of at least `LEAST_DEPTH`.
 const BUSY: usize = 128;
 const LEAST_DEPTH: usize = 512;
@@ -36,7 +39,8 @@ fn groups(&Factors { batch, rows, columns, .. }: &Factors<'_>, tile: Option<usiz
 pub(super) fn plan(op: Op, call: &Call<'_>, planner: &mut Planner) -> Result {
     let factors = Factors::new(op, call.inputs, &call.ty);
     let wanted = (BUSY / groups(&factors, tile(&factors))).min(factors.depth / LEAST_DEPTH);
-    let splits = wanted.max(factors.depth.div_ceil(MOST_DEPTH));
+    let [fine, coarse] = MOST_DEPTHS.map(|most| factors.depth.div_ceil(most));
+    let splits = wanted.max(fine).min(MOST_PARTIAL / call.ty.shape().count()).max(coarse);
     if splits == 1 {
         call.headed(op, call.result, 1, planner);
         return Ok(());

@@ -14,6 +14,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 /// The most operations in all the runs of one function.
 const MOST_WORK: usize = 1 << 22;
+/// The most bytes of stack that it may take. A function that calls itself in a branch would do so without end.
+const MOST_STACK: usize = 1 << 17;
 
 thread_local! {
     static TRACER: RefCell<Option<Tracer>> = const { RefCell::new(None) };
@@ -27,12 +29,19 @@ pub(super) enum Stop {
     Unjoinable(u64),
 }
 
+fn stack_address() -> usize {
+    let local = 0_u8;
+    std::ptr::from_ref(std::hint::black_box(&local)).addr()
+}
+
 /// `f` of the tracer on this thread.
 pub(super) fn with_tracer<R>(f: impl FnOnce(&mut Tracer) -> Result<R, Stop>) -> R {
     let result = TRACER.with_borrow_mut(|tracer| {
-        let tracer = tracer
-            .as_mut()
-            .filter(|it| it.work < MOST_WORK && it.steps.list.len() <= 4 * MOST_STEPS);
+        let tracer = tracer.as_mut().filter(|it| {
+            it.work < MOST_WORK
+                && it.steps.list.len() <= 4 * MOST_STEPS
+                && it.stack.abs_diff(stack_address()) < MOST_STACK
+        });
         tracer.map_or(Err(Stop::Opaque), |tracer| {
             tracer.work += 1;
             f(tracer)
@@ -112,6 +121,8 @@ pub(super) struct Tracer {
     others: HashMap<usize, Vec<u64>>,
     forking: HashSet<u64>,
     work: usize,
+    /// Where the stack was at the start.
+    stack: usize,
 }
 
 impl Tracer {
@@ -129,6 +140,7 @@ impl Tracer {
             others,
             forking,
             work,
+            stack: stack_address(),
         }
     }
 

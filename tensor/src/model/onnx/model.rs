@@ -95,6 +95,7 @@ impl Model {
 
     /// Sets the most `bytes` in any one tensor of a run. The whole run may write 8 times
     /// that. By default it is 256 MiB, plus 256 times the bytes of the weights and the inputs.
+    #[doc(alias = "tensor_limit")]
     #[must_use]
     pub fn with_limit(self, bytes: usize) -> Self {
         Self { limit: Some(bytes), ..self }

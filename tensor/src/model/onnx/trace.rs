@@ -16,6 +16,7 @@ fn types(values: &[Value]) -> Vec<Type> {
 impl Model {
     /// The type of each input for [`export`](Self::export) and [`operators`](Self::operators). An open first axis is
     /// taken to be the batch, and is 1. Any other open size is an error.
+    #[doc(alias = "open_axes")]
     pub fn fixed_inputs(&self) -> Result<Vec<Type>> {
         self.inputs().iter().map(ValueInfo::fixed_type).collect()
     }

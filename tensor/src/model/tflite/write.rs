@@ -4,6 +4,7 @@ use super::lower::Entry;
 use super::{import, names};
 use crate::DType;
 use crate::export::Port;
+use crate::model::samples;
 use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
 use keepdim_shape::Shape;
 use std::collections::HashMap;
@@ -92,8 +93,7 @@ impl Graph {
         };
         let mut tensors = Vec::from_iter(self.tensors.iter().map(Tensor::fields));
         for (tensor, port) in self.inputs.iter().chain(&self.outputs) {
-            let name = if port.name().is_empty() { port.field() } else { port.name() };
-            tensors[*tensor].push((3, Text(name.into())));
+            tensors[*tensor].push((3, Text(samples::name(port).into())));
         }
         let ends = |ends: &[(usize, Port)]| ints(&Vec::from_iter(ends.iter().map(|end| end.0)));
         let operators = Tables(self.operators.iter().map(operator).collect());

@@ -54,7 +54,7 @@ impl GpuOptions {
     }
 
     /// Takes only an adapter whose name contains `part`, in upper or lower case.
-    pub fn with_name(self, part: &str) -> Self {
+    pub fn with_name(self, part: impl Into<String>) -> Self {
         Self(Request { name: Some(part.into()), ..self.0 })
     }
 

@@ -4,7 +4,7 @@ use super::{Result, bare, formula_of};
 use crate::gpu::scalar::{self, Atom, Method};
 use crate::runtime::lazy::Lazy;
 use crate::storage::Place;
-use crate::{DType, Tensor, Type};
+use crate::{Backend, DType, Dyn, Tensor, Type, Value};
 use keepdim_autodiff::backend::ScalarKernel;
 use std::f64::consts::LN_2;
 use std::sync::Arc;
@@ -13,14 +13,12 @@ use std::sync::Arc;
 pub(super) fn expand(
     kernel: &ScalarKernel,
     inputs: &[Arc<Lazy>],
+    constants: Option<&Value>,
     ty: &Type,
     place: &Place,
 ) -> Option<Result<Arc<Lazy>>> {
-    let constants = match inputs.get(kernel.arity()) {
-        Some(constants) => crate::gpu::to_host(constants.constant()?).ok()?.bytes().to_vec(),
-        None => Vec::new(),
-    };
-    let formula = scalar::formula(kernel, &constants, ty.dtype())?;
+    let constants = constants.map_or(Ok(&[][..]), Dyn::elements).ok()?;
+    let formula = scalar::formula(kernel, constants, ty.dtype())?;
     let tensor = |atom: &Atom, values: &[Tensor]| match *atom {
         Atom::Step(step) => values[step].clone(),
         Atom::Truth(holds) => Tensor::full(ty.shape(), holds, DType::Bool),

@@ -36,7 +36,9 @@ pub(super) fn apply(op: &Op, inputs: &[&Value], ty: &Type, place: &Place) -> Res
     let formulas = formulas.collect::<Result<Vec<_>>>()?;
     formulas.iter().try_for_each(|formula| placement::require_on(formula, place))?;
     let lazy = match op {
-        Op::Map { kernel, .. } => map::expand(kernel, &formulas, ty, place),
+        Op::Map { kernel, .. } => {
+            map::expand(kernel, &formulas, inputs.get(kernel.arity()).copied(), ty, place)
+        }
         Op::Attend { .. } | Op::AttendAdjoint { .. } => attention::expand(op, &formulas, ty, place),
         _ => at_once(op, &formulas, ty, place).map(Ok),
     };

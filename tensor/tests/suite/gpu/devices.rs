@@ -212,6 +212,8 @@ fn a_model_is_saved_restored_and_exported_where_it_is() -> Result<(), Box<dyn st
     let export = |layer: &Linear, x| {
         Export::new(|x: &Tensor| Ok(layer.forward(x)), x).map(|it| it.source().to_owned())
     };
+    let shifted = |x: &Tensor| Ok(there.forward(&x.device().arange(0..20, 1, F32)) + x.sum(..));
+    assert!(Export::new(shifted, &x).is_ok());
     assert_eq!(export(&there, &x.to_device(&GPU))?, export(&here, &x)?);
     Ok(())
 }

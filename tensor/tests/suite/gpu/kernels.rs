@@ -24,6 +24,12 @@ fn products_are_right_for_each_tile_and_each_cut() {
 }
 
 #[test]
+fn a_deep_product_with_a_large_result_needs_no_partial_results() {
+    let x = PORTABLE.normal([5000, 5000], F32, &mut Rng::new(0));
+    assert_eq!(Plan::of(&x.matmul(&x)).unwrap().peak_bytes(), 2 * 5000 * 5000 * 4);
+}
+
+#[test]
 fn a_product_takes_its_epilogue() {
     let [x, weight, bias] =
         [draw(&[40, 30], 0), draw(&[50, 30], 1), draw(&[50], 2)].to_device(&GPU);

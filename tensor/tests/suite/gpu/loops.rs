@@ -168,6 +168,32 @@ fn a_formula_past_the_limits_of_one_shader_is_cut() {
 }
 
 #[test]
+fn work_on_a_broadcast_array_stays_on_the_gpu() {
+    let row = draw(&[1, 512], 0);
+    let there = row.to_device(&GPU);
+    let wide = there.broadcast_to([512, 512]) * 2;
+    GPU.wait().unwrap();
+    let captured = jit(|x: &Tensor| x + (1 - there.broadcast_to([3, 512]))).call(&there);
+    assert_near(
+        &[wide.index(5), captured],
+        &[row.index(0) * 2, Tensor::ones([3, 512], F32)],
+        1e-6,
+        "broadcasts",
+    );
+}
+
+#[test]
+fn a_scatter_of_many_indices_is_stored_and_not_searched() {
+    let x = [Tensor::integers([100_000], 0..1 << 18, &mut Rng::new(0))];
+    let f = |x: &[Tensor]| {
+        let counts =
+            x[0].device().zeros([1 << 18], F32).scatter_add(&x[0], &Tensor::ones([1], F32), 0);
+        vec![counts.square().sum(..)]
+    };
+    assert_same(f, &x, 0.0, "counts");
+}
+
+#[test]
 fn a_loop_of_slices_updates_one_buffer() {
     let f = with_gradients(|x| {
         let mut written = x[0].zeros_like();

@@ -1,6 +1,6 @@
 //! Users' scalar functions, which become formulas, or else go through the host.
 
-use super::{GPU, assert_same, draw, with_gradients};
+use super::{GPU, assert_near, assert_same, draw, with_gradients};
 use keepdim::Plan;
 use keepdim::prelude::*;
 
@@ -28,6 +28,10 @@ fn ramp<T: Float>(x: T) -> T {
 }
 
 scalar_fn! {
+    fn reflected(x: f64) -> f64 {
+        if x < 0.5 { 1.0 / reflected(1.0 - x) } else { x }
+    }
+
     fn bisect(target: f64, rounds: usize) -> f64 {
         let (mut low, mut high) = (-3.0, 3.0);
         for _ in 0..rounds {
@@ -131,12 +135,17 @@ fn an_opaque_function_goes_through_the_host() {
         a * b
     });
     check(asserting, false, "an assertion");
+    check(scalar_fn!(|a, b| reflected(a) * b), false, "a recursion");
 }
 
 #[test]
-fn a_captured_number_may_change_at_each_call() {
+fn a_captured_number_may_change_at_each_call_and_is_not_read_back() {
+    let gpu = keepdim::Gpu::open().unwrap();
     for scale in [0.3, 0.7, -0.2] {
-        let f = scalar_fn!(|x| if scale > 0.0 { x * scale } else { x + scale });
-        assert_same(|x| vec![x[0].map(f)], &[draw(&[5], 0)], 1e-6, "a constant");
+        let (f, x) =
+            (scalar_fn!(|x| if scale > 0.0 { x * scale } else { x + scale }), draw(&[5], 0));
+        let (before, y) = (gpu.usage().bytes_read, x.to_device(&gpu).map(f));
+        assert_eq!(gpu.usage().bytes_read, before);
+        assert_near(&[y], &[x.map(f)], 1e-6, "a constant");
     }
 }

@@ -38,7 +38,8 @@ fn a_training_step_matches_the_cpu_and_reads_back_only_its_loss() {
         Tensor::integers([12], 0..4, &mut Rng::new(1)),
     ];
     let train = |mut network: Network, [tokens, labels]: [Tensor; 2]| {
-        let (mut sgd, mut rng) = (Sgd::new(&network, 0.3).with_momentum(&network, 0.9), Rng::new(2));
+        let (mut sgd, mut rng) =
+            (Sgd::new(&network, 0.3).with_momentum(&network, 0.9), Rng::new(2));
         for _ in 0..3 {
             let forward = |network: &Network| {
                 let mut network = network.clone();

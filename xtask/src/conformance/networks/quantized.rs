@@ -5,7 +5,7 @@ use crate::python;
 use crate::shell::{root, target};
 use anyhow::{Result, ensure};
 use keepdim::files::prelude::*;
-use keepdim::firmware::read;
+use keepdim::firmware::ArrayFiles;
 use keepdim::prelude::*;
 use keepdim::quantize::{Layers, Precision, Quantized, Quantizer};
 use keepdim::tflite::Model;
@@ -156,7 +156,7 @@ fn compare(model: &Model, results: &[Tensor], theirs: &Path) -> Result<()> {
         true => 0.0,
         false => 1e-5,
     };
-    let theirs = read(&[theirs.into()], "output", model.outputs())?;
+    let theirs = ArrayFiles::new("expect", &[theirs.into()]).outputs(model.outputs())?;
     for (k, port) in model.outputs().iter().enumerate() {
         let [own, theirs] = [&results[k], &theirs[k]]
             .map(|it| port.dequantize(&it.cast(port.ty().dtype())).reshape([-1]));
