@@ -309,7 +309,8 @@ impl<B: Backend> Device<B> {
                     if value < last { value } else { last }
                 };
                 if const { B::DEFERS && size_of::<T>() == 4 } {
-                    let there = self.draw_there(shape, rng, Some([low, high - low, last].map(|x| x as f32)));
+                    let (low, high) = (range.start as f32, range.end as f32);
+                    let there = self.draw_there(shape, rng, Some([low, high - low, high.next_down()]));
                     return there.unwrap_or_else(|| self.draw_many(shape, rng, random::uniform, move |unit| spread(unit as T)));
                 }
                 self.generate(shape, move |_| spread(rng.unit()))

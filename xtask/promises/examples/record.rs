@@ -3,8 +3,9 @@
 use keepdim::export::{Export, Options};
 use keepdim::files::prelude::*;
 use keepdim::prelude::*;
-use keepdim::{Device, state, tflite};
-use keepdim_promises::{BATCH, fixture, sample, start, step};
+use keepdim::quantize::{Precision, Quantizer};
+use keepdim::{Device, onnx, state, tflite};
+use keepdim_promises::{BATCH, data, fixture, sample, start, step};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let folder = fixture(env!("CARGO_PKG_VERSION"));
@@ -24,10 +25,30 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let int8 = tflite::Model::load(sample("convolutions_int8.tflite"))?;
     int8.export()?.save(folder.join("int8.rs"))?;
-    let fitted =
-        int8.export_with(&Options::new().with_shared_arena().with_hook().with_weights_file())?;
-    fitted.save(folder.join("fitted.rs"))?;
-    fitted.save_weights(folder.join("fitted.weights"))?;
+    let bound = int8.export()?.arena_bytes() / 2;
+    int8.export_with(&Options::new().with_max_ram(bound))?.save(folder.join("strips.rs"))?;
+
     let imported = tflite::Model::load(sample("convolutions_f32.tflite"))?;
-    Ok(imported.save_weights(folder.join("imported.safetensors"))?)
+    imported.save_weights(folder.join("imported.safetensors"))?;
+    imported.export()?.save(folder.join("floats.rs"))?;
+    let streaming = tflite::Model::load(data("operators/wake_word.tflite"))?;
+    streaming.export()?.save(folder.join("streaming.rs"))?;
+
+    let recurrent = onnx::Model::load(data("onnx/boards/recurrent.onnx"))?;
+    recurrent.save_weights(folder.join("onnx.safetensors"))?;
+    let shapes = [StateDict::load(data("onnx/boards/recurrent.npz"))?
+        .get("x")
+        .ok_or("no input")?
+        .shape()?];
+    let fixed = onnx::Model::load_with_shapes(data("onnx/boards/recurrent.onnx"), &shapes)?;
+    fixed.export()?.save(folder.join("recurrent.rs"))?;
+
+    // It has layers in each precision.
+    let quantizer = Quantizer::from_onnx(&onnx::Model::load(data("quantize/model.onnx"))?)?
+        .with_precision(2, Precision::Int16)
+        .with_precision(4, Precision::Float)
+        .with_float_ends();
+    let quantized = quantizer.calibrate(&[Tensor::load(data("quantize/samples.npy"))?])?;
+    quantized.save(folder.join("quantized.tflite"))?;
+    Ok(quantized.export()?.save(folder.join("quantized.rs"))?)
 }

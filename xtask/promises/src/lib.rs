@@ -57,12 +57,18 @@ pub fn fixture(name: &str) -> PathBuf {
 
 /// One of the project's TFLite models, or a file of its samples.
 pub fn sample(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tensor/tests/data/models").join(name)
+    data("models").join(name)
+}
+
+/// A file of the project's test data.
+pub fn data(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tensor/tests/data").join(path)
 }
 
 /// Compiles and runs the Rust in the manual. `xtask/src/tutorial.rs` builds the blocks that are firmware.
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/arena.md")]
 #[doc = include_str!("../../../docs/embedded.md")]
 #[doc = include_str!("../../../docs/export.md")]
 #[doc = include_str!("../../../docs/files.md")]

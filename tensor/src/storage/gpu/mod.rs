@@ -69,10 +69,12 @@ impl Context {
         kinds: [wgpu::ErrorFilter; N],
         f: impl FnOnce() -> T,
     ) -> std::result::Result<T, wgpu::Error> {
-        let scopes = kinds.map(|kind| self.device.push_error_scope(kind));
+        let mut scopes = kinds.map(|kind| self.device.push_error_scope(kind));
         let result = f();
-        let errors = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop()));
-        errors.fold(Ok(result), |_, error| Err(error))
+        // Every scope must be popped, the innermost first.
+        scopes.reverse();
+        let errors = scopes.map(|scope| pollster::block_on(scope.pop()));
+        errors.into_iter().flatten().next_back().map_or(Ok(result), Err)
     }
 }
 

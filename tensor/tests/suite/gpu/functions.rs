@@ -46,7 +46,8 @@ fn elementary_functions_are_accurate_over_their_whole_range() {
     for dtype in [F32, F64].into_iter().filter(|&dtype| dtype == F32 || GPU.has_f64()) {
         // WGSL allows its exponential an error of 2 ulp for each unit of the argument.
         let (x, of_exp) = ([arguments(dtype)], if dtype == F32 { 180.0 } else { 8.0 });
-        let functions: [(&str, fn(&Tensor) -> Tensor, f64, f64); 15] = [
+        type Function = fn(&Tensor) -> Tensor;
+        let functions: [(&str, Function, f64, f64); 15] = [
             ("sqrt", Tensor::sqrt, 4.0, 0.0),
             ("exp", Tensor::exp, of_exp, 0.0),
             ("expm1", Tensor::expm1, of_exp, 0.0),

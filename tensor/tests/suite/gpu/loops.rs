@@ -25,7 +25,8 @@ fn random_programs_agree_with_the_cpu() {
         .unwrap();
         let f = |x: &[Tensor; 2]| {
             let mut verdicts = verdicts.iter();
-            programs::run_with(seed, x, &mut |_| verdicts.next() == Some(&true)) + x[0].sum(..) * 0
+            programs::run_with(seed, x, &mut |_| verdicts.next() == Some(&true))
+                + x[0].sum(..) * 0.0
         };
         let both = |x: &[Tensor; 2]| [&[f(x) + 1], &grad(f, x).map(|it| it + 1)[..]].concat();
         assert_near(
