@@ -17,6 +17,7 @@ const IMPLIED: &[&str] = &["::clone(", "::fmt(", "::eq(&self, &", "::hash<"];
 
 /// Items that have a second path, and the path under which they were first listed. `public-api` would use the shorter.
 const ALIASES: &[(&str, &str)] = &[
+    ("keepdim::Place", "keepdim::Cpu"),
     ("keepdim::onnx::Error", "keepdim::tflite::Error"),
     ("keepdim::onnx::Operator", "keepdim::tflite::Operator"),
     ("keepdim::onnx::Result", "keepdim::tflite::Result"),
@@ -104,10 +105,12 @@ fn listing(Library { name, features }: &Library) -> Result<BTreeSet<String>> {
 
 /// Uses each item's first path, except where a type is declared, so that its second is promised too.
 fn unalias(line: String) -> String {
-    if ["pub struct ", "pub enum ", "pub type "]
-        .iter()
-        .any(|kind| line.contains(&format!("{kind}keepdim::onnx::")))
-    {
+    let declares = |path: &&str| {
+        let after = |kind: &&str| line.split_once(&format!("{kind} {path}")).map(|it| it.1);
+        let rest = ["pub struct", "pub enum", "pub type"].iter().find_map(after);
+        rest.is_some_and(|rest| !rest.starts_with(':'))
+    };
+    if ["keepdim::onnx::", "keepdim::Place"].iter().any(declares) {
         return line;
     }
     ALIASES.iter().fold(line, |line, (second, first)| line.replace(second, first))

@@ -56,6 +56,7 @@ macro_rules! floats {
 }
 floats!(f32: libm::erff, f64: libm::erf);
 
+#[doc(hidden)]
 impl<T: Real> sealed::Sealed for Dual<T> {}
 
 impl<T: Real> Real for Dual<T> {

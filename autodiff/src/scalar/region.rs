@@ -66,7 +66,7 @@ impl<T, J: Join<T>, const N: usize> Join<T> for [J; N] {
     }
 }
 
-/// A value of any type, for a function of `T`s. Method lookup finds `note` here if it is [`Join`], and otherwise in [`Unjoinable`].
+/// A value of any type, for a function of `T`s. Method lookup finds `note` here if it is `Join`, and otherwise in [`Unjoinable`].
 pub struct Left<'a, T, V>(pub &'a mut V, pub core::marker::PhantomData<T>);
 
 impl<T, V: Join<T>> Left<'_, T, V> {

@@ -21,7 +21,7 @@ use std::sync::Arc;
 /// # Ok::<(), keepdim::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Plan(Arc<Executable>, Place);
+pub struct Plan(Arc<(Executable, Place)>);
 
 impl Plan {
     /// The plan that [`eval`](Parameters::eval) would run for these tensors.
@@ -32,35 +32,36 @@ impl Plan {
         });
         let outputs = outputs.into_iter().collect::<Result<Vec<_>>>()?;
         let (graph, place) = (capture::graph(&outputs, None)?, capture::target(&outputs)?);
-        Ok(Self(Arc::new(Executable::new(graph, &place, false)?), place))
+        Ok(Self(Arc::new((Executable::new(graph, &place, false)?, place))))
     }
 
     /// The number of steps. Each is one fused loop, one call of a kernel, or several of those
     /// that share a pass over memory. On a GPU, each is one dispatch, or one call of the host.
     pub fn steps(&self) -> usize {
-        self.0.size()[0]
+        self.0.0.size()[0]
     }
 
     /// The most bytes that the results of its steps hold at one time. A loop also has working
     /// memory: a tile for each live value, and some copies of the results that it reduces to.
     pub fn peak_bytes(&self) -> usize {
-        self.0.size()[1]
+        self.0.0.size()[1]
     }
 
     /// The plan of a traced function.
     pub(super) fn new(graph: Graph, place: Place) -> Result<Self> {
-        Ok(Self(Arc::new(Executable::new(graph, &place, true)?), place))
+        Ok(Self(Arc::new((Executable::new(graph, &place, true)?, place))))
     }
 
     /// The outputs, given arguments of the types that were traced.
     pub(super) fn run(&self, arguments: &[Arc<Dense>]) -> Result<Vec<Arc<Dense>>> {
-        self.0.run(&self.1, arguments, Vec::new())
+        let (executable, place) = &*self.0;
+        executable.run(place, arguments, Vec::new())
     }
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.0.0.fmt(f)
     }
 }
 

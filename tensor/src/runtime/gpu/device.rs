@@ -65,7 +65,7 @@ impl GpuOptions {
 
     /// Uses only what every adapter has, to try a program as it would run on the least of them: no `f64`, `i64`s of 32
     /// bits, tensors of 128 MiB, and 8 tensors to a shader.
-    pub fn portable(self) -> Self {
+    pub fn with_portable_limits(self) -> Self {
         Self(Request { is_portable: true, ..self.0 })
     }
 

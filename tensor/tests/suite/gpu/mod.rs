@@ -14,7 +14,8 @@ use std::sync::LazyLock;
 
 /// The tests share these, and so their compiled shaders. One that measures memory opens its own.
 static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::open().unwrap());
-static PORTABLE: LazyLock<Gpu> = LazyLock::new(|| GpuOptions::new().portable().open().unwrap());
+static PORTABLE: LazyLock<Gpu> =
+    LazyLock::new(|| GpuOptions::new().with_portable_limits().open().unwrap());
 
 fn draw(shape: &[usize], seed: u64) -> Tensor {
     Tensor::normal(shape, F32, &mut Rng::new(seed))
