@@ -305,8 +305,11 @@ fn quantize_reports_and_run_takes_the_same_road() -> Result<()> {
     let (status, report, _) = run(quantize.arg(&model));
     assert_eq!(
         (status, report.matches(" int16 ").count(), report.matches(" dB").count()),
-        (0, 1, 6)
+        (0, 1, 7)
     );
+    // The labelled samples are the calibration samples, so two measurements of the noise must agree.
+    let after = |words| report.split_once(words).and_then(|it| it.1.split(' ').next());
+    assert_eq!(after("\nSNR      ").unwrap(), after("where the SNR is ").unwrap(), "{report}");
     assert!(report.contains("accuracy 99.0% before, and 9"), "{report}");
 
     assert_eq!(run(keepdim(&format!("run {source} -i quantize/samples.npy -o")).arg(&direct)).0, 0);

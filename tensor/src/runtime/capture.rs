@@ -33,7 +33,7 @@ pub(super) fn evaluate(outputs: Vec<Arc<Lazy>>) -> Result<Vec<Arc<Dense>>> {
 pub(super) fn target(outputs: &[Arc<Lazy>]) -> Result<Place> {
     let place = Place::among(outputs.iter().map(|output| &output.target));
     let is_one = outputs.iter().all(|output| output.target.is_host() || output.target == place);
-    if is_one { Ok(place) } else { Err(super::placement::MIXED.into()) }
+    if is_one { Ok(place) } else { Err(super::placement::TWO_GPUS.into()) }
 }
 
 /// The graph of `outputs`, in the order of the program, with equal values shared.

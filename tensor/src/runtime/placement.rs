@@ -131,8 +131,13 @@ pub(crate) fn with_host_constants<R>(f: impl FnOnce() -> R) -> R {
     f()
 }
 
-pub(crate) const MIXED: crate::ErrorKind = crate::ErrorKind::Device(
-    "the tensors are on different devices: move them to one with `to_device`",
+pub(crate) const TWO_GPUS: crate::ErrorKind = crate::ErrorKind::Device(
+    "the tensors are on different devices, two GPUs or one that was opened twice: move them to one with `to_device`",
+);
+
+#[cfg(any(feature = "gpu", feature = "onnx", feature = "tflite"))]
+const GPU_AND_CPU: crate::ErrorKind = crate::ErrorKind::Device(
+    "the tensors are on different devices, a GPU and the CPU: move the model, its inputs, its labels and its optimiser to one with `to_device`",
 );
 
 /// Checks that `input` can take part in an operation at `place`, which is a GPU. One number on the host always can, even
@@ -142,7 +147,11 @@ pub(super) fn require_on(input: &Lazy, place: &Place) -> Result<(), ErrorKind> {
     let may_come = input.value.footprint <= 1 || TAKES_CONSTANTS.get();
     let is_fine = input.place == *place
         || may_come && input.place.is_host() && (input.target.is_host() || input.target == *place);
-    if is_fine { Ok(()) } else { Err(MIXED) }
+    match is_fine {
+        true => Ok(()),
+        false if input.target.is_host() || input.target == *place => Err(GPU_AND_CPU),
+        false => Err(TWO_GPUS),
+    }
 }
 
 /// Checks that these tensors, apart from single numbers on the host, are on one device.
@@ -154,9 +163,9 @@ pub(crate) fn require_one_device<'a>(tensors: impl IntoIterator<Item = &'a Tenso
         match Dyn::device(x.value()) {
             place if place.is_host() => hosted.push(x),
             place if gpu.is_host() || gpu == place => gpu = place,
-            _ => return Err(MIXED.into()),
+            _ => return Err(TWO_GPUS.into()),
         }
     }
     let may_come = |x: &&Tensor| x.ty().is_err() || x.value().is_exported() || is_number(x);
-    if gpu.is_host() || hosted.iter().all(may_come) { Ok(()) } else { Err(MIXED.into()) }
+    if gpu.is_host() || hosted.iter().all(may_come) { Ok(()) } else { Err(GPU_AND_CPU.into()) }
 }

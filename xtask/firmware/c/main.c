@@ -48,6 +48,26 @@ static const char *take_turns(void *arena) {
     return NULL;
 }
 
+/* Each value lies a quarter of a step from an integer of the first sample, so it must round to that. */
+static const char *convert(void) {
+    static float reals[MODEL_2ND_MODEL_V1_INPUT_0_SIZE], scores[MODEL_2ND_MODEL_V1_OUTPUT_0_SIZE];
+    for (size_t k = 0; k < COUNT(reals); k++)
+        reals[k] = ((int8_t)SECOND_INPUTS[k] - SECOND_ZERO_POINT + (k % 2 ? 0.25f : -0.25f)) * (float)SECOND_SCALE;
+    CHECK(model_2nd_model_v1_input_0_quantize(&second, reals) == KEEPDIM_OK);
+    CHECK(!__builtin_memcmp(model_2nd_model_v1_input_0(&second), SECOND_INPUTS, COUNT(reals)));
+    CHECK(model_2nd_model_v1_run(&second) == KEEPDIM_OK);
+    CHECK(model_2nd_model_v1_output_0_dequantize(&second, scores) == KEEPDIM_OK);
+    for (size_t k = 0; k < COUNT(scores); k++) {
+        const int32_t steps = (int8_t)SECOND_OUTPUTS[k] - model_2nd_model_v1_output_0_zero_point(&second);
+        CHECK(scores[k] == steps * model_2nd_model_v1_output_0_scale(&second));
+    }
+    const float beyond[WAKE_WORD_INPUT_0_SIZE] = {1e9f, -1e9f};
+    CHECK(wake_word_input_0_quantize(&first, beyond) == KEEPDIM_OK);
+    const int8_t *input = wake_word_input_0(&first);
+    CHECK(input[0] == 127 && input[1] == -128 && input[2] == FIRST_ZERO_POINT);
+    return NULL;
+}
+
 static const char *refuse_weights(void) {
     unsigned char *copy = (unsigned char *)spare;
     __builtin_memcpy(copy + 4, WEIGHTS, sizeof WEIGHTS);
@@ -82,5 +102,6 @@ const char *check_models(void) {
     const char *failure = take_turns(arena);
     wake_word_reset(&first);
     failure = failure ? failure : take_turns(arena);
+    failure = failure ? failure : convert();
     return failure ? failure : refuse_weights();
 }

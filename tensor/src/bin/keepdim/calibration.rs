@@ -147,13 +147,17 @@ impl Calibration {
     }
 }
 
-/// The table of layers, and the output's signal-to-noise ratio.
-pub fn describe(report: &Report) -> String {
-    let decibels = |snr: Option<f64>| match snr {
+/// A signal-to-noise ratio, as text.
+pub fn decibels(snr: Option<f64>) -> String {
+    match snr {
         Some(snr) if snr > 150.0 => "exact".into(),
         Some(snr) => format!("{snr:.1} dB"),
         None => "-".into(),
-    };
+    }
+}
+
+/// The table of layers, and the output's signal-to-noise ratio.
+pub fn describe(report: &Report) -> String {
     let mut table = Table::new(["", "layer", "output", "type", "SNR"]);
     for (number, layer) in report.layers().iter().enumerate() {
         let steps = if layer.steps() > 1 { format!(" x {}", layer.steps()) } else { String::new() };
@@ -161,5 +165,8 @@ pub fn describe(report: &Report) -> String {
             (format!("{}{steps}", layer.shape()), layer.precision().to_string());
         table.push([&number.to_string(), layer.kind(), &shape, &precision, &decibels(layer.snr())]);
     }
-    format!("{table}\nSNR      {} at the output\n", decibels(report.snr()))
+    format!(
+        "{table}\nSNR      {} at the output, on the calibration samples\n",
+        decibels(report.snr())
+    )
 }

@@ -38,7 +38,7 @@ enum Command {
     Run(run::Arguments),
     /// Turns a float model into an int8 .tflite file.
     Quantize(quantize::Arguments),
-    /// Writes a model as a no_std Rust module.
+    /// Writes a model as a no_std Rust module, or as a C library.
     Compile(compile::Arguments),
     /// Runs a model on an emulated board, by default a Cortex-M4, and measures its instructions, flash and RAM.
     ///

@@ -1,6 +1,6 @@
 //! `keepdim quantize`.
 
-use crate::calibration::{Calibration, describe, read_samples};
+use crate::calibration::{Calibration, decibels, describe, read_samples};
 use crate::model::{Model, Shapes};
 use crate::paths::{require_extension, shown};
 use crate::{Result, input, layers, output, progress};
@@ -76,7 +76,7 @@ pub fn run(arguments: &Arguments) -> Result {
     Ok(output::print(format_args!("{text}{name}: {} bytes\n", bytes.len()))?)
 }
 
-/// How often the first output picks the label, before and after.
+/// How often the first output picks the label, before and after, and how far it moves.
 fn accuracy(
     source: &Model,
     model: &tflite::Model,
@@ -100,14 +100,14 @@ fn accuracy(
     let inputs = Vec::from_iter(
         samples.iter().zip(model.inputs()).map(|(x, port)| input::admit_real(x, port)),
     );
-    let after = share_right(
-        &model.outputs()[0].dequantize(&model.run_samples(&inputs)?[0]),
-        labels,
-        are_logits,
-    )?;
+    let rounded = model.outputs()[0].dequantize(&model.run_samples(&inputs)?[0]);
+    let after = share_right(&rounded, labels, are_logits)?;
+    let [signal, found] = [scores, &rounded].map(|it| it.cast(F64).reshape([-1]));
+    let ratio: f64 = (signal.square().sum(..) / (found - &signal).square().sum(..)).item()?;
     Ok(format!(
-        "accuracy {before:.1}% before, and {after:.1}% after, on {} labels\n",
-        labels.shape()?.count()
+        "accuracy {before:.1}% before, and {after:.1}% after, on {} labels, where the SNR is {}\n",
+        labels.shape()?.count(),
+        decibels(Some(10.0 * ratio.log10()).filter(|snr| !snr.is_nan())),
     ))
 }
 

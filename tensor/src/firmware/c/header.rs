@@ -108,8 +108,17 @@ fn port(library: &Library<'_>, side: &str, position: usize, port: &Port) -> Stri
     let (mut meaning, mut functions) = ("", String::new());
     if let Some(scaling) = port.scaling() {
         meaning = " An element q stands for (q - zero point) * scale.";
+        let size = format!("{}_SIZE", name.to_ascii_uppercase());
+        functions = match side {
+            "input" => format!(
+                "/* Sets it to the integers nearest to {size} values, and gives a status. */\nint {name}_quantize({model}, const float *values);\n"
+            ),
+            _ => format!(
+                "/* Writes the {size} values that it stands for, and gives a status. */\nint {name}_dequantize({model}, float *values);\n"
+            ),
+        };
         if library.has_weights_file() {
-            functions = format!(
+            functions += &format!(
                 "float {name}_scale(const {model}); /* 0 until it has weights */\nint32_t {name}_zero_point(const {model});\n"
             );
         } else {

@@ -6,6 +6,13 @@ pub(super) fn write(library: &Library<'_>) -> String {
     let (name, words) = (&library.prefix, library.words());
     let (has_state, has_file) = (!library.export.state().is_empty(), library.has_weights_file());
     let only = |is_wanted: bool, text: &'static str| if is_wanted { text } else { "" };
+    // Statements that give `model`, and `weights` if it takes them, or else return a status.
+    let ready = format!(
+        "if context.arena.is_null() {{ return BAD_ARENA }}
+    {}
+    let Some(mut model) = context.model() else {{ return BAD_ARENA }};",
+        only(has_file, "let Some(weights) = context.weights else { return NO_WEIGHTS };"),
+    );
     let mut functions = String::new();
     let mut add = |suffix: &str, rest: &str| {
         functions +=
@@ -19,6 +26,26 @@ pub(super) fn write(library: &Library<'_>) -> String {
         };
         let body = format!("context.model().map_or(null_mut(), |mut model| {pointer}.cast())");
         add(&own, &format!("(context: &mut Context) -> *mut c_void {{ {body} }}"));
+        if port.scaling().is_some() {
+            let (count, weights) = (port.ty().shape().count(), only(has_file, "&weights, "));
+            let (verb, pointer, statement) = match side {
+                "input" => {
+                    ("quantize", "&", format!("model.inputs().quantize_{field}({weights}values)"))
+                }
+                _ => (
+                    "dequantize",
+                    "&mut ",
+                    format!("*values = model.outputs().dequantize_{field}({weights})"),
+                ),
+            };
+            let body = format!("{ready}\n    {statement};\n    OK");
+            add(
+                &format!("{own}_{verb}"),
+                &format!(
+                    "(context: &mut Context, values: {pointer}[f32; {count}]) -> c_int {{\n    {body}\n}}"
+                ),
+            );
+        }
         for (part, ty) in [("scale", "f32"), ("zero_point", "i32")] {
             let owner = if side == "input" { "Inputs" } else { "Outputs" };
             let value = format!("model::{owner}::{field}_quantization(&weights).{part}().into()");
@@ -48,12 +75,10 @@ pub(super) fn write(library: &Library<'_>) -> String {
         "run",
         &format!(
             "(context: &mut Context) -> c_int {{
-    if context.arena.is_null() {{ return BAD_ARENA }}
-    {}{}
-    let Some(mut model) = context.model() else {{ return BAD_ARENA }};
+    {}
+    {ready}
     if model.run({}{}).is_ok() {{ OK }} else {{ FAILED }}
 }}",
-            only(has_file, "let Some(weights) = context.weights else { return NO_WEIGHTS };"),
             only(library.has_hook, TELL),
             only(has_file, "&weights, "),
             only(library.has_hook, "&mut tell"),

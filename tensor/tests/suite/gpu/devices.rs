@@ -99,6 +99,8 @@ fn only_single_numbers_mix_with_another_device() {
     for x in mixed.iter().chain([&traced, &there.take(&Tensor::new([0, 1]), 0)]) {
         assert!(refusal(x).contains("different devices"));
     }
+    assert!(refusal(&mixed[0]).contains("a GPU and the CPU"));
+    assert!(refusal(&mixed[3]).contains("two GPUs"));
     let sum = Tensor::new(2.0_f32) * &there + Tensor::ones([3], F32);
     assert_near(&[sum], &[there.to_cpu() * 2 + 1], 1e-6, "scalars");
 }

@@ -11,6 +11,15 @@ fn check(default: u64, property: fn(u32)) {
     fusion::check(if GPU.has_f64() { default } else { 0 }, property);
 }
 
+fn assert_agrees_with_gradients<const N: usize>(
+    f: impl Fn(&[Tensor; N]) -> Tensor,
+    inputs: &[Tensor; N],
+    program: impl std::fmt::Display,
+) {
+    let both = |x: &[Tensor; N]| [&[f(x) + 1], &grad(&f, x).map(|it| it + 1)[..]].concat();
+    assert_near(&both(&inputs.to_device(&GPU)), &both(inputs), 1e-9, &format!("program {program}"));
+}
+
 #[test]
 fn random_programs_agree_with_the_cpu() {
     check(12, |random| {
@@ -28,13 +37,7 @@ fn random_programs_agree_with_the_cpu() {
             programs::run_with(seed, x, &mut |_| verdicts.next() == Some(&true))
                 + x[0].sum(..) * 0.0
         };
-        let both = |x: &[Tensor; 2]| [&[f(x) + 1], &grad(f, x).map(|it| it + 1)[..]].concat();
-        assert_near(
-            &both(&inputs.to_device(&GPU)),
-            &both(&inputs),
-            1e-9,
-            &format!("program {random}"),
-        );
+        assert_agrees_with_gradients(f, &inputs, random);
     });
 }
 
@@ -42,14 +45,7 @@ fn random_programs_agree_with_the_cpu() {
 fn random_pairwise_programs_agree_with_the_cpu() {
     check(4, |random| {
         let f = |x: &[Tensor; 3]| fusion::pairwise(random.into(), x);
-        let both = |x: &[Tensor; 3]| [&[f(x) + 1], &grad(f, x).map(|it| it + 1)[..]].concat();
-        let inputs = fusion::pairwise_inputs(random);
-        assert_near(
-            &both(&inputs.to_device(&GPU)),
-            &both(&inputs),
-            1e-9,
-            &format!("program {random}"),
-        );
+        assert_agrees_with_gradients(f, &fusion::pairwise_inputs(random), random);
     });
 }
 
