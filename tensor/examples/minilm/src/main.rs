@@ -48,7 +48,8 @@ fn embed(folder: &Path, sentences: &[&str]) -> Result<Tensor> {
     let device = &keepdim::Gpu::open()?;
     #[cfg(not(feature = "gpu"))]
     let device = &keepdim::Device::default();
-    let (model, path) = (MiniLm::load(&folder.join(WEIGHTS))?.into_device(device), folder.join(TOKENIZER));
+    let (model, path) =
+        (MiniLm::load(&folder.join(WEIGHTS))?.into_device(device), folder.join(TOKENIZER));
     let mut tokenizer =
         Tokenizer::from_file(&path).map_err(|error| format!("{}: {error}", path.display()))?;
     tokenizer
@@ -64,7 +65,8 @@ fn embed(folder: &Path, sentences: &[&str]) -> Result<Tensor> {
         mask.extend(encoding.get_attention_mask().iter().map(|&flag| flag == 1));
     }
     let shape = (sentences.len(), -1);
-    let embeddings = model.embed(&device.from_slice(&tokens, shape)?, &device.from_slice(&mask, shape)?)?;
+    let embeddings =
+        model.embed(&device.from_slice(&tokens, shape)?, &device.from_slice(&mask, shape)?)?;
     Ok(embeddings.to_cpu().check()?)
 }
 
