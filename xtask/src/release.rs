@@ -22,7 +22,9 @@ pub fn run() -> Result<()> {
     }
     onnx::published()?;
     conformance::without_dsp()?;
-    shell::run(&mut cargo("package --locked --workspace"))?;
+    // `--workspace` would also take the packages that are never published.
+    let packages = libraries.iter().flat_map(|library| ["--package", &library.name]);
+    shell::run(cargo("package --locked").args(packages))?;
 
     let mut patches = String::from("[patch.crates-io]\n");
     for Library { name, .. } in &libraries {
