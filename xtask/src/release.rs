@@ -9,6 +9,8 @@ use std::path::Path;
 use std::process::Command;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const KERNELS: &str = "keepdim-kernels --all-features --test suite";
+const TENSOR: &str = "keepdim --test suite";
 
 pub fn run() -> Result<()> {
     setup::run()?;
@@ -38,7 +40,9 @@ pub fn run() -> Result<()> {
     try_outside(&folder, &format!("\"={VERSION}\""), "--config ../patches.toml", &unpacked)?;
     let url = format!("file://{}", root().display());
     try_outside(&folder, &format!("{{ git = {url:?} }}"), "", &format!("--git {url} keepdim"))?;
-    shell::run(&mut cargo("test --release --package keepdim --test suite"))?;
+    for tests in [KERNELS, TENSOR] {
+        shell::run(&mut cargo(&format!("test --release --package {tests}")))?;
+    }
     valgrind()
 }
 
@@ -86,7 +90,9 @@ fn try_outside(folder: &Path, dependency: &str, configuration: &str, source: &st
 /// The tests of the one library that has `unsafe`, and of the fuser, which drives its streaming stores.
 fn valgrind() -> Result<()> {
     let runner = "target.'cfg(all())'.runner = 'valgrind --quiet --error-exitcode=1'";
-    for tests in ["keepdim-kernels --all-features --test suite", "keepdim --test suite fusion"] {
+    // valgrind's `vfnmadd` gives -0 where a processor gives 0, and these two check the sign of a zero.
+    let kernels = format!("{KERNELS} -- --skip math::erf --skip math::tanh");
+    for tests in [kernels, format!("{TENSOR} fusion")] {
         shell::run(
             cargo("--config")
                 .arg(runner)
